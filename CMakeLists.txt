@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.25)
+project(Quire VERSION 0.1.0 LANGUAGES CXX)
+
+option(QUIRE_CUDA "Build the CUDA back end" OFF)
+option(QUIRE_TESTS "Build the tests" OFF)
+option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
+set(QUIRE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(src)
+if(QUIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,20 @@
+# quire_library(NAME [PUBLIC libs...] [PRIVATE libs...])
+# Builds every .cpp file under the current folder into the static library quire_NAME.
+function(quire_library name)
+  cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(quire_${name} STATIC ${sources})
+  target_include_directories(quire_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(quire_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# quire_test(NAME libs...)
+# Builds the *_test.cpp files of the current folder into the GoogleTest program tests/NAME_test.
+function(quire_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+  add_executable(${name}_test ${sources})
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock_main)
+  target_compile_options(${name}_test PRIVATE -O1)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endfunction()

@@ -1,0 +1,5 @@
+foreach(folder base hub text program models backends engine serving server cli)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,63 @@
+#include "base/file.h"
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+namespace quire {
+namespace {
+
+[[noreturn]] void fail(const std::filesystem::path& path, int code) {
+  throw Error("cannot read {}: {}", path.string(), std::generic_category().message(code));
+}
+
+}  // namespace
+
+File::File(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) fail(path_, errno);
+  struct stat status{};
+  if (::fstat(descriptor_, &status) == 0) size_ = status.st_size;
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      size_(other.size_) {}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::read(uint64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t count = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail(path_, errno);
+    if (count == 0) throw Error("{} is truncated: it ends before byte {}", path_.string(), offset);
+    offset += count;
+    out = out.subspan(count);
+  }
+}
+
+std::string File::read_rest() {
+  std::string text;
+  std::array<char, 65536> block;
+  while (const ssize_t count = ::read(descriptor_, block.data(), block.size())) {
+    if (count > 0) {
+      text.append(block.data(), count);
+    } else if (errno != EINTR) {
+      fail(path_, errno);
+    }
+  }
+  return text;
+}
+
+}  // namespace quire

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace quire {
+
+// A file open for reading, from any number of threads. Errors name the file and the cause.
+class File {
+ public:
+  explicit File(std::filesystem::path path);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  uint64_t size() const { return size_; }
+
+  // Fills all of `out`.
+  void read(uint64_t offset, std::span<std::byte> out) const;
+
+  // Reads on to the end. Also works on pipes and on /proc, whose files have no size.
+  std::string read_rest();
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+  uint64_t size_ = 0;
+};
+
+inline std::string read_file(const std::filesystem::path& path) { return File(path).read_rest(); }
+
+}  // namespace quire

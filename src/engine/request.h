@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/ids.h"
+#include "program/step.h"
+
+namespace quire::engine {
+
+// One sequence to generate. The caller has checked it: the prompt is not empty, every id is in the
+// vocabulary, and the prompt plus `max_tokens` fits the context.
+struct Request {
+  RequestId id{};
+  std::vector<TokenId> prompt;
+  Sampling sampling;
+  std::vector<TokenBias> biases;  // No token appears twice.
+  int max_tokens = 16;            // 0 only scores the prompt.
+  int min_tokens = 0;             // Until then, stop tokens cannot be drawn.
+  std::vector<TokenId> stop_tokens;
+  int64_t priority = 0;    // Lower runs first, under the priority policy.
+  std::string cache_salt;  // Requests share cached prefixes only if their salts are equal.
+};
+
+struct ScoredToken {
+  TokenId token;
+  float logprob = 0;
+  int rank = 0;
+  std::vector<TokenLogprob> alternatives;  // Most likely first.
+
+  bool operator==(const ScoredToken&) const = default;
+};
+
+enum class Finish {
+  stop_token,  // It is the last of the tokens.
+  length,
+  aborted,
+};
+
+// What is new for one request. Every request's last update, and no other, has `finish` set.
+struct Update {
+  RequestId id{};
+  std::vector<ScoredToken> tokens;  // Scores are set if Sampling::logprobs asks for them.
+  // If Sampling::prompt_logprobs asks: the prompt from its second token on, whole, in the first
+  // update.
+  std::vector<ScoredToken> prompt_scores;
+  int cached_tokens = 0;  // Of the prompt, found in the prefix cache.
+  std::optional<Finish> finish;
+};
+
+// Gauges, and counters since the start.
+struct Statistics {
+  int running = 0;
+  int waiting = 0;
+  double cache_usage = 0;  // The share of pages that requests hold.
+  uint64_t preemptions = 0;
+  uint64_t prefix_queries = 0;  // In tokens.
+  uint64_t prefix_hits = 0;
+};
+
+}  // namespace quire::engine

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/file.h"
+
+namespace quire::hub {
+
+struct StoredTensor {
+  std::string type_name;      // As the file has it: "BF16", "I32".
+  std::optional<DType> type;  // Unset for a type that is not one of these.
+  std::vector<int64_t> shape;
+  const File* file;
+  uint64_t offset;  // Of its first byte in the file.
+
+  // Fills `out` with elements from `first` on, converted to `as`. Safe from many threads.
+  void read(uint64_t first, DType as, std::span<std::byte> out) const;
+};
+
+// The tensors of a model folder: one safetensors file, or shards with an index.
+class Checkpoint {
+ public:
+  using Tensors = std::map<std::string, StoredTensor, std::less<>>;
+
+  // Reads the headers. Throws an Error that names a missing, truncated or damaged file.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  const Tensors& tensors() const { return tensors_; }
+
+ private:
+  std::vector<File> files_;
+  Tensors tensors_;
+};
+
+}  // namespace quire::hub

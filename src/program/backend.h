@@ -1,0 +1,93 @@
+#pragma once
+
+// The seam between the engine and a kind of device.
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/dtype.h"
+#include "program/program.h"
+#include "program/step.h"
+
+namespace quire {
+
+// Where a back end gets the weights that a program declares.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  // Fills `out` with whole rows, from `first_row` on, converted to `type`. Safe to call from many
+  // threads at once. Throws an Error if the file cannot be read.
+  virtual void read(const WeightSpec& weight, int first_row, DType type,
+                    std::span<std::byte> out) const = 0;
+};
+
+// No step exceeds these.
+struct StepLimits {
+  int rows;       // Every RowId is below this.
+  int tokens;     // Over all spans.
+  int outputs;    // Over all spans. At least `rows`.
+  int context;    // Every span ends by this position. A row holds one token more.
+  int page_size;  // Tokens in a page.
+};
+
+struct CompileOptions {
+  DType dtype;  // Of the weights and the cache.
+  StepLimits limits;
+  bool graphs = true;  // Replay recorded launches, on a device that can.
+  // Make every result independent of the batch. The CPU always does. A back end that cannot
+  // throws an Error.
+  bool batch_invariant = false;
+};
+
+inline constexpr int kMaxStepsInFlight = 2;
+
+// A program with its weights, ready to run. One thread at a time calls it, not always the same.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // Of one page, over all layers.
+  virtual size_t page_bytes() const = 0;
+
+  // The bytes left for the cache if this process may use `share` of the device's memory.
+  virtual size_t cache_budget(double share) const = 0;
+
+  // Called once, before the first step. A page that a row is given may hold anything, NaN too.
+  virtual void allocate_cache(int pages) = 0;
+
+  // Queues a step, which has at least one span, and returns without waiting. Steps run in order,
+  // and at most kMaxStepsInFlight are uncollected.
+  virtual void launch(const Step& step) = 0;
+
+  // Waits for the oldest uncollected step.
+  virtual StepResult collect() = 0;
+};
+
+struct DeviceInfo {
+  std::string description;  // For the log: "NVIDIA H100 80GB HBM3".
+  size_t memory_bytes;
+  // Whether steps run beside the host, so that planning ahead saves time.
+  bool accelerator;
+  int page_size;  // The size that the kernels are fastest with.
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceInfo device() const = 0;
+
+  // Takes a fused or an unfused program, and keeps no reference to any argument. The result may
+  // outlive the back end. Throws an Error that names what it cannot run: a type, a head size, a
+  // page size, or a model too large for the device.
+  virtual std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
+                                              const CompileOptions& options) = 0;
+
+  // Measures how fast the device reads its memory, in bytes a second: the limit on decoding.
+  virtual double measure_bandwidth() = 0;
+};
+
+}  // namespace quire

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "program/program.h"
+
+namespace quire {
+
+// Folds each RmsNorm into the Linear that alone reads it, and each Add into the Linear that alone
+// feeds it. A decoder layer is left with five ops.
+void fuse(Program& program);
+
+// Values that are never alive together share a buffer. All values of a buffer have the same
+// ValueSpec. The output of an op shares with none of its inputs, except with a residual that no
+// later op reads. The logits have a buffer to themselves.
+struct MemoryPlan {
+  std::vector<ValueSpec> buffers;
+  std::vector<int> buffer_of;  // By ValueId; -1 for a value that fusion removed.
+};
+
+MemoryPlan plan_memory(const Program& program);
+
+}  // namespace quire

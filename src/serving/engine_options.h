@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "backends/select.h"
+#include "base/dtype.h"
+#include "engine/scheduler_config.h"
+#include "hub/resolve.h"
+
+namespace quire::serving {
+
+// Which model to run, and within what limits. What is unset is chosen for the model and device.
+struct EngineOptions {
+  hub::ModelReference model;
+  std::string config_overrides;  // A JSON object whose members replace those of config.json.
+  bool random_weights = false;
+  std::optional<DType> dtype;
+
+  Device device = Device::automatic;
+  cpu::Options cpu;
+  bool graphs = true;
+  bool batch_invariant = false;
+
+  std::optional<int> max_context;       // Unset: the model's own limit, or the longest that fits.
+  bool allow_long_context = false;      // Let `max_context` exceed the model's limit.
+  std::optional<double> memory_share;   // Of the device, for weights, activations and cache.
+  std::optional<uint64_t> cache_bytes;  // Wins over `memory_share`.
+  std::optional<int> cache_pages;       // Wins over both.
+  std::optional<int> page_size;
+
+  std::optional<int> max_sequences;  // In a step.
+  std::optional<int> max_step_tokens;
+  int max_chunk = 0;
+  engine::Policy policy = engine::Policy::first_come;
+  bool prefix_caching = true;
+  bool chunked_prefill = true;
+  std::optional<bool> overlap_steps;  // Unset: on for an accelerator.
+};
+
+}  // namespace quire::serving

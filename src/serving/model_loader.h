@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "engine/scheduler_config.h"
+#include "program/backend.h"
+#include "serving/engine_options.h"
+
+namespace quire::serving {
+
+// All that an engine::Engine is made from, and what its callers need to know of the model.
+struct LoadedModel {
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Executable> executable;  // With its cache allocated.
+  engine::SchedulerConfig scheduler;       // `limits.context` is the longest request served.
+  DType dtype;
+  int vocab_size;
+  std::vector<TokenId> eos_tokens;  // Those of config.json.
+  uint64_t step_weight_bytes;       // The weights that every step reads.
+};
+
+// Finds the model's folder, downloading what is missing.
+std::filesystem::path locate_model(const EngineOptions& options);
+
+// Loads the model in `folder`. Throws an Error that names the file or the option at fault.
+LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options);
+
+}  // namespace quire::serving

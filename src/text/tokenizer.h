@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/ids.h"
+
+namespace quire::text {
+
+// A model's tokenizer. It does not change after loading, and any number of threads may use it.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json and the settings beside it. Throws an Error that names the file and what
+  // is damaged or unsupported.
+  explicit Tokenizer(const std::filesystem::path& folder);
+  ~Tokenizer();
+
+  // `text` is valid UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+
+  // Always valid UTF-8. An id that the tokenizer does not know gives no text.
+  std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
+
+  // The bytes that a token adds in the middle of a text. They may be part of a character.
+  std::string_view bytes(TokenId token) const;
+
+  // The token as the vocabulary spells it.
+  std::string_view spelling(TokenId token) const;
+
+  bool is_special(TokenId token) const;
+  std::optional<TokenId> eos() const;
+
+  // One more than the largest id.
+  int size() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace quire::text
