@@ -6,8 +6,8 @@
 
 namespace quire {
 
-// Folds each RmsNorm into the Linear that alone reads it, and each Add into the Linear that alone
-// feeds it. A decoder layer is left with five ops.
+// Folds an RmsNorm into the Linear after it, and an Add into the Linear before it, where no other
+// op needs the value between them. A decoder layer is left with five ops.
 void fuse(Program& program);
 
 // Values that are never alive together share a buffer. All values of a buffer have the same

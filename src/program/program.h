@@ -24,6 +24,8 @@ struct ValueSpec {
 
   Rows rows;
   int width;
+
+  bool operator==(const ValueSpec&) const = default;
 };
 
 // A tensor of the checkpoint, row-major. A vector is one row.

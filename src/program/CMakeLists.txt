@@ -1,0 +1,1 @@
+quire_library(program PUBLIC quire_base)
