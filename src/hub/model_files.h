@@ -1,0 +1,37 @@
+#pragma once
+
+// Which files make up a model. The same rules serve a folder and a repository of the Hub.
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace quire::hub {
+
+using FileNames = std::set<std::string, std::less<>>;
+
+inline constexpr std::string_view kWeightIndex = "model.safetensors.index.json";
+
+// Whether `name`, joined to a folder, names something inside that folder.
+bool stays_inside(std::string_view name);
+
+// The names of a folder's entries, without those of its subfolders.
+FileNames list_folder(const std::filesystem::path& folder);
+
+struct WeightFiles {
+  FileNames shards;
+  std::map<std::string, std::string, std::less<>> shard_of;  // By tensor. Empty without an index.
+};
+
+// Whether a model with these files has its weights where kWeightIndex says.
+bool uses_weight_index(const FileNames& files);
+
+WeightFiles read_weight_index(const std::filesystem::path& index);
+
+// The weights of a model that does not use an index. If there are none, the Error says what
+// `model` has instead.
+WeightFiles find_unindexed_weights(const FileNames& files, std::string_view model);
+
+}  // namespace quire::hub
