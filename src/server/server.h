@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "serving/options.h"
+
+namespace quire::server {
+
+// Which web pages may call the server. "*" allows all.
+struct CorsOptions {
+  std::vector<std::string> origins{"*"};
+  std::vector<std::string> methods{"*"};
+  std::vector<std::string> headers{"*"};
+  bool credentials = false;
+};
+
+struct Options {
+  std::string host;                   // A name or an address. Empty listens on all interfaces.
+  uint16_t port = 8000;               // 0 takes a free one. The log gives the URL.
+  std::vector<std::string> api_keys;  // Any one passes. With none, the server is open.
+  CorsOptions cors;
+
+  // All are accepted, and replies use the first. Empty takes the model's name.
+  std::vector<std::string> model_names;
+  bool prompt_tokens_details = false;  // Report cached tokens in `usage`.
+  bool force_include_usage = false;    // Put `usage` on every chunk of a stream.
+  bool request_id_headers = false;     // Send X-Request-Id even if the request has none.
+  bool engine_metrics = true;          // Export the `vllm:` metrics.
+  bool access_log = true;              // Log a line for each reply, but for probes and metrics.
+};
+
+// Takes the port, loads the model and serves it. Throws an Error if it cannot start. Otherwise it
+// ends the process, without waiting for the device: with status 0 on SIGINT or SIGTERM, even while
+// loading, and with status 1 if the engine fails. Call it before starting any thread.
+[[noreturn]] void serve(const serving::Options& serving_options, const Options& options);
+
+}  // namespace quire::server

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "serving/output.h"
+
+namespace quire::serving {
+
+// In seconds.
+struct Timings {
+  double queued = 0;
+  double prefill = 0;  // From leaving the queue to the first output.
+  double decode = 0;   // From the first output to the last.
+  double total = 0;    // From arrival.
+};
+
+struct EndedChoice {
+  Ending::Reason reason;
+  int prompt_tokens;
+  int output_tokens;
+  int max_tokens;
+  std::optional<Timings> timings;  // Unset if it ended before any output.
+};
+
+struct EndedRequest {
+  int choices;  // For each prompt.
+  int longest_output;
+};
+
+// What the service did since it last told, for metrics and logs.
+struct Activity {
+  engine::Statistics statistics;
+  int step_tokens = 0;
+  int64_t prompt_tokens = 0;
+  int64_t output_tokens = 0;
+  std::vector<double> first_token_seconds;  // From arrival.
+  std::vector<double> inter_token_seconds;
+  std::vector<EndedChoice> ended_choices;
+  std::vector<EndedRequest> ended_requests;
+  std::optional<std::string> failure;  // Of the engine. Nothing follows.
+};
+
+}  // namespace quire::serving

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "serving/engine_options.h"
+
+namespace quire::serving {
+
+// How a message's content reaches the chat template.
+enum class ContentFormat {
+  automatic,  // As the template expects.
+  string,
+  parts,
+};
+
+// Where a request's unset sampling options come from.
+struct GenerationOptions {
+  bool use_config = true;        // If off, generation_config.json supplies only its EOS tokens.
+  std::filesystem::path folder;  // Holds generation_config.json. Empty takes the model's.
+  std::string overrides;         // A JSON object whose members replace the file's.
+};
+
+// New requests are refused while either bound is reached. 0 sets no bound.
+struct QueueBounds {
+  int64_t sequences = 8192;            // Waiting or running.
+  int64_t prompt_tokens = 64'000'000;  // Of sequences that have no output yet.
+};
+
+struct Options {
+  EngineOptions engine;
+
+  std::string tokenizer;        // A folder or a Hub name. Empty takes the model's.
+  bool skip_tokenizer = false;  // Prompts and results are token ids only.
+
+  std::optional<std::string> chat_template;  // The path of a file, or else the template itself.
+  ContentFormat content_format = ContentFormat::automatic;
+  std::string template_variables;  // A JSON object. A request's own variables win.
+
+  GenerationOptions generation;
+  uint64_t seed = 0;      // Requests that bring no seed draw one from this.
+  int max_logprobs = 20;  // -1 allows the whole vocabulary.
+  QueueBounds queue;
+};
+
+}  // namespace quire::serving

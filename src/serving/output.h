@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace quire::serving {
+
+using engine::ScoredToken;
+
+struct Ending {
+  enum class Reason {
+    stop,
+    length,
+    aborted,
+    failed,  // The engine did. Service::failure() says why.
+  };
+
+  Reason reason;
+  // The stop token or stop string that was met, unless it is the model's main EOS token.
+  std::variant<std::monostate, TokenId, std::string> stop;
+
+  bool operator==(const Ending&) const = default;
+};
+
+// A stretch of one choice's result. Its stretches, appended in order, are the whole result.
+struct Output {
+  int choice = 0;    // The prompt's index times Request::choices, plus the choice's own.
+  std::string text;  // Valid UTF-8. It may lag behind the tokens.
+  std::vector<ScoredToken> tokens;
+  // If logprobs were asked for: where each token starts in the whole text, in characters.
+  std::vector<int> offsets;
+  std::vector<ScoredToken> prompt_scores;  // From the prompt's second token on, in the first.
+  int cached_tokens = 0;                   // Of the prompt.
+  std::optional<Ending> ending;            // Set in the last, and in no other.
+
+  void append(Output next);
+
+  bool operator==(const Output&) const = default;
+};
+
+}  // namespace quire::serving

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/ids.h"
+#include "program/sampling.h"
+
+namespace quire::serving {
+
+using Clock = std::chrono::steady_clock;
+
+// Asks for the logprob of every token in the vocabulary.
+inline constexpr int kWholeVocabulary = -1;
+
+// Cuts a prompt that is too long, where the default is to refuse it.
+struct Truncation {
+  static constexpr int kWhatFits = -1;
+
+  std::optional<int> tokens;  // The most to keep.
+  bool keep_start = false;
+};
+
+// What to generate. What is unset takes the model's default. The caller keeps each number within
+// the range that program/sampling.h gives it meaning in; the service checks all that depends on
+// the model.
+struct Request {
+  std::vector<std::vector<TokenId>> prompts;
+  Truncation truncation;
+  int choices = 1;  // For each prompt.
+
+  std::optional<float> temperature;
+  std::optional<float> top_p;
+  std::optional<int> top_k;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<TokenBias> biases;  // The last for a token wins.
+  std::optional<uint64_t> seed;   // Choice i of each prompt uses seed + i.
+
+  // With the prompt, this must fit the context. 0 only scores the prompt.
+  std::optional<int> max_tokens;
+  // Stands in if neither the request nor the model gives a limit, and yields to the context.
+  std::optional<int> default_max_tokens;
+  int min_tokens = 0;
+  bool ignore_eos = false;
+  std::vector<TokenId> stop_tokens;
+  std::vector<std::string> stop_strings;  // Valid UTF-8, and none is empty.
+  bool keep_stop_text = false;
+  bool skip_special_tokens = true;
+
+  // How many alternatives to report beside each token's own logprob. Unset reports neither.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+
+  int64_t priority = 0;
+  std::string cache_salt;
+  Clock::time_point arrival = Clock::now();  // Latencies are measured from here.
+};
+
+}  // namespace quire::serving

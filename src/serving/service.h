@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "serving/activity.h"
+#include "serving/model_loader.h"
+#include "serving/options.h"
+#include "serving/output.h"
+#include "serving/request.h"
+
+namespace quire::serving {
+
+class Dispatcher;
+class TextCodec;
+
+// The request is sound, but the queue is full or the engine has failed.
+class Unavailable : public Error {
+ public:
+  using Error::Error;
+};
+
+struct ModelInfo {
+  engine::SchedulerConfig scheduler;
+  DType dtype;
+  int vocab_size;
+  uint64_t step_weight_bytes;
+
+  int context() const { return scheduler.limits.context; }
+};
+
+// Keeps a request going. Destroying it aborts the choices that have not ended.
+class [[nodiscard]] Generation {
+ public:
+  Generation(std::weak_ptr<Dispatcher> dispatcher, RequestId first, int count);
+  Generation(Generation&&) noexcept = default;
+  Generation& operator=(Generation&&) = delete;
+  ~Generation();
+
+ private:
+  std::weak_ptr<Dispatcher> dispatcher_;
+  RequestId first_;
+  int count_;
+};
+
+// A model, ready to generate: prompts in, text out. Any number of threads may use it.
+class Service {
+ public:
+  // Both are called on the service's own thread, where any delay holds up every request's output.
+  // They do not throw. The observer hears of an output before its sink does.
+  using Sink = std::function<void(Output)>;
+  using Observer = std::function<void(const Activity&)>;
+
+  // Finds and loads the model. Throws an Error that names the file or the option at fault.
+  explicit Service(const Options& options);
+  // Serves a model that is loaded already, with the tokenizer and the configs in `folder`.
+  Service(LoadedModel model, const std::filesystem::path& folder, const Options& options);
+  // Waits for the steps in flight. Open requests get no more output.
+  ~Service();
+
+  const ModelInfo& model() const;
+
+  // Turns text and conversations into prompts, on the caller's thread.
+  const TextCodec& codec() const;
+
+  // Called at most once, before the first request.
+  void observe(Observer observer);
+
+  // Cuts the prompts as `request.truncation` asks. Generating does so too: this is for a caller
+  // that wants to know the result.
+  void truncate(Request& request) const;
+
+  // Returns at once. Every choice gets an Output with an ending, aborted ones too, so the sink may
+  // be called after the Generation is gone. Throws a RequestError, or Unavailable.
+  Generation generate(Request request, Sink sink);
+
+  // Waits for the whole result: one Output for each choice, in order. Also throws Unavailable if
+  // the engine fails meanwhile.
+  std::vector<Output> complete(Request request);
+
+  // Why the engine stopped, if it has.
+  std::optional<std::string> failure() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace quire::serving

@@ -1,0 +1,82 @@
+"""Runs `quire serve` for a test."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+TIMEOUT = 300
+
+
+class Server:
+    def __init__(self, process, log_file):
+        self.process = process
+        self.url = None
+        self.http = httpx.Client(timeout=TIMEOUT, trust_env=False)
+        self._log_file = log_file
+
+    def log(self):
+        return self._log_file.read_text(errors="replace")
+
+    def wait_for_log(self, pattern):
+        """The first match of `pattern` in the log, once there is one."""
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            over = self.process.poll() is not None or time.monotonic() > deadline
+            if match := re.search(pattern, self.log()):
+                return match
+            if over:
+                raise RuntimeError(f"the server never logged {pattern!r}:\n{self.log()}")
+            time.sleep(0.01)
+
+    def get(self, path):
+        return self.http.get(self.url + path)
+
+    def post(self, path, **json):
+        return self.http.post(self.url + path, json=json)
+
+    @functools.cached_property
+    def client(self):
+        import openai
+
+        return openai.OpenAI(
+            base_url=self.url + "/v1", api_key="unused", max_retries=0, http_client=self.http
+        )
+
+
+@contextlib.contextmanager
+def launch(build_dir, model, *flags, env=None):
+    """Starts a server on a free loopback port, and does not wait for it."""
+    command = [Path(build_dir) / "quire", "serve", model, "--host", "127.0.0.1", "--port", 0]
+    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+        process = subprocess.Popen(
+            [str(word) for word in [*command, *flags]],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=os.environ | (env or {}),
+        )
+        server = Server(process, Path(log.name))
+        try:
+            yield server
+        finally:
+            server.http.close()
+            process.terminate()
+            try:
+                process.wait(10)
+            finally:
+                process.kill()
+
+
+@contextlib.contextmanager
+def serve(build_dir, model, *flags, env=None):
+    """A server that is ready. If it does not start, the RuntimeError holds its log."""
+    with launch(build_dir, model, *flags, env=env) as server:
+        server.url = server.wait_for_log(r"Serving .* at (http://\S+)\n")[1]
+        yield server
