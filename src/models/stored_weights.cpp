@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "hub/checkpoint.h"
+#include "models/weights.h"
+
+namespace quire::models {
+namespace {
+
+std::vector<int64_t> shape_of(const WeightSpec& weight) {
+  if (weight.role == WeightSpec::Role::matrix) return {weight.rows, weight.columns};
+  return {weight.columns};
+}
+
+std::string_view module_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
+
+bool same_values(const hub::StoredTensor& a, const hub::StoredTensor& b) {
+  if (!a.type || !b.type || a.shape != b.shape || a.shape.size() != 2) return false;
+  const uint64_t count = a.shape[0] * a.shape[1];
+  const DType type = a.type == b.type ? *a.type : DType::f32;
+  constexpr uint64_t kBlock = 1 << 16;
+  std::vector<std::byte> from_a;
+  std::vector<std::byte> from_b;
+  for (uint64_t first = 0; first < count && from_a == from_b; first += kBlock) {
+    from_a.resize(std::min(kBlock, count - first) * size_of(type));
+    from_b.resize(from_a.size());
+    a.read(first, type, from_a);
+    b.read(first, type, from_b);
+  }
+  return from_a == from_b;
+}
+
+class StoredWeights final : public Weights {
+ public:
+  explicit StoredWeights(const std::filesystem::path& folder)
+      : folder_(folder.string()), checkpoint_(folder) {}
+
+  void read(const WeightSpec& weight, int first_row, DType type,
+            std::span<std::byte> out) const override {
+    find(weight.name)->read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
+  }
+
+  bool tied(const std::string& head, const std::string& embedding, bool declared) const override {
+    const hub::StoredTensor* stored_head = find(head);
+    const hub::StoredTensor* table = find(embedding);
+    if (stored_head == nullptr) {
+      if (!declared) {
+        log::warning("tie_word_embeddings is false, but {} has no {}: using the embeddings for it",
+                     folder_, head);
+      }
+      return true;
+    }
+    if (!declared) return false;
+    if (table == nullptr || same_values(*stored_head, *table)) return true;
+    log::warning("tie_word_embeddings is true, but {} in {} differs from the embeddings: using it",
+                 head, folder_);
+    return false;
+  }
+
+  void check(const Program& program) const override {
+    for (const WeightSpec& weight : program.weights) check_tensor(weight);
+    check_leftovers(program);
+  }
+
+ private:
+  static constexpr std::string_view kBody = "model.";
+
+  const hub::StoredTensor* find_exactly(std::string_view name) const {
+    const auto found = checkpoint_.tensors().find(name);
+    return found == checkpoint_.tensors().end() ? nullptr : &found->second;
+  }
+
+  // A model saved without its head has no "model." in its names.
+  const hub::StoredTensor* find(std::string_view name) const {
+    const hub::StoredTensor* tensor = find_exactly(name);
+    if (tensor != nullptr || !name.starts_with(kBody)) return tensor;
+    return find_exactly(name.substr(kBody.size()));
+  }
+
+  void check_tensor(const WeightSpec& weight) const {
+    const hub::StoredTensor* tensor = find(weight.name);
+    if (tensor == nullptr) {
+      throw Error("the weights in {} lack {}, which config.json calls for", folder_, weight.name);
+    }
+    const std::string file = tensor->file->path().string();
+    if (!tensor->type) {
+      throw Error("{}: {} has type {}, but Quire reads only BF16, F16 and F32 weights", file,
+                  weight.name, tensor->type_name);
+    }
+    if (tensor->shape != shape_of(weight)) {
+      throw Error("{}: {} has shape [{}], but config.json calls for [{}]", file, weight.name,
+                  fmt::join(tensor->shape, ", "), fmt::join(shape_of(weight), ", "));
+    }
+  }
+
+  // A spare tensor beside a weight in use, such as a bias or a scale, would have changed the
+  // result. One elsewhere, such as a value head, would not.
+  void check_leftovers(const Program& program) const {
+    std::set<const hub::StoredTensor*> used;
+    for (const WeightSpec& weight : program.weights) used.insert(find(weight.name));
+    std::set<std::string_view> modules;
+    for (const auto& [name, tensor] : checkpoint_.tensors()) {
+      if (used.contains(&tensor)) modules.insert(module_of(name));
+    }
+    std::vector<std::string_view> unused;
+    for (const auto& [name, tensor] : checkpoint_.tensors()) {
+      if (used.contains(&tensor) || name == "lm_head.weight") continue;
+      if (module_of(name).ends_with("rotary_emb")) continue;  // Computed from the config.
+      if (modules.contains(module_of(name)) || module_of(name) == "lm_head") {
+        throw Error("{} holds {}, which the model that config.json describes has no place for",
+                    tensor.file->path().string(), name);
+      }
+      unused.emplace_back(name);
+    }
+    if (!unused.empty()) {
+      log::warning(
+          "{} tensors in {} are not part of the model that config.json describes, such as {}",
+          unused.size(), folder_, unused.front());
+    }
+  }
+
+  std::string folder_;
+  hub::Checkpoint checkpoint_;
+};
+
+}  // namespace
+
+std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder) {
+  return std::make_unique<StoredWeights>(folder);
+}
+
+}  // namespace quire::models

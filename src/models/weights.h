@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "program/backend.h"
+
+namespace quire::models {
+
+// The weights that a model function builds against.
+class Weights : public WeightSource {
+ public:
+  // Whether the output head is the embedding table. `declared` is what the config says, which
+  // published checkpoints sometimes contradict.
+  virtual bool tied(const std::string& head, const std::string& embedding, bool declared) const = 0;
+
+  // Throws an Error unless these are the weights that the program declares.
+  virtual void check(const Program& program) const = 0;
+};
+
+std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder);
+
+// Non-zero values that depend only on a weight's name and shape, sized to keep activations near 1.
+std::unique_ptr<Weights> random_weights();
+
+}  // namespace quire::models
