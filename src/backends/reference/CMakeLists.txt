@@ -1,0 +1,2 @@
+quire_library(reference PUBLIC quire_program)
+set_target_properties(quire_reference PROPERTIES EXCLUDE_FROM_ALL ON)
