@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstring>
+#include <list>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "base/ids.h"
+#include "base/sha256.h"
+
+namespace quire::engine {
+
+// The pages of the cache: who holds them, and which prefixes they contain.
+//
+// A full page may be published under the digest of everything up to its end. It stays findable
+// after its last holder lets go, until its memory is needed for something else.
+class PagePool {
+ public:
+  explicit PagePool(int pages);
+
+  int size() const { return static_cast<int>(pages_.size()); }
+
+  // How many pages nobody holds.
+  int available() const { return static_cast<int>(blank_.size() + idle_.size()); }
+
+  // Takes a blank page if there is one, and else evicts the page that has been idle longest.
+  PageId allocate();
+
+  void hold(PageId page);
+  void release(PageId page);
+  bool is_held(PageId page) const { return pages_[raw(page)].holders > 0; }
+
+  // Does nothing if a page already has this digest.
+  void publish(PageId page, const Digest& digest);
+  std::optional<PageId> find(const Digest& digest) const;
+
+ private:
+  struct Page {
+    int holders = 0;
+    std::optional<Digest> digest;
+    std::list<PageId>::iterator place_in_idle;
+  };
+
+  struct FirstWord {
+    size_t operator()(const Digest& digest) const {
+      size_t word = 0;
+      std::memcpy(&word, digest.data(), sizeof word);
+      return word;
+    }
+  };
+
+  std::vector<Page> pages_;
+  std::vector<PageId> blank_;  // A stack, so that memory already touched is used again first.
+  std::list<PageId> idle_;     // Published and not held, oldest first.
+  std::unordered_map<Digest, PageId, FirstWord> published_;
+};
+
+}  // namespace quire::engine

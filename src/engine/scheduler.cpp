@@ -1,0 +1,161 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/rounding.h"
+
+namespace quire::engine {
+
+Scheduler::Scheduler(const SchedulerConfig& config)
+    : config_(config), cache_(config.pages, config.limits.page_size, config.prefix_caching) {
+  const StepLimits& limits = config.limits;
+  // Any one request can run alone, so none waits for ever.
+  QUIRE_CHECK(config.pages >= ceil_div(limits.context, limits.page_size));
+  QUIRE_CHECK(config.chunked_prefill || limits.tokens >= limits.context);
+  // Every row can decode in every step.
+  QUIRE_CHECK(limits.rows > 0 && limits.tokens >= limits.rows && limits.outputs >= limits.rows);
+  for (int row = limits.rows - 1; row >= 0; --row) free_rows_.push_back(RowId{row});
+}
+
+void Scheduler::add(Request request) {
+  QUIRE_CHECK(!request.prompt.empty() && request.max_tokens >= 0);
+  QUIRE_CHECK(std::ssize(request.prompt) + request.max_tokens <= config_.limits.context);
+  const Sequence::Rank rank{config_.policy == Policy::priority ? request.priority : 0, arrivals_++};
+  const RequestId id = request.id;
+  const auto [entry, is_new] = sequences_.try_emplace(id, std::move(request), rank);
+  QUIRE_CHECK(is_new);
+  waiting_.emplace(rank, &entry->second);
+}
+
+std::optional<Update> Scheduler::abort(RequestId id) {
+  const auto found = sequences_.find(id);
+  if (found == sequences_.end() || found->second.has_ended()) return std::nullopt;
+  Update last = found->second.abort();
+  retire(found->second);
+  return last;
+}
+
+std::optional<Step> Scheduler::plan() {
+  if (steps_in_flight() == config_.steps_in_flight || !make_room()) return std::nullopt;
+
+  Draft draft{.tokens_left = config_.limits.tokens, .outputs_left = config_.limits.outputs};
+  std::vector<Sequence*> prefilling;
+  for (const auto& [rank, sequence] : running_) {
+    if (sequence->remaining() == 1) {
+      add_span(*sequence, draft);
+    } else if (sequence->remaining() > 1) {
+      prefilling.push_back(sequence);
+    }
+  }
+  for (Sequence* sequence : prefilling) add_span(*sequence, draft);
+  admit_waiting(draft);
+
+  if (draft.owners.empty()) return std::nullopt;
+  in_flight_.push_back({draft.step.spans, std::move(draft.owners)});
+  return std::move(draft.step);
+}
+
+// Preempts until every running sequence can grow. A preempted sequence's pages are free only once
+// no step uses them, so the steps in flight must end first, and often that frees enough by itself.
+bool Scheduler::make_room() {
+  const auto shortfall = [&](const Sequence& sequence) {
+    return cache_.shortfall(sequence, sequence.position() + sequence.remaining());
+  };
+  int needed = 0;
+  for (const auto& [rank, sequence] : running_) needed += shortfall(*sequence);
+  while (needed > cache_.available()) {
+    if (!in_flight_.empty()) return false;
+    Sequence& victim = *running_.rbegin()->second;
+    needed -= shortfall(victim);
+    vacate(victim);
+    waiting_.insert(running_.extract(victim.rank()));
+    ++counters_.preemptions;
+  }
+  return true;
+}
+
+void Scheduler::admit_waiting(Draft& draft) {
+  while (!waiting_.empty() && !free_rows_.empty() && draft.tokens_left > 0 &&
+         draft.outputs_left > 0) {
+    Sequence& sequence = *waiting_.begin()->second;
+    if (!config_.chunked_prefill && std::ssize(sequence.tokens()) > draft.tokens_left) return;
+    // With a page to spare for each running sequence, the newcomer is not preempted at once.
+    const std::optional<int> cached = cache_.admit(sequence, static_cast<int>(running_.size()));
+    if (!cached) return;
+
+    if (!sequence.has_started()) {
+      started_.push_back(sequence.id());
+      if (config_.prefix_caching) counters_.prefix_queries += sequence.tokens().size();
+      counters_.prefix_hits += *cached;
+    }
+    sequence.start(free_rows_.back(), *cached, draft.step);
+    free_rows_.pop_back();
+    running_.insert(waiting_.extract(waiting_.begin()));
+    add_span(sequence, draft);
+  }
+}
+
+void Scheduler::add_span(Sequence& sequence, Draft& draft) {
+  const int until_outputs_run_out =
+      sequence.first_output() + draft.outputs_left - sequence.position();
+  int length = std::min({sequence.remaining(), draft.tokens_left, until_outputs_run_out});
+  if (config_.max_chunk > 0) length = std::min(length, config_.max_chunk);
+  if (length == 0) return;
+
+  cache_.grow(sequence, sequence.position() + length);
+  const Span& span = sequence.plan(length, draft.step);
+  draft.owners.push_back(&sequence);
+  draft.tokens_left -= span.length;
+  draft.outputs_left -= span.outputs;
+  // Publishing now lets a burst of requests with one prefix compute it once, within this step.
+  if (length > 1) cache_.publish(sequence, sequence.position());
+}
+
+std::vector<Update> Scheduler::commit(const StepResult& result) {
+  QUIRE_CHECK(!in_flight_.empty());
+  const InFlight step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+
+  std::vector<Update> updates;
+  updates.reserve(step.spans.size());
+  std::span<const Output> outputs = result.outputs;
+  for (size_t i = 0; i < step.spans.size(); ++i) {
+    const Span& span = step.spans[i];
+    Sequence& sequence = *step.owners[i];
+    QUIRE_CHECK(span.outputs <= std::ssize(outputs));
+    if (!sequence.has_ended()) cache_.publish(sequence, span.position + span.length);
+    if (std::optional<Update> update = sequence.commit(span, outputs.first(span.outputs), result)) {
+      updates.push_back(std::move(*update));
+    }
+    outputs = outputs.subspan(span.outputs);
+    if (sequence.has_ended()) retire(sequence);
+  }
+  QUIRE_CHECK(outputs.empty());
+  return updates;
+}
+
+void Scheduler::vacate(Sequence& sequence) {
+  free_rows_.push_back(*sequence.row());
+  cache_.release(sequence);
+  sequence.stop();
+}
+
+// Called when a sequence ends, and again as each of its steps in flight is committed.
+void Scheduler::retire(Sequence& sequence) {
+  running_.erase(sequence.rank());
+  waiting_.erase(sequence.rank());
+  if (sequence.in_flight()) return;
+  if (sequence.row()) vacate(sequence);
+  sequences_.erase(sequence.id());
+}
+
+Statistics Scheduler::statistics() const {
+  Statistics now = counters_;
+  now.running = static_cast<int>(running_.size());
+  now.waiting = static_cast<int>(waiting_.size());
+  now.cache_usage = cache_.usage();
+  return now;
+}
+
+}  // namespace quire::engine

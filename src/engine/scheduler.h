@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "engine/cache_manager.h"
+#include "engine/request.h"
+#include "engine/scheduler_config.h"
+#include "engine/sequence.h"
+#include "program/step.h"
+
+namespace quire::engine {
+
+// Decides what each step runs. A pure state machine: it knows no device, clock or model.
+//
+// There are no phases. A sequence has some tokens left to run, one if it is decoding, and a step
+// hands out a budget of tokens: to decoding sequences, then to prompts under way, then to the
+// queue.
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerConfig& config);
+
+  void add(Request request);
+
+  // The request's last update, unless it has ended already.
+  std::optional<Update> abort(RequestId id);
+
+  // The next step, or nothing if none can be planned until a step in flight is committed.
+  std::optional<Step> plan();
+
+  // Takes the result of the oldest step in flight.
+  std::vector<Update> commit(const StepResult& result);
+
+  // The requests that have left the queue for the first time since the last call.
+  std::vector<RequestId> take_started() { return std::exchange(started_, {}); }
+
+  bool idle() const { return sequences_.empty(); }
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  Statistics statistics() const;
+
+ private:
+  // A step being planned.
+  struct Draft {
+    Step step;
+    std::vector<Sequence*> owners;  // Of the spans.
+    int tokens_left;
+    int outputs_left;
+  };
+
+  struct InFlight {
+    std::vector<Span> spans;
+    std::vector<Sequence*> owners;
+  };
+
+  bool make_room();
+  void admit_waiting(Draft& draft);
+  void add_span(Sequence& sequence, Draft& draft);
+  void vacate(Sequence& sequence);
+  void retire(Sequence& sequence);
+
+  SchedulerConfig config_;
+  CacheManager cache_;
+  std::unordered_map<RequestId, Sequence> sequences_;  // Until their last step is committed.
+  std::map<Sequence::Rank, Sequence*> waiting_;
+  std::map<Sequence::Rank, Sequence*> running_;
+  std::vector<RowId> free_rows_;
+  std::deque<InFlight> in_flight_;
+  std::vector<RequestId> started_;
+  uint64_t arrivals_ = 0;
+  Statistics counters_;
+};
+
+}  // namespace quire::engine

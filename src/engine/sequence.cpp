@@ -1,0 +1,125 @@
+#include "engine/sequence.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace quire::engine {
+namespace {
+
+template <typename T>
+Range append(std::vector<T>& all, const std::vector<T>& more) {
+  const Range range{static_cast<int32_t>(all.size()), static_cast<int32_t>(more.size())};
+  all.insert(all.end(), more.begin(), more.end());
+  return range;
+}
+
+ScoredToken scored(const Output& output, const StepResult& result) {
+  const auto alternatives = output.alternatives.of(result.alternatives);
+  return {output.token, output.logprob, output.rank, {alternatives.begin(), alternatives.end()}};
+}
+
+}  // namespace
+
+Sequence::Sequence(Request request, Rank rank)
+    : request_(std::move(request)),
+      rank_(rank),
+      tokens_(std::move(request_.prompt)),
+      prompt_length_(static_cast<int>(tokens_.size())) {
+  if (request_.sampling.prompt_logprobs == Sampling::kNoLogprobs) scored_until_ = prompt_length_;
+
+  std::vector<TokenId>& stops = request_.stop_tokens;
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  if (request_.min_tokens > 0) {
+    early_biases_ = request_.biases;
+    std::erase_if(early_biases_,
+                  [&](TokenBias b) { return std::ranges::binary_search(stops, b.token); });
+    for (const TokenId stop : stops) {
+      early_biases_.push_back({stop, -std::numeric_limits<float>::infinity()});
+    }
+  }
+}
+
+int Sequence::remaining() const {
+  // A request for no tokens still draws one, and drops it, so that it ends like any other.
+  const bool drawn_enough = planned_length() - prompt_length_ >= std::max(request_.max_tokens, 1);
+  return drawn_enough ? 0 : planned_length() - position_;
+}
+
+int Sequence::first_output() const {
+  return scored_until_ < prompt_length_ ? scored_until_ : planned_length() - 1;
+}
+
+void Sequence::start(RowId row, int cached, Step& step) {
+  QUIRE_CHECK(!row_ && !in_flight());
+  row_ = row;
+  position_ = cached;
+  granted_pages_ = 0;
+  if (!cached_tokens_) cached_tokens_ = cached;
+  step.setups.push_back({row, append(step.tokens, tokens_), prompt_length_, request_.sampling});
+}
+
+Range Sequence::add_biases(Step& step) const {
+  const bool early = planned_length() - prompt_length_ < request_.min_tokens;
+  return append(step.biases, early ? early_biases_ : request_.biases);
+}
+
+const Span& Sequence::plan(int length, Step& step) {
+  QUIRE_CHECK(length > 0 && length <= remaining());
+  for (; granted_pages_ < std::ssize(cache.pages); ++granted_pages_) {
+    step.grants.push_back({*row_, granted_pages_, cache.pages[granted_pages_]});
+  }
+  const int end = position_ + length;
+  const bool draws = end == planned_length();
+  step.spans.push_back({.row = *row_,
+                        .position = position_,
+                        .length = length,
+                        .outputs = std::max(0, end - first_output()),
+                        .draws = draws,
+                        .biases = draws ? add_biases(step) : Range{}});
+  position_ = end;
+  scored_until_ = std::max(scored_until_, end);
+  draws_in_flight_ += draws ? 1 : 0;
+  ++spans_in_flight_;
+  return step.spans.back();
+}
+
+std::optional<Update> Sequence::commit(const Span& span, std::span<const Output> outputs,
+                                       const StepResult& result) {
+  --spans_in_flight_;
+  if (ended_) return std::nullopt;
+  for (const Output& output : outputs.first(outputs.size() - (span.draws ? 1 : 0))) {
+    prompt_scores_.push_back(scored(output, result));
+  }
+  if (!span.draws) return std::nullopt;
+  --draws_in_flight_;
+  return accept(scored(outputs.back(), result));
+}
+
+Update Sequence::accept(ScoredToken drawn) {
+  Update update{.id = id(),
+                .prompt_scores = std::exchange(prompt_scores_, {}),
+                .cached_tokens = *cached_tokens_};
+  if (request_.max_tokens > 0) {
+    if (std::ranges::binary_search(request_.stop_tokens, drawn.token)) {
+      update.finish = Finish::stop_token;
+    }
+    tokens_.push_back(drawn.token);
+    update.tokens.push_back(std::move(drawn));
+  }
+  if (!update.finish && std::ssize(tokens_) - prompt_length_ == request_.max_tokens) {
+    update.finish = Finish::length;
+  }
+  ended_ = update.finish.has_value();
+  return update;
+}
+
+Update Sequence::abort() {
+  ended_ = true;
+  return {.id = id(), .cached_tokens = cached_tokens_.value_or(0), .finish = Finish::aborted};
+}
+
+}  // namespace quire::engine

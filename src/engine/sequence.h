@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/sha256.h"
+#include "engine/request.h"
+#include "program/step.h"
+
+namespace quire::engine {
+
+// A request's progress. Planning runs ahead of results, so it tracks both the tokens that the
+// host has seen and those that steps in flight are still drawing.
+class Sequence {
+ public:
+  // Requests run in this order, and are preempted in the reverse.
+  struct Rank {
+    int64_t priority;
+    uint64_t arrival;
+
+    auto operator<=>(const Rank&) const = default;
+  };
+
+  // Kept by the CacheManager.
+  struct Cache {
+    std::vector<PageId> pages;
+    std::vector<Digest> chain;  // The salt's digest, then one for each full page.
+    int published = 0;
+  };
+
+  Sequence(Request request, Rank rank);
+
+  RequestId id() const { return request_.id; }
+  Rank rank() const { return rank_; }
+  const std::string& salt() const { return request_.cache_salt; }
+  std::span<const TokenId> tokens() const { return tokens_; }
+  std::optional<RowId> row() const { return row_; }
+  bool has_started() const { return cached_tokens_.has_value(); }
+  bool has_ended() const { return ended_; }
+  bool in_flight() const { return spans_in_flight_ > 0; }
+
+  // Where its next span starts, and how long that could be. 0 once its last draw is planned.
+  int position() const { return position_; }
+  int remaining() const;
+
+  // The first position whose logits are still needed. Only tokens before it can come from cache.
+  int first_output() const;
+
+  // Takes a row, with `cached` tokens in its pages already.
+  void start(RowId row, int cached, Step& step);
+  // Gives the row up. The sequence may start again later.
+  void stop() { row_.reset(); }
+
+  // Adds the next span to the step, with any pages that the device has not been told of.
+  const Span& plan(int length, Step& step);
+
+  // Takes the outputs of the oldest span in flight.
+  std::optional<Update> commit(const Span& span, std::span<const Output> outputs,
+                               const StepResult& result);
+
+  Update abort();
+
+  Cache cache;
+
+ private:
+  int planned_length() const { return static_cast<int>(tokens_.size()) + draws_in_flight_; }
+  Range add_biases(Step& step) const;
+  Update accept(ScoredToken drawn);
+
+  Request request_;  // Less its prompt, which has moved to tokens_.
+  Rank rank_;
+  std::vector<TokenId> tokens_;
+  int prompt_length_;
+  std::vector<TokenBias> early_biases_;  // Those of the request, with the stop tokens banned.
+
+  std::optional<RowId> row_;
+  int position_ = 0;
+  int granted_pages_ = 0;
+  int spans_in_flight_ = 0;
+  int draws_in_flight_ = 0;
+  int scored_until_ =
+      0;  // Prompt positions before this are scored, or will be by a step in flight.
+  std::vector<ScoredToken> prompt_scores_;
+  std::optional<int> cached_tokens_;  // When it first started.
+  bool ended_ = false;
+};
+
+}  // namespace quire::engine
