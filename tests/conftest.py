@@ -19,3 +19,11 @@ def real_model():
     patterns = ["*.json", "*.txt", "*.jinja", "*.safetensors"]
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """The folder of a small Llama with random weights. Copy it before changing it."""
+    from support.checkpoints import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("small_model"), rope_theta=50000.0)

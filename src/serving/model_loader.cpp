@@ -1,0 +1,86 @@
+#include "serving/model_loader.h"
+
+#include <chrono>
+#include <set>
+
+#include "base/log.h"
+#include "models/model.h"
+#include "program/passes.h"
+#include "serving/capacity.h"
+
+namespace quire::serving {
+namespace {
+
+// fp32 is lowered unless it is asked for, as it halves the speed. bf16 keeps its range.
+DType choose_dtype(const EngineOptions& options, const models::Config& config) {
+  return options.dtype.value_or(models::saved_dtype(config) == DType::f16 ? DType::f16
+                                                                          : DType::bf16);
+}
+
+// An embedding table is left out unless it is also the head: a step reads only a few of its rows.
+uint64_t count_step_weights(const Program& program) {
+  std::set<WeightId> matrices;
+  for (const Op& op : program.ops) {
+    if (const auto* linear = std::get_if<op::Linear>(&op)) {
+      for (const op::Projection& projection : linear->projections)
+        matrices.insert(projection.weight);
+    }
+  }
+  uint64_t count = 0;
+  for (const WeightId id : matrices) count += uint64_t{1} * program[id].rows * program[id].columns;
+  return count;
+}
+
+}  // namespace
+
+std::filesystem::path locate_model(const EngineOptions& options) {
+  const std::filesystem::path folder = hub::resolve(options.model, hub::Files::text);
+  if (options.random_weights) return folder;
+  // A model that Quire cannot run is refused before its weights are downloaded.
+  models::build_model(models::Config::read(folder / "config.json", options.config_overrides),
+                      *models::random_weights());
+  return hub::resolve(options.model, hub::Files::all);
+}
+
+LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto config = models::Config::read(folder / "config.json", options.config_overrides);
+  const auto weights =
+      options.random_weights ? models::random_weights() : models::stored_weights(folder);
+  auto [program, model_context] = models::build_model(config, *weights);
+  fuse(program);
+
+  LoadedModel model{.backend = select_backend(options.device, options.cpu),
+                    .dtype = choose_dtype(options, config),
+                    .vocab_size = program.vocab_size(),
+                    .eos_tokens = models::eos_tokens(config)};
+  model.step_weight_bytes = count_step_weights(program) * size_of(model.dtype);
+  const DeviceInfo device = model.backend->device();
+  StepLimits limits = choose_limits(options, device, model_context);
+  model.executable = model.backend->compile(
+      program, *weights, {model.dtype, limits, options.graphs, options.batch_invariant});
+
+  const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
+  model.executable->allocate_cache(cache.pages);
+  limits.context = cache.context;
+  model.scheduler = {
+      .limits = limits,
+      .pages = cache.pages,
+      .steps_in_flight = options.overlap_steps.value_or(device.accelerator) ? kMaxStepsInFlight : 1,
+      .policy = options.policy,
+      .prefix_caching = options.prefix_caching,
+      .chunked_prefill = options.chunked_prefill,
+      .max_chunk = options.max_chunk,
+  };
+
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  log::info("Loaded {}{} in {} on {} in {:.1f} s", options.model.name,
+            options.random_weights ? " with random weights" : "", name_of(model.dtype),
+            device.description, took.count());
+  log::info("The context is {} tokens, and the cache holds {} ({:.2f} GiB)", limits.context,
+            int64_t{cache.pages} * limits.page_size,
+            static_cast<double>(cache.pages * model.executable->page_bytes()) * 0x1p-30);
+  return model;
+}
+
+}  // namespace quire::serving

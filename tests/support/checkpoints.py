@@ -1,0 +1,89 @@
+"""Small random checkpoints, written by transformers and tokenizers."""
+
+import json
+import shutil
+from pathlib import Path
+
+# No size is a power of two, so that every kernel meets its edge cases.
+SMALL = {
+    "vocab_size": 523,
+    "hidden_size": 168,
+    "intermediate_size": 344,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "head_dim": 48,
+    "max_position_embeddings": 2048,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+}
+
+# The tokenizer is smaller than the model's vocabulary, as in most published models.
+TOKENIZER_SIZE = 300
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}{{ eos_token }}"
+    "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
+CORPUS = """The lighthouse keeper wrote that the tide ran north, then south, then east and west.
+Moss grows on stones beside the rippling rivers, where the heron waits in the rain for the ebb."""
+
+
+def write_tokenizer(folder, add_bos=False):
+    """A byte-level tokenizer in which <s> is 0, </s> is 1 and <|turn|> is 2."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=TOKENIZER_SIZE,
+        special_tokens=["<s>", "</s>", "<|turn|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([CORPUS], trainer)
+    if add_bos:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single="<s> $A", special_tokens=[("<s>", 0)]
+        )
+    tokenizer.save(str(Path(folder) / "tokenizer.json"))
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": "<s>",
+        "eos_token": "</s>",
+        "chat_template": CHAT_TEMPLATE,
+    }
+    (Path(folder) / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def write_checkpoint(folder, family="llama", dtype="bfloat16", shard_size="50GB", **config):
+    """Writes a model and a tokenizer. `config` replaces entries of SMALL."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    settings = AutoConfig.for_model(family, **(SMALL | config))
+    model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
+    # transformers starts norms at 1 and biases at 0, which would hide a kernel that skips them,
+    # and its matrices are so small that attention is nearly uniform.
+    with torch.no_grad():
+        for name, tensor in model.named_parameters():
+            if tensor.ndim == 2:
+                tensor.normal_(std=1.5 / tensor.shape[1] ** 0.5)
+            else:
+                tensor.normal_(mean=0.0 if name.endswith("bias") else 1.0, std=0.3)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    write_tokenizer(folder)
+    return Path(folder)
+
+
+def copy_checkpoint(source, folder):
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    return Path(folder)
+
+
+def edit_json(file, remove=(), **changes):
+    document = json.loads(Path(file).read_text()) | changes
+    Path(file).write_text(json.dumps({k: v for k, v in document.items() if k not in remove}))
