@@ -1,0 +1,68 @@
+// On the CPU an answer is the same to the last bit, however its work is arranged.
+
+#include "backends/targets.h"
+#include "support/random.h"
+#include "support/run_requests.h"
+
+namespace quire::test {
+namespace {
+
+constexpr auto kModel = R"({"model_type": "qwen3", "vocab_size": 307, "hidden_size": 104,
+  "intermediate_size": 200, "num_hidden_layers": 2, "num_attention_heads": 6,
+  "num_key_value_heads": 2, "head_dim": 40, "attention_bias": true})";
+constexpr int kContext = 352;
+
+std::vector<engine::Request> related_requests(int vocab_size) {
+  Random random(7);
+  const std::vector<TokenId> common = random.tokens(300, vocab_size);
+  std::vector<engine::Request> requests;
+  for (const int length : {1, 31, 32, 33, 64, 300, 129, 2, 7, 12, 9, 3, 20, 5, 40, 11, 4, 6}) {
+    requests.push_back({
+        .prompt = length > 30 ? std::vector(common.begin(), common.begin() + length)
+                              : random.tokens(length, vocab_size),
+        .sampling = {.seed = requests.size(),
+                     .temperature = random.pick({0.F, 0.8F}),
+                     .top_p = random.pick({1.F, 0.9F}),
+                     .frequency_penalty = random.pick({0.F, 0.5F}),
+                     .logprobs = 2,
+                     .prompt_logprobs =
+                         random.pick({Sampling::kNoLogprobs, Sampling::kNoLogprobs, 1})},
+        .max_tokens = random.between(20, 50),
+    });
+  }
+  return requests;
+}
+
+class Invariance : public testing::TestWithParam<Target> {};
+
+TEST_P(Invariance, BatchChunkingCachePreemptionAndThreadsChangeNothing) {
+  const Program program = random_model(kModel);
+  const auto run = [&](const engine::SchedulerConfig& config, int threads) {
+    const auto executable = GetParam().compile(program, *models::random_weights(), config, threads);
+    return run_requests(*executable, config, related_requests(program.vocab_size()));
+  };
+  const auto arranged = [](int rows, int tokens, int pages) {
+    return engine::SchedulerConfig{.limits = {rows, tokens, tokens, kContext, 16}, .pages = pages};
+  };
+
+  engine::SchedulerConfig alone = arranged(1, kContext, 22);
+  alone.prefix_caching = false;
+  alone.steps_in_flight = 1;
+  const std::vector<Answer> expected = run(alone, 1).answers;
+
+  const Outcome together = run(arranged(32, 1024, 200), 2);
+  EXPECT_GT(together.statistics.prefix_hits, 0);
+  EXPECT_TRUE(together.answers == expected) << "in one batch";
+
+  EXPECT_TRUE(run(arranged(5, 13, 200), 3).answers == expected) << "in small chunks";
+
+  const Outcome crowded = run(arranged(32, 77, 22), 1);
+  EXPECT_GT(crowded.statistics.preemptions, 0);
+  EXPECT_TRUE(crowded.answers == expected) << "with preemption";
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(cpu_targets()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace quire::test

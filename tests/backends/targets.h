@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "backends/select.h"
+#include "engine/scheduler_config.h"
+#include "models/model.h"
+#include "program/passes.h"
+
+namespace quire::test {
+
+// One back end in one precision.
+struct Target {
+  std::string kernels;  // "cuda", or an instruction set.
+  DType dtype;
+
+  std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
+                                      const engine::SchedulerConfig& config,
+                                      int threads = 2) const {
+    const Device device = kernels == "cuda" ? Device::cuda : Device::cpu;
+    auto executable = select_backend(device, {threads, kernels})
+                          ->compile(program, weights, {dtype, config.limits});
+    executable->allocate_cache(config.pages);
+    return executable;
+  }
+};
+
+inline std::ostream& operator<<(std::ostream& out, const Target& target) {
+  return out << target.kernels << '_' << name_of(target.dtype);
+}
+
+inline std::vector<Target> cpu_targets() {
+  std::vector<Target> targets;
+  for (const std::string& set : cpu::instruction_sets()) {
+    for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) targets.push_back({set, dtype});
+  }
+  return targets;
+}
+
+inline std::vector<Target> all_targets() {
+  std::vector<Target> targets = cpu_targets();
+  if (has_nvidia_gpu())
+    targets.insert(targets.end(), {{"cuda", DType::bf16}, {"cuda", DType::f16}});
+  return targets;
+}
+
+inline Program random_model(const std::string& config, bool fused = true) {
+  Program program =
+      models::build_model(models::Config::parse(config), *models::random_weights()).program;
+  if (fused) fuse(program);
+  return program;
+}
+
+}  // namespace quire::test

@@ -1,0 +1,1 @@
+quire_test(engine quire_engine)

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "base/error.h"
+#include "engine/scheduler_config.h"
+
+namespace quire::test {
+
+// A toy model whose every output depends on the whole prefix.
+struct ToyModel {
+  static constexpr int kVocabulary = 6;
+
+  static uint64_t extend(uint64_t prefix, TokenId token) { return scramble(prefix + raw(token)); }
+  static float logprob(uint64_t prefix) { return -static_cast<float>(prefix % 1000); }
+
+  static TokenId draw(uint64_t prefix, uint64_t seed, std::span<const TokenBias> banned) {
+    auto token = static_cast<int>(scramble(prefix + seed) % kVocabulary);
+    const auto is_banned = [&](TokenBias bias) { return raw(bias.token) == token; };
+    while (std::ranges::any_of(banned, is_banned)) token = (token + 1) % kVocabulary;
+    return TokenId{token};
+  }
+};
+
+// Runs the toy model on a paged cache, and throws if a step breaks any promise in step.h. A slot
+// holds the hash of the prefix that wrote it, so a page that is shared wrongly, evicted too early
+// or never filled is noticed at once. Steps run only when collected, as late as a device may.
+class CheckingDevice final : public Executable {
+ public:
+  explicit CheckingDevice(const engine::SchedulerConfig& config)
+      : limits_(config.limits),
+        rows_(limits_.rows),
+        slots_(static_cast<size_t>(config.pages) * limits_.page_size) {}
+
+  size_t page_bytes() const override { return 1; }
+  size_t cache_budget(double /*share*/) const override { return 0; }
+  void allocate_cache(int /*pages*/) override {}
+
+  void launch(const Step& step) override {
+    require(std::ssize(queue_) < kMaxStepsInFlight, "too many steps in flight");
+    check_limits(step);
+    queue_.push_back(step);
+  }
+
+  StepResult collect() override {
+    const Step step = queue_.at(0);
+    queue_.pop_front();
+    for (const RowSetup& setup : step.setups) {
+      const auto tokens = setup.tokens.of(step.tokens);
+      rows_.at(raw(setup.row)) = {{tokens.begin(), tokens.end()}, setup.sampling};
+    }
+    for (const PageGrant& grant : step.grants)
+      rows_.at(raw(grant.row)).pages[grant.index] = grant.page;
+
+    std::set<const uint64_t*> written;
+    StepResult result;
+    for (const Span& span : step.spans) {
+      if (span.length > 1) store(span, written);
+    }
+    for (const Span& span : step.spans) check_reads(span, span.position);
+    for (const Span& span : step.spans) {
+      if (span.length == 1) store(span, written);
+    }
+    for (const Span& span : step.spans) {
+      check_reads(span, span.position + span.length);
+      emit(span, step, result);
+    }
+    return result;
+  }
+
+ private:
+  struct Row {
+    std::vector<TokenId> tokens;
+    Sampling sampling;
+    std::map<int, PageId> pages;
+  };
+
+  static void require(bool condition, const char* fault) {
+    if (!condition) throw Error("{}", fault);
+  }
+
+  void check_limits(const Step& step) const {
+    std::set<RowId> rows;
+    int tokens = 0;
+    int outputs = 0;
+    for (const Span& span : step.spans) {
+      require(rows.insert(span.row).second, "two spans for a row");
+      require(span.length > 0 && span.position + span.length <= limits_.context, "bad span");
+      require(span.outputs <= span.length && (span.outputs > 0 || !span.draws), "bad outputs");
+      tokens += span.length;
+      outputs += span.outputs;
+    }
+    require(tokens > 0 && tokens <= limits_.tokens && outputs <= limits_.outputs, "bad step size");
+  }
+
+  uint64_t& slot(RowId row, int position) {
+    const PageId page = rows_[raw(row)].pages.at(position / limits_.page_size);
+    return slots_.at(raw(page) * limits_.page_size + position % limits_.page_size);
+  }
+
+  void store(const Span& span, std::set<const uint64_t*>& written) {
+    uint64_t prefix = 0;
+    for (int p = 0; p < span.position + span.length; ++p) {
+      prefix = ToyModel::extend(prefix, rows_[raw(span.row)].tokens.at(p));
+      if (p < span.position) continue;
+      require(written.insert(&slot(span.row, p)).second, "two spans write one slot");
+      slot(span.row, p) = prefix;
+    }
+  }
+
+  void check_reads(const Span& span, int end) {
+    uint64_t prefix = 0;
+    for (int p = 0; p < end; ++p) {
+      prefix = ToyModel::extend(prefix, rows_[raw(span.row)].tokens.at(p));
+      require(slot(span.row, p) == prefix, "a slot holds another sequence's state");
+    }
+  }
+
+  void emit(const Span& span, const Step& step, StepResult& result) {
+    Row& row = rows_[raw(span.row)];
+    const int end = span.position + span.length;
+    for (int p = end - span.outputs; p < end; ++p) {
+      const uint64_t prefix = slot(span.row, p);
+      if (span.draws && p == end - 1) {
+        require(std::ssize(row.tokens) == end, "a draw in mid-sequence");
+        row.tokens.push_back(
+            ToyModel::draw(prefix, row.sampling.seed, span.biases.of(step.biases)));
+      }
+      result.outputs.push_back({row.tokens.at(p + 1), ToyModel::logprob(prefix)});
+    }
+  }
+
+  StepLimits limits_;
+  std::vector<Row> rows_;
+  std::vector<uint64_t> slots_;
+  std::deque<Step> queue_;
+};
+
+}  // namespace quire::test

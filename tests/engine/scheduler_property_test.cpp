@@ -1,0 +1,181 @@
+// Random arrivals, aborts and memory pressure, against what each request would give alone.
+
+#include <algorithm>
+#include <map>
+
+#include <gtest/gtest.h>
+
+#include "base/rounding.h"
+#include "engine/checking_device.h"
+#include "engine/scheduler.h"
+#include "support/random.h"
+
+namespace quire::engine {
+namespace {
+
+using test::Random;
+using test::ToyModel;
+
+struct Transcript {
+  std::vector<ScoredToken> prompt_scores;
+  std::vector<ScoredToken> tokens;
+  std::optional<Finish> finish;
+};
+
+Transcript run_alone(const Request& request) {
+  Transcript expected{.finish = Finish::length};
+  uint64_t prefix = ToyModel::extend(0, request.prompt.front());
+  for (const TokenId token : std::span(request.prompt).subspan(1)) {
+    if (request.sampling.prompt_logprobs >= 0)
+      expected.prompt_scores.push_back({token, ToyModel::logprob(prefix)});
+    prefix = ToyModel::extend(prefix, token);
+  }
+  for (int i = 0; i < request.max_tokens && expected.finish == Finish::length; ++i) {
+    std::vector<TokenBias> banned = request.biases;
+    if (i < request.min_tokens) {
+      for (const TokenId stop : request.stop_tokens) banned.push_back({stop});
+    }
+    const TokenId token = ToyModel::draw(prefix, request.sampling.seed, banned);
+    expected.tokens.push_back({token, ToyModel::logprob(prefix)});
+    if (std::ranges::count(request.stop_tokens, token) > 0) expected.finish = Finish::stop_token;
+    prefix = ToyModel::extend(prefix, token);
+  }
+  return expected;
+}
+
+SchedulerConfig random_config(Random& random) {
+  StepLimits limits{.rows = random.between(1, 8),
+                    .context = random.between(2, 48),
+                    .page_size = random.pick({1, 2, 4, 16})};
+  const bool chunked = random.chance(0.8);
+  limits.tokens = std::max(limits.rows + random.between(0, 40), chunked ? 0 : limits.context);
+  limits.outputs = random.between(limits.rows, limits.tokens);
+  return {.limits = limits,
+          .pages = ceil_div(limits.context, limits.page_size) * random.pick({1, 1, 2, 8}) +
+                   random.between(0, 2),
+          .steps_in_flight = random.between(1, kMaxStepsInFlight),
+          .policy = random.pick({Policy::first_come, Policy::priority}),
+          .prefix_caching = random.chance(0.8),
+          .chunked_prefill = chunked,
+          .max_chunk = random.pick({0, 0, 1, 5})};
+}
+
+class Simulation {
+ public:
+  explicit Simulation(uint64_t seed)
+      : random_(seed), config_(random_config(random_)), scheduler_(config_), device_(config_) {}
+
+  Statistics run() {
+    for (int turn = 0; turn < 150; ++turn) {
+      while (random_.chance(0.25)) arrive();
+      if (!expected_.empty() && random_.chance(0.1)) abort_one();
+      if (random_.chance(0.8)) launch();
+      if (scheduler_.steps_in_flight() > 0 && random_.chance(0.7)) collect();
+    }
+    while (!scheduler_.idle()) {
+      while (launch()) {
+      }
+      if (scheduler_.steps_in_flight() == 0) throw Error("requests are open, but nothing can run");
+      collect();
+    }
+    check_transcripts();
+    return scheduler_.statistics();
+  }
+
+ private:
+  void arrive() {
+    const int length = random_.between(1, config_.limits.context / random_.pick({1, 2}));
+    Request request{
+        .id = RequestId{expected_.size()},
+        .prompt = random_.tokens(length, ToyModel::kVocabulary),
+        .sampling = {.seed = random_.pick<uint64_t>({0, 1}),
+                     .prompt_logprobs = random_.chance(0.2) ? 0 : Sampling::kNoLogprobs},
+        .max_tokens = random_.between(0, config_.limits.context - length),
+        .priority = random_.between(-2, 2),
+        .cache_salt = random_.pick({"", "", "tenant"})};
+    // Most prompts begin like an earlier prompt and its answer, as the turns of a chat do.
+    if (!histories_.empty() && random_.chance(0.7)) {
+      const auto& earlier = histories_[random_.between(0, static_cast<int>(histories_.size()) - 1)];
+      std::copy_n(earlier.begin(), std::min<size_t>(earlier.size(), length),
+                  request.prompt.begin());
+    }
+    if (random_.chance(0.4)) request.stop_tokens = {TokenId{2}, TokenId{2}};
+    if (random_.chance(0.2)) request.biases = {{TokenId{3}, -100}};
+    if (random_.chance(0.3)) request.min_tokens = random_.between(0, request.max_tokens);
+
+    expected_.push_back(run_alone(request));
+    histories_.push_back(request.prompt);
+    for (const ScoredToken& drawn : expected_.back().tokens)
+      histories_.back().push_back(drawn.token);
+    seen_.emplace_back();
+    scheduler_.add(std::move(request));
+  }
+
+  void abort_one() {
+    const int last = static_cast<int>(expected_.size()) - 1;
+    const auto id = static_cast<RequestId>(random_.between(std::max(0, last - 8), last));
+    const bool was_open = !seen_[raw(id)].finish;
+    const std::optional<Update> update = scheduler_.abort(id);
+    ASSERT_EQ(update.has_value(), was_open);
+    if (update) record(*update);
+  }
+
+  bool launch() {
+    const std::optional<Step> step = scheduler_.plan();
+    if (step) device_.launch(*step);
+    return step.has_value();
+  }
+
+  void collect() {
+    for (const Update& update : scheduler_.commit(device_.collect())) record(update);
+  }
+
+  void record(const Update& update) {
+    Transcript& seen = seen_[raw(update.id)];
+    ASSERT_FALSE(seen.finish) << "an update after the last";
+    if (seen.tokens.empty()) seen.prompt_scores = update.prompt_scores;
+    seen.tokens.insert(seen.tokens.end(), update.tokens.begin(), update.tokens.end());
+    seen.finish = update.finish;
+  }
+
+  void check_transcripts() {
+    for (size_t i = 0; i < seen_.size(); ++i) {
+      Transcript& expected = expected_[i];
+      if (seen_[i].finish == Finish::aborted) {
+        expected.tokens.resize(std::min(expected.tokens.size(), seen_[i].tokens.size()));
+      } else {
+        EXPECT_EQ(seen_[i].finish, expected.finish) << "request " << i;
+        EXPECT_EQ(seen_[i].prompt_scores, expected.prompt_scores) << "request " << i;
+      }
+      EXPECT_EQ(seen_[i].tokens, expected.tokens) << "request " << i;
+    }
+  }
+
+  Random random_;
+  SchedulerConfig config_;
+  Scheduler scheduler_;
+  test::CheckingDevice device_;
+  std::vector<Transcript> expected_;
+  std::vector<Transcript> seen_;
+  std::vector<std::vector<TokenId>> histories_;
+};
+
+TEST(SchedulerProperty, EveryRequestEndsWithItsOwnAnswerAndNoPageLeaks) {
+  uint64_t preemptions = 0;
+  uint64_t hits = 0;
+  for (uint64_t seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Statistics end;
+    ASSERT_NO_THROW(end = Simulation(seed).run());
+    EXPECT_EQ(end.cache_usage, 0);
+    EXPECT_EQ(end.running + end.waiting, 0);
+    preemptions += end.preemptions;
+    hits += end.prefix_hits;
+  }
+  // The runs did reach the hard cases.
+  EXPECT_GT(preemptions, 1000);
+  EXPECT_GT(hits, 10000);
+}
+
+}  // namespace
+}  // namespace quire::engine

@@ -1,0 +1,144 @@
+// The scheduler's policies: who runs first, who is preempted, and what is shared.
+
+#include "engine/scheduler.h"
+
+#include <gmock/gmock.h>
+
+#include "engine/checking_device.h"
+
+namespace quire::engine {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr SchedulerConfig kConfig{
+    .limits = {.rows = 4, .tokens = 16, .outputs = 16, .context = 32, .page_size = 4},
+    .pages = 32,
+    .steps_in_flight = 1};
+
+Request request(uint64_t id, int length, int max_tokens, int token = 0) {
+  return {
+      .id = RequestId{id}, .prompt = std::vector(length, TokenId{token}), .max_tokens = max_tokens};
+}
+
+struct Bench {
+  explicit Bench(const SchedulerConfig& config) : scheduler(config), device(config) {}
+
+  // Returns the lengths of the step's spans.
+  std::vector<int> step() {
+    const Step planned = scheduler.plan().value();
+    device.launch(planned);
+    for (const Update& update : scheduler.commit(device.collect())) {
+      if (update.finish) finished.push_back(raw(update.id));
+      cached_tokens = update.cached_tokens;
+    }
+    std::vector<int> lengths;
+    lengths.reserve(planned.spans.size());
+    for (const Span& span : planned.spans) lengths.push_back(span.length);
+    return lengths;
+  }
+
+  void drain() {
+    while (!scheduler.idle()) step();
+  }
+
+  int cached_tokens_of(Request next) {
+    scheduler.add(std::move(next));
+    drain();
+    return cached_tokens;
+  }
+
+  Scheduler scheduler;
+  test::CheckingDevice device;
+  std::vector<uint64_t> finished;
+  int cached_tokens = 0;
+};
+
+TEST(Scheduler, ALongPromptIsChunkedAroundDecoding) {
+  Bench bench(kConfig);
+  bench.scheduler.add(request(1, 3, 9, 1));
+  bench.scheduler.add(request(2, 30, 2, 2));
+  EXPECT_THAT(bench.step(), ElementsAre(3, 13));
+  EXPECT_THAT(bench.step(), ElementsAre(1, 15));
+  EXPECT_THAT(bench.step(), ElementsAre(1, 2));
+  EXPECT_THAT(bench.step(), ElementsAre(1, 1));
+}
+
+TEST(Scheduler, TheNextStepIsPlannedBeforeTheLastIsKnown) {
+  SchedulerConfig config = kConfig;
+  config.steps_in_flight = 2;
+  Scheduler scheduler(config);
+  scheduler.add(request(1, 3, 9));
+  ASSERT_TRUE(scheduler.plan());
+  EXPECT_EQ(scheduler.plan().value().spans.at(0).position, 3);
+  EXPECT_FALSE(scheduler.plan());
+
+  scheduler.abort(RequestId{1});
+  scheduler.commit({.outputs = {{}}});
+  EXPECT_GT(scheduler.statistics().cache_usage, 0) << "a step in flight still uses the page";
+  scheduler.commit({.outputs = {{}}});
+  EXPECT_EQ(scheduler.statistics().cache_usage, 0);
+}
+
+std::vector<uint64_t> finishing_order(Policy policy, int rows) {
+  SchedulerConfig config = kConfig;
+  config.limits.rows = rows;
+  config.pages = 8;
+  config.policy = policy;
+  Bench bench(config);
+  for (const int id : {1, 2, 3}) {
+    Request next = request(id, 2, 28, id);
+    next.priority = id == 2 ? -5 : -id;
+    bench.scheduler.add(next);
+  }
+  bench.drain();
+  EXPECT_EQ(bench.scheduler.statistics().preemptions > 0, rows > 1);
+  return bench.finished;
+}
+
+TEST(Scheduler, PriorityDecidesWhoStartsAndWhoIsPreempted) {
+  for (const int rows : {1, 4}) {
+    EXPECT_THAT(finishing_order(Policy::first_come, rows), ElementsAre(1, 2, 3));
+    EXPECT_THAT(finishing_order(Policy::priority, rows), ElementsAre(2, 3, 1));
+  }
+}
+
+TEST(Scheduler, WholePagesBeforeTheLastTokenComeFromTheCache) {
+  Bench bench(kConfig);
+  EXPECT_EQ(bench.cached_tokens_of(request(1, 9, 1)), 0);
+  EXPECT_EQ(bench.cached_tokens_of(request(2, 9, 1)), 8);
+  EXPECT_EQ(bench.cached_tokens_of(request(3, 8, 1)), 4);
+}
+
+TEST(Scheduler, ASaltPartitionsTheCache) {
+  Bench bench(kConfig);
+  const auto salted = [](uint64_t id, const char* salt) {
+    Request next = request(id, 9, 1);
+    next.cache_salt = salt;
+    return next;
+  };
+  EXPECT_EQ(bench.cached_tokens_of(salted(1, "a")), 0);
+  EXPECT_EQ(bench.cached_tokens_of(salted(2, "b")), 0);
+  EXPECT_EQ(bench.cached_tokens_of(salted(3, "")), 0);
+  EXPECT_EQ(bench.cached_tokens_of(salted(4, "a")), 8);
+}
+
+TEST(Scheduler, ABurstComputesItsCommonPrefixOnce) {
+  Bench bench(kConfig);
+  for (const int id : {1, 2, 3}) bench.scheduler.add(request(id, 10, 2));
+  EXPECT_THAT(bench.step(), ElementsAre(10, 2, 2));
+}
+
+TEST(Scheduler, TheEndOfTheOldestPrefixIsEvictedFirst) {
+  SchedulerConfig config = kConfig;
+  config.pages = 8;
+  Bench bench(config);
+  bench.cached_tokens_of(request(1, 13, 1, 1));
+  bench.cached_tokens_of(request(2, 13, 1, 2));
+  bench.cached_tokens_of(request(3, 9, 1, 3));
+  EXPECT_EQ(bench.cached_tokens_of(request(4, 13, 1, 2)), 12);
+  EXPECT_EQ(bench.cached_tokens_of(request(5, 13, 1, 1)), 8);
+}
+
+}  // namespace
+}  // namespace quire::engine
