@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backends/cpu/processor.h"
+
+namespace quire::cpu {
+
+// The fastest that the threads were seen to read main memory, in bytes a second.
+double measure_read_bandwidth(Processor& processor);
+
+}  // namespace quire::cpu

@@ -1,0 +1,155 @@
+#include "backends/cpu/head_attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace quire::cpu {
+namespace {
+
+using Strips = std::array<const std::byte*, kBlock / kStrip>;
+
+// Past the group's end the last strip is repeated, since kernels read a little too far.
+Strips strips_of(const AttentionJob& job, GroupBlock where) {
+  const QueryGroup& group = *where.group;
+  Strips strips;
+  for (int i = 0; i < std::ssize(strips); ++i) {
+    const int position = where.block * kBlock + i * kStrip;
+    strips[i] = position < group.end()
+                    ? job.cache->strip(job.layer, group.head, *group.tokens.row, position)
+                    : strips[i - 1];
+  }
+  return strips;
+}
+
+std::span<float> head_of(const Matrix& matrix, int token, int head, size_t head_dim) {
+  return matrix[token].subspan(head * head_dim, head_dim);
+}
+
+}  // namespace
+
+void Attended::resize(int rows, int head_dim) {
+  head_dim_ = head_dim;
+  stride_ = round_up(head_dim, kMaxColumns);
+  softmax_.resize(rows);
+  values_.resize(rows * stride_);
+}
+
+void Attended::merge(Attended& next_block, const Kernels& kernels) {
+  for (int row = 0; row < std::ssize(softmax_); ++row) {
+    Softmax& ours = softmax_[row];
+    const Softmax theirs = next_block.softmax_[row];
+    if (theirs.weight == 0) continue;  // The row's position comes before the block.
+
+    const bool overtaken = theirs.top_score > ours.top_score;
+    const float shrink = std::exp(-std::abs(theirs.top_score - ours.top_score));
+    const float our_factor = overtaken ? shrink : 1;
+    const float their_factor = overtaken ? 1 : shrink;
+    ours = {overtaken ? theirs.top_score : ours.top_score,
+            ours.weight * our_factor + theirs.weight * their_factor};
+    const std::span<float> sum = values(0)[row];
+    kernels.blend(sum, our_factor, next_block.values(row).data, their_factor, sum.data());
+  }
+}
+
+void Attended::write(const AttentionJob& job, const QueryGroup& group, const Kernels& kernels) {
+  const int size = job.group_size();
+  for (int row = 0; row < std::ssize(softmax_); ++row) {
+    const int token = group.tokens.first_token + row / size;
+    const std::span<float> out = head_of(job.out, token, group.head * size + row % size, head_dim_);
+    kernels.scale(values(0)[row], 1 / softmax_[row].weight, out.data());
+  }
+}
+
+void HeadAttention::store(const AttentionJob& job, const QueryGroup& group) {
+  const int key_head = job.heads + group.head;
+  for (int i = 0; i < group.tokens.length; ++i) {
+    const int token = group.tokens.first_token + i;
+    const int position = group.tokens.position + i;
+    transform(job, token, key_head, job.key_norm, 1);
+    const auto value = head_of(job.qkv, token, key_head + job.spec.heads, job.spec.head_dim);
+    kernels_.store_in_strip(head_, value.data(), position % kStrip,
+                            job.cache->strip(job.layer, group.head, *group.tokens.row, position));
+  }
+}
+
+void HeadAttention::attend_all(const AttentionJob& job, const QueryGroup& group, GroupBlock next) {
+  pack_queries(job, group);
+  for (int block = 0; block < group.blocks(); ++block) {
+    const GroupBlock following = block + 1 < group.blocks() ? GroupBlock{&group, block + 1} : next;
+    attend(job, {&group, block}, following, block == 0 ? total_ : latest_);
+    if (block > 0) total_.merge(latest_, kernels_);
+  }
+  total_.write(job, group, kernels_);
+}
+
+void HeadAttention::attend_one(const AttentionJob& job, GroupBlock block, GroupBlock next,
+                               Attended& out) {
+  pack_queries(job, *block.group);
+  attend(job, block, next, out);
+}
+
+void HeadAttention::transform(const AttentionJob& job, int token, int head, RowNorm norm,
+                              float scale) {
+  HeadTransform steps{.norm = norm, .scale = scale};
+  if (job.rotations != nullptr) {
+    steps.cosines = job.rotations->cosines(token);
+    steps.sines = job.rotations->sines(token);
+  }
+  head_.resize(job.spec.head_dim);
+  kernels_.transform_head(head_of(job.qkv, token, head, head_.size()), steps, head_.data());
+}
+
+std::byte* HeadAttention::query_tile(const AttentionJob& job, int first_row) {
+  return reinterpret_cast<std::byte*>(queries_.data()) +
+         kernels_.operand_size * first_row * round_up(job.spec.head_dim, kChunk);
+}
+
+void HeadAttention::pack_queries(const AttentionJob& job, const QueryGroup& group) {
+  const int size = job.group_size();
+  const int all_rows = group.tokens.length * size;
+  const int tiles = ceil_div(all_rows, kernels_.tile_rows);
+  queries_.resize(kernels_.operand_size * all_rows * round_up(job.spec.head_dim, kChunk) /
+                  sizeof(Line));
+  for (int tile = 0; tile < tiles; ++tile) {
+    const Share rows(all_rows, tiles, tile);
+    for (int row = rows.first; row < rows.end; ++row) {
+      transform(job, group.tokens.first_token + row / size, group.head * size + row % size,
+                job.query_norm, job.scale);
+      kernels_.pack_row(head_, {}, row - rows.first, rows.size(), query_tile(job, rows.first));
+    }
+  }
+}
+
+void HeadAttention::attend(const AttentionJob& job, GroupBlock block, GroupBlock next,
+                           Attended& out) {
+  const QueryGroup& group = *block.group;
+  // Only the last block holds the group's own tokens.
+  if (!group.stored && block.block + 1 == group.blocks()) store(job, group);
+
+  const int size = job.group_size();
+  const int all_rows = group.tokens.length * size;
+  const int tiles = ceil_div(all_rows, kernels_.tile_rows);
+  const Strips strips = strips_of(job, block);
+  const Strips upcoming = strips_of(job, next);
+  out.resize(all_rows, job.spec.head_dim);
+
+  for (int tile = 0; tile < tiles; ++tile) {
+    const Share rows(all_rows, tiles, tile);
+    std::array<int, kMaxTileRows> visible{};
+    for (int i = 0; i < rows.size(); ++i) {
+      const int position = group.tokens.position + (rows.first + i) / size;
+      visible[i] = std::clamp(position + 1 - block.block * kBlock, 0, kBlock);
+    }
+    kernels_.attend({.queries = query_tile(job, rows.first),
+                     .rows = rows.size(),
+                     .head_dim = job.spec.head_dim,
+                     .visible = visible.data(),
+                     .strips = strips.data(),
+                     .upcoming = upcoming.data(),
+                     .softmax = out.softmax(rows.first),
+                     .values = out.values(rows.first)});
+  }
+}
+
+}  // namespace quire::cpu

@@ -1,0 +1,166 @@
+#pragma once
+
+// The innermost loops, as one table for each instruction set and type of weights. What divides the
+// work among threads and caches is ordinary code, one folder up.
+//
+// Every product adds its terms in order of depth, into one accumulator for each result. So no
+// result depends on the shape of the tile that it was computed in, nor therefore on the batch.
+
+// The kernels' headers include only this one and each other. See target.h.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/rounding.h"
+
+namespace quire::cpu {
+
+inline constexpr int kCacheLine = 64;
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// The left side of a product is a tile of a few rows of operands, laid out [chunk][row][kChunk] and
+// padded with zeros. An operand is an activation in the form that the instruction set multiplies.
+inline constexpr int kChunk = 32;
+inline constexpr int kMaxTileRows = 12;
+
+// The right side is laid out [depth / pack][column][pack]: bf16 comes in pairs along the depth,
+// as dot instructions take it.
+constexpr int pack_of(DType type) { return type == DType::bf16 ? 2 : 1; }
+
+constexpr size_t packed_index(int depth, int column, int columns, int pack) {
+  return (static_cast<size_t>(depth / pack) * columns + column) * pack + depth % pack;
+}
+
+// A matrix of weights is cut into panels of this many vectors of columns.
+inline constexpr int kPanelVectors = 2;
+
+// The cache is made of strips: one head's keys for this many positions, then its values. Both are
+// right sides. The keys have a column for each position, and the values one for each dimension.
+inline constexpr int kStrip = 16;
+
+// Attention takes a softmax over each aligned block of this many positions, and merges the blocks
+// in order.
+inline constexpr int kBlock = 256;
+
+// No kernel handles more columns at once. Rows of results are padded to a multiple of this, and
+// the cache has this much room for reading past its end.
+inline constexpr int kMaxColumns = 64;
+
+struct RowNorm {
+  const float* scale = nullptr;  // Null leaves the row as it is.
+  float epsilon = 0;
+};
+
+// Rows of floats, `stride` apart.
+struct Matrix {
+  float* data = nullptr;
+  size_t stride = 0;
+  int width = 0;
+
+  std::span<float> operator[](size_t row) const { return {data + row * stride, size_t(width)}; }
+};
+
+// A tile of operands times a panel of weights, over some or all of the depth.
+struct TileProduct {
+  const std::byte* operands;
+  int rows;
+  const std::byte* weights;
+  int chunks;
+
+  // Memory to request for a later product, evenly over the course of this one.
+  const std::byte* upcoming;
+  int upcoming_bytes_per_chunk;
+
+  float* partial;  // [row][panel column]: the sums between two stretches of the depth.
+  bool resumes;    // Starts from `partial`.
+  bool finishes;   // Ends in `out`, and otherwise in `partial`.
+
+  const float* bias;  // May be null.
+  bool gated;         // The result is silu(first vector) * second vector.
+  Matrix residual;    // Its data may be null.
+  Matrix out;
+};
+
+// What is done to a query or a key before it is used, in this order.
+struct HeadTransform {
+  RowNorm norm;
+  std::span<const float> cosines;
+  std::span<const float> sines;
+  float scale = 1;
+};
+
+// A query's softmax over some positions, each of which weighs exp(score - top_score).
+struct Softmax {
+  float top_score;
+  float weight;  // Of them all.
+};
+
+// A tile of queries against one block of one head's cache.
+struct BlockAttention {
+  const std::byte* queries;
+  int rows;
+  int head_dim;
+  const int* visible;  // How many of the block's positions each row sees. The last sees the most.
+  const std::byte* const* strips;    // kBlock / kStrip of them, all readable.
+  const std::byte* const* upcoming;  // As many, whose keys are needed next.
+
+  // The results for each row.
+  Softmax* softmax;
+  Matrix values;  // Their weighted sum.
+};
+
+struct Kernels {
+  DType dtype;
+  int lanes;      // Floats in a vector.
+  int tile_rows;  // The most that fit the registers.
+  size_t operand_size;
+
+  // rowwise.h
+  void (*normalize)(std::span<const float> in, RowNorm norm, float* out);
+  void (*scale)(std::span<const float> in, float factor, float* out);
+  // out = left * left_factor + right * right_factor
+  void (*blend)(std::span<const float> left, float left_factor, const float* right,
+                float right_factor, float* out);
+  void (*pack_row)(std::span<const float> in, RowNorm norm, int row, int rows, std::byte* tile);
+
+  // linear.h
+  void (*multiply)(const TileProduct& product);
+
+  // attention.h
+  void (*transform_head)(std::span<const float> in, const HeadTransform& transform, float* out);
+  void (*store_in_strip)(std::span<const float> key, const float* value, int slot,
+                         std::byte* strip);
+  void (*attend)(const BlockAttention& block);
+
+  // scan.h. All of these pass over NaN.
+  float (*largest)(std::span<const float> values);
+  // The index of the first such value, or else the size.
+  size_t (*find_above)(std::span<const float> values, float bound);
+  int (*count_above)(std::span<const float> values, float bound);
+  double (*sum_at_least)(std::span<const float> values, float floor);
+  // Returns how many. `out` has room for all of `values`.
+  size_t (*copy_at_least)(std::span<const float> values, float floor, float* out);
+  // out = exp((logit - top) * factor), or 0 for a logit below `floor`.
+  void (*exponentiate)(std::span<const float> logits, float top, float factor, float floor,
+                       float* out);
+  // Reads `streams` equal parts side by side, and returns something that depends on all of it.
+  uint32_t (*read_through)(std::span<const std::byte> memory, int streams);
+
+  int panel_columns() const { return kPanelVectors * lanes; }
+};
+
+Kernels portable_kernels(DType dtype);
+#if defined(__x86_64__)
+Kernels avx2_kernels(DType dtype);
+Kernels avx512_kernels(DType dtype);
+#endif
+
+}  // namespace quire::cpu

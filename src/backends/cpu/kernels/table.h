@@ -1,0 +1,44 @@
+#pragma once
+
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/linear.h"
+#include "backends/cpu/kernels/rowwise.h"
+#include "backends/cpu/kernels/scan.h"
+
+namespace quire::cpu::kernel {
+
+template <typename Isa, typename Element>
+Kernels table_of(DType dtype) {
+  using S = Simd<Isa>;
+  using F = Format<Isa, Element>;
+  static_assert(Isa::kTileRows <= kMaxTileRows && 4 * S::kLanes <= kMaxColumns);
+  return {
+      .dtype = dtype,
+      .lanes = S::kLanes,
+      .tile_rows = Isa::kTileRows,
+      .operand_size = sizeof(typename F::Operand),
+      .normalize = normalize<S>,
+      .scale = scale<S>,
+      .blend = blend<S>,
+      .pack_row = pack_row<F>,
+      .multiply = multiply<F>,
+      .transform_head = transform_head<S>,
+      .store_in_strip = store_in_strip<F>,
+      .attend = attend<F>,
+      .largest = largest<S>,
+      .find_above = find_above<S>,
+      .count_above = count_above<S>,
+      .sum_at_least = sum_at_least<S>,
+      .copy_at_least = copy_at_least<S>,
+      .exponentiate = exponentiate<S>,
+      .read_through = read_through<S>,
+  };
+}
+
+template <typename Isa>
+Kernels table(DType dtype) {
+  if (dtype == DType::bf16) return table_of<Isa, Bf16>(dtype);
+  return dtype == DType::f16 ? table_of<Isa, F16>(dtype) : table_of<Isa, float>(dtype);
+}
+
+}  // namespace quire::cpu::kernel

@@ -1,0 +1,64 @@
+#include "backends/cpu/rows.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/rounding.h"
+
+namespace quire::cpu {
+
+Rows::Rows(const StepLimits& limits) : limits_(limits), rows_(limits.rows) {
+  const size_t tokens = static_cast<size_t>(limits.context) + 1;
+  const size_t pages = ceil_div(tokens, limits.page_size);
+  tokens_ = Reservation(rows_.size() * tokens * sizeof(TokenId));
+  pages_ = Reservation(rows_.size() * pages * sizeof(PageId));
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    rows_[i].tokens = {tokens_.as<TokenId>() + i * tokens, tokens};
+    rows_[i].pages = {pages_.as<PageId>() + i * pages, pages};
+  }
+}
+
+Row& Rows::at(RowId id) {
+  QUIRE_CHECK(raw(id) >= 0 && raw(id) < limits_.rows);
+  return rows_[raw(id)];
+}
+
+Batch Rows::begin(const Step& step) {
+  for (const RowSetup& setup : step.setups) {
+    Row& row = at(setup.row);
+    QUIRE_CHECK(setup.tokens.count <= std::ssize(row.tokens));
+    std::ranges::copy(setup.tokens.of(step.tokens), row.tokens.begin());
+    row.prompt_length = setup.prompt_length;
+    row.sampling = setup.sampling;
+  }
+  for (const PageGrant& grant : step.grants) {
+    Row& row = at(grant.row);
+    QUIRE_CHECK(grant.index >= 0 && grant.index < std::ssize(row.pages));
+    row.pages[grant.index] = grant.page;
+  }
+  Batch batch;
+  for (const Span& span : step.spans) add_span(span, step, batch);
+  QUIRE_CHECK(std::ssize(batch.tokens) <= limits_.tokens);
+  QUIRE_CHECK(std::ssize(batch.outputs) <= limits_.outputs);
+  return batch;
+}
+
+void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
+  Row& row = at(span.row);
+  const int end = span.position + span.length;
+  QUIRE_CHECK(span.position >= 0 && span.length > 0 && end <= limits_.context);
+  batch.sequences.push_back(
+      {&row, static_cast<int>(batch.tokens.size()), span.position, span.length});
+  for (int position = span.position; position < end; ++position) {
+    if (position >= end - span.outputs) {
+      batch.outputs.push_back({.row = &row,
+                               .token = static_cast<int>(batch.tokens.size()),
+                               .next_position = position + 1,
+                               .draws = span.draws && position + 1 == end,
+                               .biases = span.biases.of(step.biases)});
+    }
+    batch.tokens.push_back({&row, position});
+  }
+}
+
+}  // namespace quire::cpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/rows.h"
+#include "program/step.h"
+
+namespace quire::cpu {
+
+// Turns rows of logits into outputs, as program/sampling.h lays down. Each thread has one.
+class alignas(kCacheLine) Sampler {
+ public:
+  explicit Sampler(const Kernels& kernels) : kernels_(kernels) {}
+
+  struct Result {
+    Output output;  // Without its range of alternatives.
+    std::vector<TokenLogprob> alternatives;
+  };
+
+  Result sample(std::span<const float> logits, const Batch::Output& request);
+
+ private:
+  struct Candidate {
+    float logit;
+    int32_t token;
+  };
+
+  std::span<const float> adjust(std::span<const float> logits, const Batch::Output& request);
+  void penalize(const Row& row, int length);
+  TokenId draw(std::span<const float> logits, const Sampling& sampling, int position);
+  float nucleus_floor(float floor, float top_p);
+  TokenId pick(float floor, double uniform);
+  void add_logprobs(std::span<const float> logits, int alternatives, Result& result);
+  std::span<Candidate> most_likely(std::span<const float> logits, size_t count);
+
+  const Kernels& kernels_;
+  std::vector<float> adjusted_;
+  std::vector<int32_t> counts_;  // By token. All zero between calls.
+  std::vector<float> weights_;   // Probabilities, with 1 for the likeliest token.
+  std::vector<float> heavy_;
+  std::vector<double> run_ends_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace quire::cpu

@@ -1,0 +1,147 @@
+#include "base/machine.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <optional>
+#include <set>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <sched.h>
+#include <unistd.h>
+
+namespace quire {
+namespace {
+
+using Path = std::filesystem::path;
+
+// Nothing if the file is missing, or holds "max" or -1, which both mean that there is no limit.
+std::optional<size_t> read_number(std::istream&& text) {
+  int64_t number = 0;
+  if (text >> number && number >= 0) return number;
+  return std::nullopt;
+}
+
+std::optional<size_t> read_number(const Path& file) { return read_number(std::ifstream(file)); }
+
+// From a file of lines such as "MemTotal: 1024 kB".
+std::optional<size_t> read_field(const Path& file, const std::string& name) {
+  std::ifstream text(file);
+  for (std::string line; std::getline(text, line);) {
+    if (line.starts_with(name + ' ')) {
+      return read_number(std::istringstream(line.substr(name.size())));
+    }
+  }
+  return std::nullopt;
+}
+
+bool lists(const std::string& comma_separated, const std::string& item) {
+  return (',' + comma_separated + ',').find(',' + item + ',') != std::string::npos;
+}
+
+// The folders of the process's cgroup and of all its ancestors, whose limits bind it too, in both
+// versions of the interface. Some may not exist: a container often has its own group at the top.
+std::vector<Path> cgroup_folders(const Path& root, const std::string& controller) {
+  std::vector<Path> folders;
+  std::ifstream text(root / "proc/self/cgroup");
+  for (std::string id, controllers, group; std::getline(text, id, ':') &&
+                                           std::getline(text, controllers, ':') &&
+                                           std::getline(text, group);) {
+    if (!controllers.empty() && !lists(controllers, controller)) continue;
+    folders.push_back(root / "sys/fs/cgroup" / (controllers.empty() ? "" : controller));
+    for (const Path& part : Path(group).relative_path()) folders.push_back(folders.back() / part);
+  }
+  return folders;
+}
+
+// Rounded down: a thread too many would have the whole group stopped in every period.
+std::optional<size_t> cores_in_quota(const Path& folder) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return quota / period;
+}
+
+size_t physical_cores(std::span<const int> processors, const Path& root) {
+  std::set<size_t> cores;  // Each goes by the first of its processors.
+  for (const int processor : processors) {
+    const Path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(processor));
+    cores.insert(read_number(folder / "topology/thread_siblings_list").value_or(processor));
+  }
+  return cores.size();
+}
+
+std::vector<int> processors_in_affinity() {
+  std::vector<cpu_set_t> mask(8);  // Linux supports up to 8 * 1024 processors.
+  const size_t bytes = mask.size() * sizeof(cpu_set_t);
+  const bool known = sched_getaffinity(0, bytes, mask.data()) == 0;
+  const size_t count = known ? bytes * 8 : std::thread::hardware_concurrency();
+  std::vector<int> processors;
+  for (size_t processor = 0; processor < count; ++processor) {
+    if (!known || CPU_ISSET_S(processor, bytes, mask.data())) {
+      processors.push_back(static_cast<int>(processor));
+    }
+  }
+  return processors;
+}
+
+struct MemoryFiles {
+  const char* limit;
+  const char* usage;
+  const char* statistics_prefix;
+};
+
+constexpr MemoryFiles kMemoryFiles[] = {
+    {"memory.max", "memory.current", ""},
+    {"memory.high", "memory.current", ""},
+    {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"},
+};
+
+size_t unreclaimable_bytes(const Path& folder, const MemoryFiles& files) {
+  size_t used = read_number(folder / files.usage).value_or(0);
+  for (const std::string cache : {"active_file", "inactive_file"}) {
+    const auto bytes = read_field(folder / "memory.stat", files.statistics_prefix + cache);
+    used -= std::min(used, bytes.value_or(0));
+  }
+  return used;
+}
+
+}  // namespace
+
+int usable_cores() { return usable_cores(processors_in_affinity(), "/"); }
+
+int usable_cores(std::span<const int> allowed_processors, const Path& root) {
+  size_t cores = physical_cores(allowed_processors, root);
+  for (const Path& folder : cgroup_folders(root, "cpu")) {
+    cores = std::min(cores, cores_in_quota(folder).value_or(cores));
+  }
+  return std::max(static_cast<int>(cores), 1);
+}
+
+HostMemory host_memory(const Path& root) {
+  const Path meminfo = root / "proc/meminfo";
+  const size_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  HostMemory memory{};
+  memory.total = read_field(meminfo, "MemTotal:").value_or(installed / 1024) * 1024;
+  memory.available = read_field(meminfo, "MemAvailable:").value_or(memory.total / 1024) * 1024;
+
+  for (const Path& folder : cgroup_folders(root, "memory")) {
+    for (const MemoryFiles& files : kMemoryFiles) {
+      const std::optional<size_t> limit = read_number(folder / files.limit);
+      if (!limit) continue;
+      const size_t left = *limit - std::min(*limit, unreclaimable_bytes(folder, files));
+      memory.total = std::min(memory.total, *limit);
+      memory.available = std::min(memory.available, left);
+    }
+  }
+  return memory;
+}
+
+}  // namespace quire

@@ -1,0 +1,23 @@
+#pragma once
+
+// What this process may use of the machine, inside a container too.
+// `root` is where /proc and /sys are found.
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+
+namespace quire {
+
+// The physical cores that the process may run on, and no more than its cgroups' quota pays for.
+int usable_cores();
+int usable_cores(std::span<const int> allowed_processors, const std::filesystem::path& root);
+
+struct HostMemory {
+  size_t total;      // Installed, or the limit of the process's cgroups if that is lower.
+  size_t available;  // What can be had now without swapping. The page cache counts as free.
+};
+
+HostMemory host_memory(const std::filesystem::path& root = "/");
+
+}  // namespace quire
