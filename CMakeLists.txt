@@ -3,6 +3,7 @@ project(Quire VERSION 0.1.0 LANGUAGES CXX)
 
 option(QUIRE_CUDA "Build the CUDA back end" OFF)
 option(QUIRE_TESTS "Build the tests" OFF)
+option(QUIRE_FUZZ "Build the libFuzzer programs (needs Clang)" OFF)
 option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
 set(QUIRE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 

@@ -1,0 +1,1 @@
+quire_test(base quire_base)

@@ -1,0 +1,1 @@
+quire_test(program quire_program)

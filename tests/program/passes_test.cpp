@@ -1,0 +1,82 @@
+#include "program/passes.h"
+
+#include <gtest/gtest.h>
+
+#include "program/builder.h"
+#include "support/random.h"
+
+namespace quire {
+namespace {
+
+constexpr int kWidth = 8;
+
+Value start(Program& program) { return embed(program, Scope(program).embedding(10, kWidth)); }
+Value norm(Value x) { return rms_norm(x, Scope(*x.program).norm(kWidth, 1e-6F)); }
+Value project(Value x) {
+  return linear(x, {Scope(*x.program).projection(kWidth, kWidth, WeightSpec::Shard::rows, false)});
+}
+
+TEST(Fuse, AResidualBlockKeepsOnlyItsLinearsAndWorksInPlace) {
+  Program program;
+  const Value x = start(program);
+  const Value sum = x + project(project(norm(x)));
+  program.logits = project(sum).id;
+  fuse(program);
+
+  ASSERT_EQ(program.ops.size(), 4);
+  EXPECT_TRUE(std::get<op::Linear>(program.ops[1]).norm);
+  EXPECT_EQ(std::get<op::Linear>(program.ops[2]).residual, x.id);
+  const MemoryPlan plan = plan_memory(program);
+  EXPECT_EQ(plan.buffer_of[raw(sum.id)], plan.buffer_of[raw(x.id)]);
+  EXPECT_EQ(plan.buffers.size(), 3);
+}
+
+TEST(Fuse, KeepsAValueThatAnotherOpReads) {
+  Program program;
+  const Value normed = norm(start(program));
+  const Value y = project(normed);
+  program.logits = project((y + y) + normed).id;
+  const size_t before = program.ops.size();
+  fuse(program);
+  EXPECT_EQ(program.ops.size(), before);
+}
+
+Program random_program(test::Random& random) {
+  Program program;
+  std::vector<Value> values{start(program)};
+  const auto any = [&] {
+    return values[random.chance(0.6) ? values.size() - 1
+                                     : random.between(0, static_cast<int>(values.size()) - 1)];
+  };
+  for (int i = 0; i < 30; ++i) {
+    const Value x = any();
+    const int kind = random.between(0, 2);
+    values.push_back(kind == 0 ? norm(x) : kind == 1 ? project(x) : x + any());
+  }
+  program.logits = project(values.back()).id;
+  return program;
+}
+
+TEST(PlanMemory, NoValueIsOverwrittenBeforeItIsRead) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    test::Random random(seed);
+    Program program = random_program(random);
+    if (seed % 2 == 0) fuse(program);
+    const MemoryPlan plan = plan_memory(program);
+
+    std::vector<std::optional<ValueId>> contents(plan.buffers.size());
+    for (const Op& op : program.ops) {
+      const int target = plan.buffer_of[raw(output_of(op))];
+      const auto* linear = std::get_if<op::Linear>(&op);
+      for (const ValueId in : inputs_of(op)) {
+        ASSERT_EQ(contents.at(plan.buffer_of[raw(in)]), in) << "seed " << seed;
+        const bool may_share = linear != nullptr && in != linear->in;
+        ASSERT_TRUE(may_share || plan.buffer_of[raw(in)] != target) << "seed " << seed;
+      }
+      contents.at(target) = output_of(op);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quire
