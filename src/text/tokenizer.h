@@ -12,15 +12,20 @@
 
 namespace quire::text {
 
+namespace tokenizer {
+class Pipeline;
+}
+
 // A model's tokenizer. It does not change after loading, and any number of threads may use it.
 class Tokenizer {
  public:
   // Reads tokenizer.json and the settings beside it. Throws an Error that names the file and what
   // is damaged or unsupported.
   explicit Tokenizer(const std::filesystem::path& folder);
+  Tokenizer(Tokenizer&& other) noexcept;
   ~Tokenizer();
 
-  // `text` is valid UTF-8.
+  // Never truncates or pads. Throws an Error if `text` is not valid UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
 
   // Always valid UTF-8. An id that the tokenizer does not know gives no text.
@@ -29,7 +34,7 @@ class Tokenizer {
   // The bytes that a token adds in the middle of a text. They may be part of a character.
   std::string_view bytes(TokenId token) const;
 
-  // The token as the vocabulary spells it.
+  // The token as the vocabulary spells it. Empty for an id that the tokenizer does not know.
   std::string_view spelling(TokenId token) const;
 
   bool is_special(TokenId token) const;
@@ -39,8 +44,8 @@ class Tokenizer {
   int size() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<const Parts> parts_;
+  friend class Detokenizer;
+  std::unique_ptr<const tokenizer::Pipeline> pipeline_;
 };
 
 }  // namespace quire::text
