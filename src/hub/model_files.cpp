@@ -73,6 +73,15 @@ FileNames list_folder(const fs::path& folder) {
   return names;
 }
 
+bool is_text_file(std::string_view name) {
+  static const FileNames kNames{
+      "config.json",           "generation_config.json",  "tokenizer.json",
+      "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+      "chat_template.jinja",   "chat_template.json"};
+  return kNames.contains(name) ||
+         (name.starts_with("additional_chat_templates/") && name.ends_with(".jinja"));
+}
+
 // As in transformers, a single file wins: an index beside it is left from an earlier save.
 bool uses_weight_index(const FileNames& files) {
   return files.contains(kWeightIndex) && !files.contains(kSingleFile);

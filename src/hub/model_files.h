@@ -20,6 +20,9 @@ bool stays_inside(std::string_view name);
 // The names of a folder's entries, without those of its subfolders.
 FileNames list_folder(const std::filesystem::path& folder);
 
+// Whether Quire reads this file for the model's settings, tokenizer or chat templates.
+bool is_text_file(std::string_view name);
+
 struct WeightFiles {
   FileNames shards;
   std::map<std::string, std::string, std::less<>> shard_of;  // By tensor. Empty without an index.

@@ -1,0 +1,180 @@
+#include "hub/resolve.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "hub/cache.h"
+#include "hub/download.h"
+#include "hub/model_files.h"
+#include "hub/repository.h"
+#include "hub/settings.h"
+
+namespace quire::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// With a usable copy in the cache, a slow Hub is not worth a longer wait.
+constexpr std::chrono::seconds kBriefTimeout{2};
+constexpr int kQueryAttempts = 4;
+
+// One commit of a repository, and how much of it the cache holds.
+class Snapshot {
+ public:
+  Snapshot(const Cache& cache, std::string commit, Listing listing)
+      : cache_(cache), commit_(std::move(commit)), listing_(std::move(listing)) {
+    for (const auto& [name, file] : listing_) names_.insert(name);
+  }
+
+  // The files to fetch next. Small ones come first, since the index among them names the shards.
+  Listing missing(Files files) const {
+    FileNames small;
+    std::ranges::copy_if(names_, std::inserter(small, small.end()), is_text_file);
+    if (files == Files::text) {
+      if (small.empty()) throw Error("it has neither config.json nor tokenizer.json");
+      return absent(small);
+    }
+    if (!uses_weight_index(names_)) {
+      small.merge(find_unindexed_weights(names_, "it").shards);
+      small.insert("config.json");
+      return absent(small);
+    }
+    small.insert({"config.json", std::string(kWeightIndex)});
+    const Listing first = absent(small);
+    return first.empty() ? absent(read_weight_index(cache_.snapshot(commit_) / kWeightIndex).shards)
+                         : first;
+  }
+
+ private:
+  Listing absent(const FileNames& names) const {
+    Listing files;
+    for (const std::string& name : names) {
+      const auto file = listing_.find(name);
+      if (file == listing_.end()) throw Error("it lacks {:.200}", name);
+      if (!cache_.has_file(commit_, name, file->second)) files.insert(*file);
+    }
+    return files;
+  }
+
+  const Cache& cache_;
+  std::string commit_;
+  Listing listing_;
+  FileNames names_;
+};
+
+// Older versions of huggingface_hub keep no listing, so what they downloaded must speak for itself.
+Listing list_downloaded(const fs::path& snapshot) {
+  Listing listing;
+  std::error_code fault;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot, fault)) {
+    const uint64_t size = entry.file_size(fault);
+    if (!fault) listing[entry.path().lexically_relative(snapshot).string()] = {.size = size};
+  }
+  return listing;
+}
+
+class Resolver {
+ public:
+  explicit Resolver(const ModelReference& model)
+      : revision_(model.revision),
+        settings_(read_settings(model)),
+        repository_(model.name, settings_),
+        cache_(settings_.cache, model.name) {}
+
+  fs::path resolve(Files files) const {
+    const std::optional<std::string> cached = cache_.find_commit(revision_);
+    const std::optional<std::string> flaw = find_flaw(cached, files);
+    if (settings_.offline) {
+      if (flaw) throw Error("HF_HUB_OFFLINE forbids a download, and {}", *flaw);
+      return cache_.snapshot(*cached);
+    }
+    if (flaw) return fetch(files, {kQueryAttempts, settings_.query_timeout});
+    try {
+      return fetch(files, {1, std::min(settings_.query_timeout, kBriefTimeout)});
+    } catch (const Error& fault) {
+      log::warning("Using the cached copy of {}: {}", repository_.name(), fault.what());
+      return cache_.snapshot(*cached);
+    }
+  }
+
+ private:
+  // Why the cache alone cannot supply the files, if it cannot.
+  std::optional<std::string> find_flaw(const std::optional<std::string>& commit,
+                                       Files files) const {
+    std::error_code ignored;
+    if (!commit || !fs::exists(cache_.snapshot(*commit), ignored)) {
+      return fmt::format("it is neither a folder nor in the cache {}", settings_.cache.string());
+    }
+    const fs::path folder = cache_.snapshot(*commit);
+    try {
+      std::optional<Listing> listing = cache_.find_listing(*commit);
+      const Snapshot snapshot(cache_, *commit, listing ? *listing : list_downloaded(folder));
+      const Listing missing = snapshot.missing(files);
+      if (missing.empty()) return std::nullopt;
+      throw Error("it lacks {}", missing.begin()->first);
+    } catch (const Error& fault) {
+      return fmt::format("the copy in {} is incomplete: {}", folder.string(), fault.what());
+    }
+  }
+
+  fs::path fetch(Files files, Repository::Patience patience) const {
+    const std::string commit =
+        is_commit_hash(revision_) ? revision_ : repository_.find_commit(revision_, patience);
+    std::optional<Listing> listing = cache_.find_listing(commit);
+    if (!listing) {
+      listing = repository_.list_files(commit, patience);
+      cache_.remember_listing(commit, *listing);
+    }
+    const Snapshot snapshot(cache_, commit, *listing);
+    download(repository_, cache_, commit, snapshot.missing(files));
+    download(repository_, cache_, commit, snapshot.missing(files));  // The shards of an index.
+
+    // The revision moves last, and never from a whole model to one without weights.
+    if (!find_flaw(commit, Files::all) || find_flaw(cache_.find_commit(revision_), Files::all)) {
+      cache_.remember_commit(revision_, commit);
+    }
+    return cache_.snapshot(commit);
+  }
+
+  std::string revision_;
+  Settings settings_;
+  Repository repository_;
+  Cache cache_;
+};
+
+// Says why `path`, which cannot be the name of a repository, is no model folder either.
+Error explain_bad_path(const fs::path& path, fs::file_status status, std::error_code fault) {
+  if (fs::exists(status)) {
+    return Error("{} is a file; name the folder that holds config.json and the safetensors weights",
+                 path.string());
+  }
+  if (status.type() != fs::file_type::not_found) {
+    return Error("cannot read {}: {}", path.string(), fault.message());
+  }
+  return Error("there is no folder '{}', and a model of the Hub is named as OWNER/NAME",
+               path.string());
+}
+
+}  // namespace
+
+fs::path resolve(const ModelReference& model, Files files) {
+  fs::path path = expand_home(model.name);
+  std::error_code fault;
+  const fs::file_status status = fs::status(path, fault);
+  if (fs::is_directory(status)) return path;
+  if (fs::exists(status) || !is_repository_name(model.name))
+    throw explain_bad_path(path, status, fault);
+  if (!stays_inside(model.revision) || model.revision.starts_with('.')) {
+    throw Error("'{}' is not a branch, a tag or a commit", model.revision);
+  }
+  try {
+    return Resolver(model).resolve(files);
+  } catch (const Error& cause) {
+    throw Error("cannot get {}{}: {}", model.name,
+                model.revision == "main" ? "" : " at revision " + model.revision, cause.what());
+  }
+}
+
+}  // namespace quire::hub
