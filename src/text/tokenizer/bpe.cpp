@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include <fmt/core.h>
+#include "base/error.h"
 
 namespace quire::text::tokenizer {
 namespace {
@@ -34,8 +34,7 @@ Bpe::Bpe(Node node)
   if (node["dropout"] && node["dropout"].number() != 0) {
     node["dropout"].fail("makes tokenizing random, which is not supported");
   }
-  // Some byte-level files name an unknown token that they neither have nor need.
-  if (node["unk_token"]) unknown_ = vocabulary_.find(node["unk_token"].string());
+  if (node["unk_token"]) unknown_ = node["unk_token"].string();
   if (node["byte_fallback"].boolean_or(false)) {
     for (size_t byte = 0; byte < fallback_bytes_.size(); ++byte) {
       fallback_bytes_[byte] = vocabulary_.find(fmt::format("<0x{:02X}>", byte));
@@ -117,7 +116,7 @@ void Bpe::encode_part(std::string_view part, std::vector<TokenId>& out) const {
 void Bpe::append_characters(std::string_view word, std::vector<TokenId>& out) const {
   bool owes_unknown = false;
   const auto settle_unknown = [&] {
-    if (std::exchange(owes_unknown, false)) out.push_back(*unknown_);
+    if (std::exchange(owes_unknown, false)) out.push_back(unknown_token());
   };
   std::string affixed;
   for_each_character(word, [&](Character next) {
@@ -144,6 +143,12 @@ bool Bpe::append_bytes(std::string_view spelling, std::vector<TokenId>& out) con
   if (!std::ranges::all_of(spelling, &std::optional<TokenId>::has_value, token_of)) return false;
   for (const char byte : spelling) out.push_back(*token_of(byte));
   return true;
+}
+
+// Not checked on loading: a byte-level file may name a token that it neither has nor needs.
+TokenId Bpe::unknown_token() const {
+  if (const auto token = vocabulary_.find(*unknown_)) return *token;
+  throw Error("the text needs the unk_token \"{}\", which tokenizer.json lacks", *unknown_);
 }
 
 std::optional<TokenId> Bpe::find(Character character) const {

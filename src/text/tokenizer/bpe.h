@@ -34,6 +34,7 @@ class Bpe final : public Model {
   void encode_part(std::string_view part, std::vector<TokenId>& out) const;
   void append_characters(std::string_view word, std::vector<TokenId>& out) const;
   bool append_bytes(std::string_view spelling, std::vector<TokenId>& out) const;
+  TokenId unknown_token() const;
   std::optional<TokenId> find(Character character) const;
 
   Vocabulary vocabulary_;
@@ -42,7 +43,7 @@ class Bpe final : public Model {
   std::string suffix_;  // On the last character.
   bool ignore_merges_;  // For a word that is in the vocabulary.
   bool fuse_unknown_;
-  std::optional<TokenId> unknown_;
+  std::optional<std::string> unknown_;
   std::array<std::optional<TokenId>, 256> fallback_bytes_;
   std::array<std::optional<TokenId>, 0x800> short_characters_;
 

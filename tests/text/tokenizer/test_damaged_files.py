@@ -94,6 +94,15 @@ def test_a_runaway_component_fails_one_text(write_folder, open_probe, change, me
     assert probe.decode(probe.encode("fern", add=False)) == "fern"
 
 
+def test_a_missing_unk_token_fails_only_a_text_that_needs_it(write_folder, open_probe):
+    spec = families.mistral()
+    spec["model"].update(unk_token="<gone>", byte_fallback=False)
+    probe = open_probe(write_folder(tokenizer=spec))
+    assert probe.decode(probe.encode("fern", add=False)) == "fern"
+    with pytest.raises(Refused, match="<gone>"):
+        probe.encode("𐌰")
+
+
 def places(value):
     """Every (container, key) in a document, but few of a long container's."""
     keys = list(value) if isinstance(value, dict) else range(len(value))
