@@ -1,0 +1,132 @@
+#include "cli/api_client.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "hub/http.h"
+#include "hub/strings.h"
+
+namespace quire::cli {
+namespace {
+
+namespace http = hub::http;
+
+constexpr size_t kMaxLineBytes = size_t{16} << 20;
+
+// The value at a JSON pointer, or null.
+Json find(const Json& document, const char* pointer) {
+  const Json::json_pointer path(pointer);
+  return document.contains(path) ? document.at(path) : Json();
+}
+
+std::string error_message(std::string_view body) {
+  const Json document = Json::accept(body) ? parse_json(body) : Json();
+  for (const char* pointer : {"/error/message", "/message", "/error", "/detail"}) {
+    if (const Json message = find(document, pointer); message.is_string())
+      return message.get<std::string>();
+  }
+  return std::string(trim(body.substr(0, 200)));
+}
+
+http::Response call(const ApiClient& client, std::string_view route, http::Request request) {
+  request.url = client.url.substr(0, client.url.find_last_not_of('/') + 1) + std::string(route);
+  request.bearer_token = client.api_key;
+  request.proxy_for_loopback = false;
+  http::Response response;
+  try {
+    response = http::send(request);
+  } catch (const http::TransientError& fault) {
+    throw Error("no reply from {}: {}", request.url, fault.what());
+  }
+  if (response.succeeded()) return response;
+  throw Error("{} answered with status {}: {}{}", request.url, response.status,
+              error_message(response.body),
+              response.status == 401 ? " (give the key with --api-key or OPENAI_API_KEY)" : "");
+}
+
+// Reads server-sent events, however the network splits them.
+class ReplyReader {
+ public:
+  ReplyReader(const char* text_pointer, const ApiClient::Listener& listener)
+      : text_pointer_(text_pointer), listener_(listener) {}
+
+  void feed(std::string_view bytes) {
+    for (const char c : bytes) {
+      if (c == '\n') {
+        if (line_.starts_with("data:")) read_event(trim(std::string_view(line_).substr(5)));
+        line_.clear();
+      } else if (line_.size() < kMaxLineBytes) {
+        line_ += c;
+      } else {
+        throw Error("the reply is not a stream of events");
+      }
+    }
+  }
+
+  int finish() {
+    feed("\n");
+    if (!done_) throw Error("the reply ended before it was complete");
+    return tokens_;
+  }
+
+ private:
+  void read_event(std::string_view data) {
+    if (data == "[DONE]") {
+      done_ = true;
+      return;
+    }
+    if (!Json::accept(data))
+      throw Error("the server sent an event that is not JSON: {:.100}", data);
+    const Json event = parse_json(data);
+    if (!find(event, "/error").is_null()) throw Error("the server failed: {}", error_message(data));
+    if (const Json text = find(event, text_pointer_); text.is_string())
+      listener_.on_text(text.get<std::string>());
+    if (const Json count = find(event, "/usage/completion_tokens"); count.is_number_integer()) {
+      tokens_ = count.get<int>();
+    }
+  }
+
+  const char* text_pointer_;
+  const ApiClient::Listener& listener_;
+  std::string line_;
+  int tokens_ = 0;
+  bool done_ = false;
+};
+
+int stream(const ApiClient& client, std::string_view route, Json body, const char* text_pointer,
+           const ApiClient::Listener& listener) {
+  body["model"] = client.model;
+  body["stream"] = true;
+  if (client.max_tokens) body["max_tokens"] = *client.max_tokens;
+  if (client.counts_tokens) body["stream_options"]["include_usage"] = true;
+  ReplyReader reader(text_pointer, listener);
+  call(client, route,
+       {.headers = {"Content-Type: application/json"},
+        .body = dump_json(body),
+        .receive = [&](const http::Response&, std::string_view bytes) { reader.feed(bytes); },
+        .cancelled = listener.cancelled});
+  return reader.finish();
+}
+
+}  // namespace
+
+std::string ApiClient::first_model() const {
+  const std::string body = call(*this, "/models", {.timeout = std::chrono::seconds(30)}).body;
+  const Json name = find(Json::accept(body) ? parse_json(body) : Json(), "/data/0/id");
+  if (!name.is_string()) throw Error("{} lists no model; name one with --model-name", url);
+  return name.get<std::string>();
+}
+
+int ApiClient::chat(const std::vector<Message>& messages, const Listener& listener) const {
+  Json body;
+  for (const auto& [role, content] : messages) {
+    body["messages"].push_back({{"role", role}, {"content", content}});
+  }
+  return stream(*this, "/chat/completions", std::move(body), "/choices/0/delta/content", listener);
+}
+
+int ApiClient::complete(const std::string& prompt, const Listener& listener) const {
+  return stream(*this, "/completions", {{"prompt", prompt}}, "/choices/0/text", listener);
+}
+
+}  // namespace quire::cli

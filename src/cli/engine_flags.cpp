@@ -1,0 +1,258 @@
+#include "cli/engine_flags.h"
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <sstream>
+#include <system_error>
+
+#include <sched.h>
+
+#include "base/log.h"
+#include "cli/flags/json_words.h"
+#include "cli/flags/values.h"
+#include "hub/strings.h"
+
+namespace quire::cli {
+namespace {
+
+Value context_length(std::optional<int>& target) {
+  return word("SIZE|auto", "auto", [&target](const std::string& given) {
+    if (lower_case(given) == "auto" || given == "-1") return;
+    target = static_cast<int>(parse_size(given, 1, INT_MAX));
+  });
+}
+
+Value share(std::optional<double>& target) {
+  return word("SHARE", "", [&target](const std::string& given) {
+    target = parse_number(given);
+    if (*target <= 0 || *target > 1) throw Error("must be above 0 and at most 1");
+  });
+}
+
+Value gibibytes(std::optional<uint64_t>& target) {
+  return word("GIB", "", [&target](const std::string& given) {
+    const double amount = parse_number(given);
+    if (amount < 0 || amount > 1e6) throw Error("must be a number of GiB");
+    if (amount > 0) target = static_cast<uint64_t>(amount * 0x1p30);
+  });
+}
+
+// "0-7,16-23". A bar separates the lists of parallel ranks, of which there is one.
+Value core_list(std::vector<int>& target) {
+  return word("CORES", "auto", [&target](const std::string& given) {
+    if (given == "auto" || given == "nobind" || given == "all") return;
+    std::istringstream ranges(given.substr(0, given.find('|')));
+    for (std::string range; std::getline(ranges, range, ',');) {
+      const size_t dash = range.find('-');
+      const int64_t first = parse_integer(range.substr(0, dash), 0, CPU_SETSIZE - 1);
+      const int64_t last = parse_integer(range.substr(dash + 1), first, CPU_SETSIZE - 1);
+      for (int64_t core = first; core <= last; ++core) target.push_back(static_cast<int>(core));
+    }
+  });
+}
+
+Value log_level() {
+  using enum log::Level;
+  return one_of({"debug", "info", "warning", "error", "critical"}, "info", [](size_t index) {
+    log::set_level(std::array{debug, info, warning, error, error}.at(index));
+  });
+}
+
+void bind_to_cores(const std::vector<int>& cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int core : cores) CPU_SET(core, &set);
+  if (::sched_setaffinity(0, sizeof set, &set) != 0) {
+    throw UsageError("cannot run on the cores of VLLM_CPU_OMP_THREADS_BIND: {}",
+                     std::generic_category().message(errno));
+  }
+}
+
+FlagGroup other_vllm_flags() {
+  return {"Other engine flags of vLLM",
+          {
+              {"--allowed-local-media-path", ignored(Shape::word)},
+              {"--attention-backend", ignored(Shape::word)},
+              {"--code-revision", ignored(Shape::word)},
+              {"--compilation-config -cc", ignored(Shape::json)},
+              {"--cudagraph-capture-sizes", ignored(Shape::words)},
+              {"--disable-custom-all-reduce", ignored(Shape::toggle)},
+              {"--distributed-executor-backend", ignored(Shape::word)},
+              {"--guided-decoding-backend", ignored(Shape::word)},
+              {"--limit-mm-per-prompt", ignored(Shape::json)},
+              {"--master-addr", ignored(Shape::word)},
+              {"--max-cpu-loras", ignored(Shape::word)},
+              {"--max-lora-rank", ignored(Shape::word)},
+              {"--max-loras", ignored(Shape::word)},
+              {"--max-seq-len-to-capture", ignored(Shape::word)},
+              {"--mm-processor-kwargs", ignored(Shape::json)},
+              {"--num-scheduler-steps", ignored(Shape::word)},
+              {"--optimization-level -O", ignored(Shape::json)},
+              {"--prefix-caching-hash-algo", ignored(Shape::word)},
+              {"--swap-space", ignored(Shape::word)},
+              {"--trust-remote-code", ignored(Shape::toggle)},
+
+              {"--convert", missing(Shape::word, {"auto", "none"})},
+              {"--cpu-offload-gb", missing(Shape::word, {"0"})},
+              {"--data-parallel-size -dp", missing(Shape::word, {"1"})},
+              {"--enable-expert-parallel -ep", missing(Shape::toggle)},
+              {"--enable-lora", missing(Shape::toggle)},
+              {"--enable-sleep-mode", missing(Shape::toggle)},
+              {"--kv-cache-dtype", missing(Shape::word, {"auto"})},
+              {"--kv-offloading-size", missing(Shape::word, {"0"})},
+              {"--kv-transfer-config", missing(Shape::json)},
+              {"--logprobs-mode", missing(Shape::word, {"raw_logprobs"})},
+              {"--nnodes", missing(Shape::word, {"1"})},
+              {"--node-rank", missing(Shape::word, {"0"})},
+              {"--otlp-traces-endpoint", missing(Shape::word)},
+              {"--override-pooler-config", missing(Shape::json)},
+              {"--pipeline-parallel-size -pp", missing(Shape::word, {"1"})},
+              {"--pooler-config", missing(Shape::json)},
+              {"--quantization -q", missing(Shape::word, {"none"})},
+              {"--reasoning-parser", missing(Shape::word)},
+              {"--runner", missing(Shape::word, {"auto", "generate"})},
+              {"--speculative-config", missing(Shape::json)},
+              {"--structured-outputs-config", missing(Shape::json)},
+              {"--task", missing(Shape::word, {"auto", "generate"})},
+              {"--tensor-parallel-size -tp", missing(Shape::word, {"1"})},
+              {"--tokenizer-mode", missing(Shape::word, {"auto", "hf"})},
+              {"--tokenizer-revision", missing(Shape::word)},
+          }};
+}
+
+}  // namespace
+
+void EngineFlags::add_to(FlagTable& table) {
+  table.insert(table.end(), {model_group(), device_group(), scheduling_group(), environment_group(),
+                             other_vllm_flags()});
+}
+
+FlagGroup EngineFlags::model_group() {
+  serving::EngineOptions& engine = options_.engine;
+  return {
+      "Model",
+      {
+          {kModelFlag, any_text(engine.model.name, "MODEL"),
+           "A folder, or a name on the Hugging Face Hub. It can also be given without the flag."},
+          {kConfigFlag, any_text(config_file_, "FILE"),
+           "A YAML file of flags. The command line wins over it."},
+          {"--revision", any_text(engine.model.revision, "REVISION"),
+           "A branch, a tag, a commit or refs/pr/N."},
+          {"--download-dir",
+           word("FOLDER", "", [&engine](const std::string& given) { engine.model.cache = given; }),
+           "Takes the place of the Hugging Face cache."},
+          {"--hf-token", any_text(engine.model.token, "TOKEN"),
+           "For a private or gated model. Wins over HF_TOKEN and the token file."},
+          {"--tokenizer", any_text(options_.tokenizer, "MODEL"),
+           "Take the tokenizer from another model."},
+          {"--skip-tokenizer-init", toggle(options_.skip_tokenizer),
+           "Load no tokenizer. Prompts and results are token ids."},
+          {"--load-format",
+           choice(engine.random_weights,
+                  {{"auto", false}, {"safetensors", false}, {"dummy", true}}),
+           "With dummy, the weights are random and only config.json is needed."},
+          {"--dtype",
+           choice(engine.dtype, {{"auto", std::nullopt},
+                                 {"bfloat16", DType::bf16},
+                                 {"float16", DType::f16},
+                                 {"half", DType::f16},
+                                 {"float32", DType::f32},
+                                 {"float", DType::f32}}),
+           "Of weights and cache. auto takes the model's, and lowers float32 to bfloat16."},
+          {"--max-model-len", context_length(engine.max_context),
+           "The most tokens of prompt plus output. auto or -1 takes the model's limit, or the "
+           "longest that fits."},
+          {"--hf-overrides", json_object(engine.config_overrides),
+           "Members that replace those of config.json."},
+          {"--rope-scaling", json_object(rope_scaling_), "Short for --hf-overrides.rope_scaling."},
+          {"--seed", integer(options_.seed, 0),
+           "Seeds the requests that bring no seed of their own."},
+      }};
+}
+
+FlagGroup EngineFlags::device_group() {
+  serving::EngineOptions& engine = options_.engine;
+  return {
+      "Device and memory",
+      {
+          {"--device",
+           choice(engine.device,
+                  {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}}),
+           "auto takes an NVIDIA GPU if there is one."},
+          {"--gpu-memory-utilization", share(engine.memory_share),
+           "The share of the device's memory for weights, activations and cache. 0.92 on a GPU."},
+          {"--kv-cache-memory-bytes", size(engine.cache_bytes, 1),
+           "The size of the cache. Wins over the share."},
+          {"--num-gpu-blocks-override", integer(engine.cache_pages, 1),
+           "The size of the cache in blocks, on any device. Wins over both."},
+          {"--block-size", integer(engine.page_size, 1),
+           "Tokens in a block of the cache. The device chooses by default."},
+          {"--enforce-eager", inverse_toggle(engine.graphs), "Use no CUDA graphs."},
+          {"--batch-invariant", toggle(engine.batch_invariant),
+           "Make each answer independent of the batch, as it always is on the CPU.",
+           "VLLM_BATCH_INVARIANT"},
+          {"--threads", integer(engine.cpu.threads, 0),
+           "CPU threads. 0 takes one for each core that the process may use."},
+          {"--cpu-isa",
+           choice(engine.cpu.instruction_set,
+                  {{"auto", ""}, {"avx512", "avx512"}, {"avx2", "avx2"}, {"portable", "portable"}}),
+           "The CPU kernels. auto takes the fastest that the processor can run."},
+      }};
+}
+
+FlagGroup EngineFlags::scheduling_group() {
+  serving::EngineOptions& engine = options_.engine;
+  return {"Scheduling",
+          {
+              {"--max-num-seqs", integer(engine.max_sequences, 1),
+               "The most sequences in a step. The default depends on the device."},
+              {"--max-num-batched-tokens", size(engine.max_step_tokens, 1),
+               "The most tokens in a step. The default depends on the device."},
+              {"--long-prefill-token-threshold", integer(engine.max_chunk, 0),
+               "The most tokens of one prompt in a step. 0 sets no limit."},
+              {"--scheduling-policy",
+               choice(engine.policy, {{"fcfs", engine::Policy::first_come},
+                                      {"priority", engine::Policy::priority}}),
+               "Serve requests in the order of their arrival, or of their priority."},
+              {"--enable-prefix-caching", toggle(engine.prefix_caching),
+               "Reuse the cache of a prefix that was seen before."},
+              {"--enable-chunked-prefill", toggle(engine.chunked_prefill),
+               "Spread a long prompt over several steps."},
+              {"--async-scheduling", toggle(engine.overlap_steps),
+               "Plan a step while the last one runs. On by default on a GPU."},
+          }};
+}
+
+FlagGroup EngineFlags::environment_group() {
+  return {
+      "Environment",
+      {
+          {"", toggle(options_.engine.allow_long_context),
+           "If 1, --max-model-len may exceed the model's limit.", "VLLM_ALLOW_LONG_MAX_MODEL_LEN"},
+          {"", gibibytes(cpu_cache_bytes_),
+           "The size of the cache on the CPU, unless a flag sets it.", "VLLM_CPU_KVCACHE_SPACE"},
+          {"", core_list(cpu_cores_),
+           "The cores to run on with the CPU as the device, such as 0-15,32-47.",
+           "VLLM_CPU_OMP_THREADS_BIND"},
+          {"", log_level(), "The least that is logged.", "VLLM_LOGGING_LEVEL"},
+      }};
+}
+
+void EngineFlags::finish() {
+  serving::EngineOptions& engine = options_.engine;
+  if (engine.model.name.empty()) {
+    throw UsageError(
+        "name a model, a folder or OWNER/NAME on the Hugging Face Hub, before the flags");
+  }
+  if (!rope_scaling_.empty() && rope_scaling_ != "{}") {
+    engine.config_overrides =
+        set_json_member(engine.config_overrides, "rope_scaling", rope_scaling_);
+  }
+  if (engine.device == Device::cpu || (engine.device == Device::automatic && !has_nvidia_gpu())) {
+    if (!engine.cache_bytes) engine.cache_bytes = cpu_cache_bytes_;
+    if (!cpu_cores_.empty()) bind_to_cores(cpu_cores_);
+  }
+}
+
+}  // namespace quire::cli

@@ -1,0 +1,1 @@
+quire_library(flags PUBLIC quire_base PRIVATE quire_hub PkgConfig::yaml)
