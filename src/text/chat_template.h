@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 
@@ -12,9 +13,10 @@ namespace quire::text {
 // A model's chat template, rendered as transformers renders it. Any number of threads may use it.
 class ChatTemplate {
  public:
-  // The template of a model folder, if it has one, or else `source` if that is given. Either way
-  // the folder supplies bos_token and the other special tokens. Throws an Error that names the
-  // file and line of a syntax error.
+  // `source` if that is given, or else the template of a model folder, if it has one. Either way
+  // the folder supplies bos_token and the other special tokens. A `source` that is the name of one
+  // of the folder's templates picks that one. Throws an Error that names the file and line of a
+  // syntax error.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& source = {});
 
@@ -27,7 +29,8 @@ class ChatTemplate {
   // Throws an Error if the template fails, or with the template's own words if it refuses.
   std::string render(const Json& variables, Options options) const;
 
-  // Whether the template loops over a message's content as a list of parts.
+  // Whether to give the template a message's content as a list of parts. That is so if it needs
+  // parts, or if it loops over them and renders one text part just as it renders a string.
   bool takes_content_parts() const;
 
   // Whether the template's text has this role as a string literal.
