@@ -26,6 +26,16 @@ std::span<float> head_of(const Matrix& matrix, int token, int head, size_t head_
   return matrix[token].subspan(head * head_dim, head_dim);
 }
 
+// A head's next token lies a whole row on, too far for the processor to foresee.
+std::span<const float> read_head(const AttentionJob& job, int token, int head) {
+  constexpr size_t kTokensAhead = 2;
+  const std::span<const float> values = head_of(job.qkv, token, head, job.spec.head_dim);
+  for (size_t i = 0; i < values.size(); i += kCacheLine / sizeof(float)) {
+    request(&values[i] + kTokensAhead * job.qkv.stride);
+  }
+  return values;
+}
+
 }  // namespace
 
 void Attended::resize(int rows, int head_dim) {
@@ -67,7 +77,7 @@ void HeadAttention::store(const AttentionJob& job, const QueryGroup& group) {
     const int token = group.tokens.first_token + i;
     const int position = group.tokens.position + i;
     transform(job, token, key_head, job.key_norm, 1);
-    const auto value = head_of(job.qkv, token, key_head + job.spec.heads, job.spec.head_dim);
+    const auto value = read_head(job, token, key_head + job.spec.heads);
     kernels_.store_in_strip(head_, value.data(), position % kStrip,
                             job.cache->strip(job.layer, group.head, *group.tokens.row, position));
   }
@@ -97,7 +107,7 @@ void HeadAttention::transform(const AttentionJob& job, int token, int head, RowN
     steps.sines = job.rotations->sines(token);
   }
   head_.resize(job.spec.head_dim);
-  kernels_.transform_head(head_of(job.qkv, token, head, head_.size()), steps, head_.data());
+  kernels_.transform_head(read_head(job, token, head), steps, head_.data());
 }
 
 std::byte* HeadAttention::query_tile(const AttentionJob& job, int first_row) {

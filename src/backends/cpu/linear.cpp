@@ -15,7 +15,7 @@ constexpr size_t kStretchBytes = size_t{512} << 10;
 constexpr int kTasksPerThread = 16;
 
 // How far ahead of a lone tile its weights are requested.
-constexpr size_t kStreamAhead = 4096;
+constexpr size_t kStreamAhead = 8192;
 
 size_t partial_floats(const Kernels& kernels) {
   return size_t{kMaxGroupPanels} * kMaxBandTiles * kernels.tile_rows * kernels.panel_columns();

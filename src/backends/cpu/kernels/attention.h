@@ -149,9 +149,6 @@ struct Attend {
   static const Element* elements(const std::byte* strip) {
     return reinterpret_cast<const Element*>(strip);
   }
-  [[gnu::always_inline]] static void request(const Element* line) {
-    __builtin_prefetch(line, 0, 2);
-  }
 };
 
 template <typename F>

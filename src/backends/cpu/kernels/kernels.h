@@ -54,6 +54,11 @@ inline constexpr int kBlock = 256;
 // the cache has this much room for reading past its end.
 inline constexpr int kMaxColumns = 64;
 
+// Asks for the cache line at an address, which need not be valid.
+[[gnu::always_inline]] inline void request(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+}
+
 struct RowNorm {
   const float* scale = nullptr;  // Null leaves the row as it is.
   float epsilon = 0;

@@ -4,6 +4,18 @@
 
 namespace quire::cpu::kernel {
 
+// The rows of a result lie too far apart for the processor to foresee.
+template <typename S>
+[[gnu::always_inline]] inline void request_results(const TileProduct& product) {
+  const int columns = (product.gated ? 1 : kPanelVectors) * S::kLanes;
+  for (int row = 0; row < product.rows; ++row) {
+    for (int column = 0; column < columns; column += kCacheLine / sizeof(float)) {
+      request(product.out[row].data() + column);
+      if (product.residual.data != nullptr) request(product.residual[row].data() + column);
+    }
+  }
+}
+
 // Turns a tile's sums into results: bias, then gate, then residual.
 template <typename S>
 [[gnu::noinline]] void finish_product(const TileProduct& product, const float* sums) {
@@ -34,6 +46,7 @@ struct Multiply {
   static constexpr int kLinesPerPack = ceil_div(kPackElements * sizeof(Element), kCacheLine);
 
   [[gnu::noinline]] static void run(const TileProduct& product) {
+    if (product.finishes) request_results<F>(product);
     Tile<F, kRows, kPanelVectors> tile;
     if (product.resumes) tile.load(product.partial, kColumns);
 
@@ -47,7 +60,7 @@ struct Multiply {
 #pragma GCC unroll 1
       for (int pack = 0; pack < kPacksPerChunk; ++pack) {
         for (int line = 0; line < kLinesPerPack; ++line) {
-          __builtin_prefetch(upcoming, 0, 2);
+          request(upcoming);
           upcoming += request_stride;
         }
         tile.add(operands + pack * F::kPack, {weights, weights + F::kLanes * F::kPack}, 0);

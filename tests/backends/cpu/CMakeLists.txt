@@ -1,0 +1,1 @@
+quire_test(cpu quire_cpu)
