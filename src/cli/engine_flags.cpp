@@ -181,7 +181,8 @@ FlagGroup EngineFlags::device_group() {
                   {{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}}),
            "auto takes an NVIDIA GPU if there is one."},
           {"--gpu-memory-utilization", share(engine.memory_share),
-           "The share of the device's memory for weights, activations and cache. 0.92 on a GPU."},
+           "The share of the device's memory for weights, activations and cache: 0.92 on a GPU, "
+           "0.5 on the CPU."},
           {"--kv-cache-memory-bytes", size(engine.cache_bytes, 1),
            "The size of the cache. Wins over the share."},
           {"--num-gpu-blocks-override", integer(engine.cache_pages, 1),

@@ -1,0 +1,1 @@
+quire_test(flags quire_flags)
