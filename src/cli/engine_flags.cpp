@@ -23,6 +23,13 @@ Value context_length(std::optional<int>& target) {
   });
 }
 
+// To vLLM, "true" means the token that the environment supplies.
+Value hub_token(std::string& target) {
+  return word("TOKEN", "", [&target](const std::string& given) {
+    if (lower_case(given) != "true") target = given;
+  });
+}
+
 Value share(std::optional<double>& target) {
   return word("SHARE", "", [&target](const std::string& given) {
     target = parse_number(given);
@@ -142,7 +149,7 @@ FlagGroup EngineFlags::model_group() {
           {"--download-dir",
            word("FOLDER", "", [&engine](const std::string& given) { engine.model.cache = given; }),
            "Takes the place of the Hugging Face cache."},
-          {"--hf-token", any_text(engine.model.token, "TOKEN"),
+          {"--hf-token", hub_token(engine.model.token),
            "For a private or gated model. Wins over HF_TOKEN and the token file."},
           {"--tokenizer", any_text(options_.tokenizer, "MODEL"),
            "Take the tokenizer from another model."},

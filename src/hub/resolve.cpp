@@ -33,7 +33,9 @@ class Snapshot {
     FileNames small;
     std::ranges::copy_if(names_, std::inserter(small, small.end()), is_text_file);
     if (files == Files::text) {
-      if (small.empty()) throw Error("it has neither config.json nor tokenizer.json");
+      if (small.empty())
+        throw Error("it has no config.json{}",
+                    has_gguf() ? ", and GGUF files are not supported" : "");
       return absent(small);
     }
     if (!uses_weight_index(names_)) {
@@ -48,6 +50,11 @@ class Snapshot {
   }
 
  private:
+  bool has_gguf() const {
+    return std::ranges::any_of(names_,
+                               [](const std::string& name) { return name.ends_with(".gguf"); });
+  }
+
   Listing absent(const FileNames& names) const {
     Listing files;
     for (const std::string& name : names) {

@@ -165,6 +165,7 @@ TEST(Support, IsLoggedOrRefusedByName) {
   }
   EXPECT_EQ(fault({"-tp", "2", "-tp", "1", "--no-enable-lora", "--pooler-config", "{ }"}),
             "accepted");
+  EXPECT_EQ(fault({"-O3", "-O.mode=3", "--pooler-config="}), "accepted");
   EXPECT_EQ(fault({"-tp", "2"}), "--tensor-parallel-size '2' is not supported yet; it must be 1");
   EXPECT_EQ(fault({"--enable-lora"}), "--enable-lora is not supported yet");
   EXPECT_EQ(fault({"--pooler-config.a", "1"}), "--pooler-config is not supported yet");
@@ -210,6 +211,7 @@ TEST(Config, FaultsNameTheFile) {
       {"port: [1, 2]", "does not take a list"},
       {"enable-prefix-caching: maybe", "true or false"},
       {"port: [1", "not valid YAML"},
+      {"api-key: []", "must not be empty"},
       {"port=1", "lines such as"},
       {"config: other.yaml", "cannot name another"},
       {"port: 1\n---\nport: 2", "second YAML document"},

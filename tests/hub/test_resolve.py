@@ -329,6 +329,8 @@ def test_messages_about_the_repository(hub, resolve):
     for _ in range(2):
         assert f"gated; accept its terms at {hub.url}/{NAME}, then set HF_TOKEN" in resolve.error()
 
+    hub.publish({"tiny-q4.gguf": b"GGUF"})
+    assert "GGUF" in resolve.error(files="text")
     hub.publish({"config.json": b"{}", "pytorch_model.bin": b"pickle"})
     assert "pytorch_model.bin is a pickle" in resolve.error()
     assert "pytorch_model.bin" not in hub.files_served()

@@ -59,7 +59,7 @@ void Assignments::assign(const Spelling& spelling, Words words) {
   try {
     if (spelling.negated) {
       value = {parse_switch(words.front()) ? "false" : "true"};
-    } else if (!spelling.path.empty()) {
+    } else if (!spelling.path.empty() && spelling.flag->value.support != Support::ignored) {
       value = {set_json_member(value.empty() ? "" : value.front(), spelling.path, words.front())};
     } else {
       value = std::move(words);

@@ -19,7 +19,7 @@ bool same_setting(const std::string& a, const std::string& b) {
 }
 
 bool asks_for_nothing(Shape shape, const Words& neutral, const Words& given) {
-  if (given.empty()) return true;
+  if (given.empty() || given.front().empty()) return true;
   if (shape == Shape::toggle) return !parse_switch(given.front());
   if (shape == Shape::json) return parse_json_object(given.front()) == "{}";
   return std::ranges::any_of(neutral,
@@ -58,7 +58,8 @@ Value any_text(std::optional<std::string>& target, std::string placeholder) {
 Value list(Words& target, std::string placeholder) {
   return {Shape::words, std::move(placeholder) + "...", join(target, " "),
           [&target](const Words& words) {
-            if (std::ranges::count(words, "") > 0) throw Error("must not be empty");
+            if (words.empty() || std::ranges::count(words, "") > 0)
+              throw Error("must not be empty");
             target = words;
           }};
 }
