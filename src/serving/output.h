@@ -35,11 +35,10 @@ struct Output {
   std::vector<int> offsets;
   std::vector<ScoredToken> prompt_scores;  // From the prompt's second token on, in the first.
   int cached_tokens = 0;                   // Of the prompt.
-  std::optional<Ending> ending;            // Set in the last, and in no other.
+  std::optional<Ending> ending;            // Set in the choice's last, and in no other.
+  bool last = false;                       // Of the request: every choice has now ended.
 
   void append(Output next);
-
-  bool operator==(const Output&) const = default;
 };
 
 }  // namespace quire::serving

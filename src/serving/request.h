@@ -44,7 +44,7 @@ struct Request {
 
   // With the prompt, this must fit the context. 0 only scores the prompt.
   std::optional<int> max_tokens;
-  // Stands in if neither the request nor the model gives a limit, and yields to the context.
+  // Stands in for it ahead of the model's default. Like that, it yields to the context.
   std::optional<int> default_max_tokens;
   int min_tokens = 0;
   bool ignore_eos = false;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/dtype.h"
@@ -18,8 +19,8 @@
 
 namespace quire::serving {
 
-class Dispatcher;
 class TextCodec;
+struct Job;
 
 // The request is sound, but the queue is full or the engine has failed.
 class Unavailable : public Error {
@@ -39,15 +40,13 @@ struct ModelInfo {
 // Keeps a request going. Destroying it aborts the choices that have not ended.
 class [[nodiscard]] Generation {
  public:
-  Generation(std::weak_ptr<Dispatcher> dispatcher, RequestId first, int count);
+  explicit Generation(std::weak_ptr<Job> job) : job_(std::move(job)) {}
   Generation(Generation&&) noexcept = default;
   Generation& operator=(Generation&&) = delete;
   ~Generation();
 
  private:
-  std::weak_ptr<Dispatcher> dispatcher_;
-  RequestId first_;
-  int count_;
+  std::weak_ptr<Job> job_;
 };
 
 // A model, ready to generate: prompts in, text out. Any number of threads may use it.
@@ -78,7 +77,8 @@ class Service {
   void truncate(Request& request) const;
 
   // Returns at once. Every choice gets an Output with an ending, aborted ones too, so the sink may
-  // be called after the Generation is gone. Throws a RequestError, or Unavailable.
+  // be called after the Generation is gone. Throws Unavailable, or a RequestError whose field is a
+  // member of Request.
   Generation generate(Request request, Sink sink);
 
   // Waits for the whole result: one Output for each choice, in order. Also throws Unavailable if
@@ -92,5 +92,8 @@ class Service {
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+// A sink that gathers a request's outputs, and calls `done` with one for each choice, in order.
+Service::Sink collect(std::function<void(std::vector<Output>)> done);
 
 }  // namespace quire::serving

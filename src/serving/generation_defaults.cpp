@@ -1,0 +1,106 @@
+#include "serving/generation_defaults.h"
+
+#include <limits>
+#include <string>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+
+namespace quire::serving {
+namespace {
+
+constexpr double kLargest = std::numeric_limits<int>::max();
+constexpr double kAboveZero = std::numeric_limits<float>::min();
+
+// One source of settings, with the name that errors call it by.
+class Settings {
+ public:
+  Settings(Json object, std::string name) : object_(std::move(object)), name_(std::move(name)) {
+    if (!object_.is_object()) throw Error("{} must hold a JSON object", name_);
+  }
+
+  void read_sampling(GenerationDefaults& defaults, bool caps) const {
+    Sampling& sampling = defaults.sampling;
+    read("temperature", 0, kLargest, sampling.temperature);
+    read("top_p", kAboveZero, 1, sampling.top_p);
+    read("top_k", -1, kLargest, sampling.top_k);
+    read("min_p", 0, 1, sampling.min_p);
+    read("repetition_penalty", kAboveZero, kLargest, sampling.repetition_penalty);
+    if (int limit = 0; read("max_new_tokens", 1, kLargest, limit)) {
+      defaults.max_tokens = limit;
+      defaults.caps_max_tokens = caps;
+    }
+  }
+
+  void read_eos_tokens(GenerationDefaults& defaults) const {
+    const Json* ids = find("eos_token_id");
+    if (ids == nullptr) return;
+    defaults.eos_tokens.clear();
+    for (const Json& id : *ids) {  // A lone number iterates over itself.
+      defaults.eos_tokens.push_back(
+          TokenId{static_cast<int>(checked("eos_token_id", id, -1, kLargest))});
+    }
+  }
+
+ private:
+  const Json* find(const char* key) const {
+    const auto member = object_.find(key);
+    return member == object_.end() || member->is_null() ? nullptr : &*member;
+  }
+
+  double checked(const char* key, const Json& value, double low, double high) const {
+    if (!value.is_number() || value.get<double>() < low || value.get<double>() > high) {
+      throw Error("{}: {} cannot be {}", name_, key, dump_json(value));
+    }
+    return value.get<double>();
+  }
+
+  template <typename T>
+  bool read(const char* key, double low, double high, T& out) const {
+    const Json* value = find(key);
+    if (value == nullptr) return false;
+    out = static_cast<T>(checked(key, *value, low, high));
+    log::info("Requests default to {} {}, from {}", key, out, name_);
+    return true;
+  }
+
+  Json object_;
+  std::string name_;
+};
+
+Settings parse_overrides(const std::string& text) {
+  const std::string name = "the override of the generation config";
+  Json overrides;
+  try {
+    overrides = parse_json(text);
+  } catch (const Error& fault) {
+    throw Error("{} is not valid JSON: {}", name, fault.what());
+  }
+  return {std::move(overrides), name};
+}
+
+}  // namespace
+
+GenerationDefaults read_generation_defaults(const std::filesystem::path& model_folder,
+                                            const GenerationOptions& options) {
+  GenerationDefaults defaults;
+  const bool custom = !options.folder.empty();
+  const auto file = (custom ? options.folder : model_folder) / "generation_config.json";
+  if (custom || std::filesystem::exists(file)) {
+    const Settings config(read_json(file), file.string());
+    config.read_eos_tokens(defaults);
+    if (options.use_config) config.read_sampling(defaults, custom);
+  }
+  if (!options.overrides.empty()) {
+    const Settings overrides = parse_overrides(options.overrides);
+    overrides.read_eos_tokens(defaults);
+    overrides.read_sampling(defaults, true);
+  }
+  return defaults;
+}
+
+}  // namespace quire::serving

@@ -1,0 +1,110 @@
+#include "serving/service.h"
+
+#include <future>
+#include <utility>
+
+#include "serving/dispatcher.h"
+#include "serving/planner.h"
+#include "serving/text_codec.h"
+
+namespace quire::serving {
+namespace {
+
+Planner::Model planner_model(const LoadedModel& model, const TextCodec& codec,
+                             GenerationDefaults defaults) {
+  if (defaults.eos_tokens.empty()) defaults.eos_tokens = model.eos_tokens;
+  return {.context = model.scheduler.limits.context,
+          .vocab_size = model.vocab_size,
+          .main_eos = codec.tokenizer() != nullptr ? codec.tokenizer()->eos() : std::nullopt,
+          .defaults = std::move(defaults)};
+}
+
+}  // namespace
+
+Generation::~Generation() {
+  if (const std::shared_ptr<Job> job = job_.lock()) {
+    for (size_t i = 0; i < job->choices.size(); ++i) job->engine->abort(job->id_of(i));
+  }
+}
+
+struct Service::Parts {
+  Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults, const Options& options)
+      : info{model.scheduler, model.dtype, model.vocab_size, model.step_weight_bytes},
+        codec(std::move(text)),
+        planner(planner_model(model, codec, std::move(defaults)), options),
+        backend(std::move(model.backend)),
+        dispatcher(std::move(model.executable), model.scheduler, options.queue) {}
+
+  ModelInfo info;
+  TextCodec codec;
+  Planner planner;
+  std::unique_ptr<Backend> backend;
+  Dispatcher dispatcher;
+};
+
+Service::Service(const Options& options) {
+  const auto folder = locate_model(options.engine);
+  // The small files come first, so that a fault in one is not kept waiting for the weights.
+  TextCodec codec(folder, options);
+  GenerationDefaults defaults = read_generation_defaults(folder, options.generation);
+  parts_ = std::make_unique<Parts>(load_model(folder, options.engine), std::move(codec),
+                                   std::move(defaults), options);
+}
+
+Service::Service(LoadedModel model, const std::filesystem::path& folder, const Options& options)
+    : parts_(std::make_unique<Parts>(std::move(model), TextCodec(folder, options),
+                                     read_generation_defaults(folder, options.generation),
+                                     options)) {}
+
+Service::~Service() = default;
+
+const ModelInfo& Service::model() const { return parts_->info; }
+
+const TextCodec& Service::codec() const { return parts_->codec; }
+
+void Service::observe(Observer observer) { parts_->dispatcher.observe(std::move(observer)); }
+
+void Service::truncate(Request& request) const { parts_->planner.truncate(request); }
+
+Generation Service::generate(Request request, Sink sink) {
+  if (!request.stop_strings.empty()) codec().tokenizer_for("stop_strings");
+  truncate(request);
+  std::vector<engine::Request> sequences = parts_->planner.plan(request);
+
+  auto job = std::make_shared<Job>(Job{std::move(sink), request.arrival, request.choices});
+  const StopScanner stops(request.stop_strings, request.keep_stop_text);
+  job->choices.reserve(sequences.size());
+  for (const engine::Request& sequence : sequences) {
+    job->choices.push_back({.decoder = {request, sequence.prompt, stops, codec().tokenizer(),
+                                        parts_->planner.main_eos()},
+                            .prompt_tokens = static_cast<int>(sequence.prompt.size()),
+                            .max_tokens = sequence.max_tokens});
+  }
+  parts_->dispatcher.submit(job, std::move(sequences));
+  return Generation(job);
+}
+
+std::vector<Output> Service::complete(Request request) {
+  auto result = std::make_shared<std::promise<std::vector<Output>>>();
+  auto future = result->get_future();
+  const Generation generation =
+      generate(std::move(request),
+               collect([result](auto outputs) { result->set_value(std::move(outputs)); }));
+  std::vector<Output> outputs = future.get();
+  if (const auto reason = failure()) throw Unavailable("The engine has failed: {}", *reason);
+  return outputs;
+}
+
+std::optional<std::string> Service::failure() const { return parts_->dispatcher.failure(); }
+
+Service::Sink collect(std::function<void(std::vector<Output>)> done) {
+  return [done = std::move(done), outputs = std::vector<Output>()](Output output) mutable {
+    const bool last = output.last;
+    if (std::ssize(outputs) <= output.choice) outputs.resize(output.choice + 1);
+    Output& whole = outputs[output.choice];
+    whole.append(std::move(output));
+    if (last) done(std::move(outputs));
+  };
+}
+
+}  // namespace quire::serving

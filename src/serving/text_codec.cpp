@@ -1,0 +1,99 @@
+#include "serving/text_codec.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/utf8.h"
+#include "hub/resolve.h"
+#include "text/detokenizer.h"
+
+namespace quire::serving {
+namespace {
+
+std::filesystem::path tokenizer_folder(const std::filesystem::path& model_folder,
+                                       const Options& options) {
+  hub::ModelReference reference = options.engine.model;
+  if (options.tokenizer.empty() || options.tokenizer == reference.name) return model_folder;
+  reference.name = options.tokenizer;
+  reference.revision = "main";
+  return hub::resolve(reference, hub::Files::text);
+}
+
+// Text with no brace cannot be a useful template, so it is a path even if the file is missing.
+std::optional<std::string> template_source(const std::optional<std::string>& given) {
+  if (!given) return std::nullopt;
+  std::error_code ignored;
+  const bool is_path =
+      given->find('{') == std::string::npos || std::filesystem::exists(*given, ignored);
+  return is_path ? read_file(*given) : *given;
+}
+
+Json parse_variables(const std::string& text) {
+  try {
+    Json variables = text.empty() ? Json::object() : parse_json(text);
+    if (!variables.is_object()) throw Error("found {}", variables.type_name());
+    return variables;
+  } catch (const Error& fault) {
+    throw Error("the chat template's default variables must be a JSON object: {}", fault.what());
+  }
+}
+
+}  // namespace
+
+TextCodec::TextCodec(const std::filesystem::path& model_folder, const Options& options)
+    : default_variables_(std::make_shared<Json>(parse_variables(options.template_variables))) {
+  if (options.skip_tokenizer) return;
+  const auto folder = tokenizer_folder(model_folder, options);
+  tokenizer_ = std::make_unique<text::Tokenizer>(folder);
+  template_ = text::ChatTemplate::load(folder, template_source(options.chat_template));
+  if (!template_) return;
+  dialect_.developer_role = template_->mentions_role("developer");
+  dialect_.content_parts = options.content_format == ContentFormat::automatic
+                               ? template_->takes_content_parts()
+                               : options.content_format == ContentFormat::parts;
+}
+
+const text::Tokenizer& TextCodec::tokenizer_for(const std::string& field) const {
+  if (!tokenizer_) {
+    throw RequestError(field, "The model runs without a tokenizer, so it takes only token ids.");
+  }
+  return *tokenizer_;
+}
+
+std::string TextCodec::render(const Json& messages, const Json& variables,
+                              text::ChatTemplate::Options options) const {
+  tokenizer_for("messages");
+  if (!template_) {
+    throw RequestError("messages", "The model has no chat template, and none was given at start.");
+  }
+  Json all = *default_variables_;
+  all.update(variables);
+  all["messages"] = normalize_conversation(messages, dialect_);
+  try {
+    return template_->render(all, options);
+  } catch (const Error& fault) {
+    throw RequestError("messages", "{}", fault.what());
+  }
+}
+
+std::vector<int> token_offsets(const text::Tokenizer& tokenizer, std::span<const TokenId> tokens,
+                               std::string_view text) {
+  text::Detokenizer detokenizer(tokenizer, {}, false);
+  std::vector<int> offsets;
+  int characters = 0;
+  for (const TokenId token : tokens) {
+    offsets.push_back(characters);
+    std::string piece = detokenizer.push(token);
+    if (!text.starts_with(piece)) {
+      if (tokenizer.is_special(token)) continue;
+      if (piece.starts_with(' ')) piece.erase(0, 1);  // The tokenizer put it before the first word.
+    }
+    const std::string_view covered = text.substr(0, piece.size());
+    characters += static_cast<int>(utf8::length(covered));
+    text.remove_prefix(covered.size());
+  }
+  return offsets;
+}
+
+}  // namespace quire::serving

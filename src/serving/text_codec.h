@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "serving/conversation.h"
+#include "serving/options.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace quire::serving {
+
+// A model's tokenizer and chat template. Any number of threads may use it.
+class TextCodec {
+ public:
+  // Throws an Error that names the file or the option at fault.
+  TextCodec(const std::filesystem::path& model_folder, const Options& options);
+
+  // Null if the tokenizer is skipped.
+  const text::Tokenizer* tokenizer() const { return tokenizer_.get(); }
+
+  // Throws a RequestError that blames `field` if the tokenizer is skipped.
+  const text::Tokenizer& tokenizer_for(const std::string& field) const;
+
+  // The prompt for a conversation. It has the special tokens that the model expects, so tokenizing
+  // should add none. `variables` is an object: tools, documents and whatever else the template
+  // reads. Throws a RequestError.
+  std::string render(const Json& messages, const Json& variables,
+                     text::ChatTemplate::Options options) const;
+
+ private:
+  std::unique_ptr<const text::Tokenizer> tokenizer_;
+  std::optional<text::ChatTemplate> template_;
+  TemplateDialect dialect_{};
+  std::shared_ptr<const Json> default_variables_;
+};
+
+// Where each token starts in the text that it came from, in characters. A token that the tokenizer
+// added takes no room.
+std::vector<int> token_offsets(const text::Tokenizer& tokenizer, std::span<const TokenId> tokens,
+                               std::string_view text);
+
+}  // namespace quire::serving
