@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "serving/options.h"
+#include "serving/service.h"
 
 namespace quire::server {
 
@@ -35,5 +38,9 @@ struct Options {
 // ends the process, without waiting for the device: with status 0 on SIGINT or SIGTERM, even while
 // loading, and with status 1 if the engine fails. Call it before starting any thread.
 [[noreturn]] void serve(const serving::Options& serving_options, const Options& options);
+
+// The same, for a service that `load` makes from the model of this name.
+using Loader = std::function<std::unique_ptr<serving::Service>()>;
+[[noreturn]] void serve(const Loader& load, const std::string& model, Options options);
 
 }  // namespace quire::server

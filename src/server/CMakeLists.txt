@@ -1,0 +1,3 @@
+quire_library(server
+  PUBLIC quire_serving
+  PRIVATE Boost::headers PkgConfig::prometheus)

@@ -1,0 +1,85 @@
+#include "server/http/port.h"
+
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <set>
+#include <utility>
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "base/error.h"
+
+namespace quire::server::http {
+namespace {
+
+using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+Addresses resolve(const std::string& host) {
+  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int fault = getaddrinfo(host.empty() ? nullptr : host.c_str(), "0", &hints, &found)) {
+    throw Error("cannot find the host {}: {}", host, gai_strerror(fault));
+  }
+  return {found, freeaddrinfo};
+}
+
+in_port_t& port_of(addrinfo& address) {
+  return address.ai_family == AF_INET6 ? reinterpret_cast<sockaddr_in6*>(address.ai_addr)->sin6_port
+                                       : reinterpret_cast<sockaddr_in*>(address.ai_addr)->sin_port;
+}
+
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+}  // namespace
+
+Port::Port(std::string host, uint16_t number) : host_(std::move(host)), number_(number) {
+  const Addresses addresses = resolve(host_);
+  std::set<std::string> seen;  // A hosts file may list an address twice.
+  int fault = 0;
+  for (addrinfo* entry = addresses.get(); entry != nullptr; entry = entry->ai_next) {
+    if (!seen.emplace(reinterpret_cast<char*>(entry->ai_addr), entry->ai_addrlen).second) continue;
+    Descriptor socket(::socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (socket.get() < 0) {
+      fault = errno;
+      continue;
+    }
+    const bool ipv6 = entry->ai_family == AF_INET6;
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    // With no host, IPv4 has a socket of its own. The host "::" serves both kinds with one.
+    if (ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, host_.empty() ? 1 : 0);
+    port_of(*entry) = htons(number_);
+    if (bind(socket.get(), entry->ai_addr, entry->ai_addrlen) != 0) {
+      fault = errno;
+      if (fault == EADDRNOTAVAIL) continue;  // Such as ::1 on a machine without IPv6.
+      sockets_.clear();
+      break;
+    }
+    getsockname(socket.get(), entry->ai_addr, &entry->ai_addrlen);
+    number_ = ntohs(port_of(*entry));
+    sockets_.push_back({std::move(socket), ipv6});
+  }
+  if (sockets_.empty()) throw Error("cannot listen on {}: {}", address(), std::strerror(fault));
+}
+
+std::string Port::url() const { return "http://" + address(); }
+
+std::vector<Port::Socket> Port::listen() {
+  for (const Socket& socket : sockets_) {
+    if (::listen(socket.descriptor.get(), SOMAXCONN) != 0) {
+      throw Error("cannot listen on {}: {}", address(), std::strerror(errno));
+    }
+  }
+  return std::move(sockets_);
+}
+
+std::string Port::address() const {
+  if (host_.find(':') != std::string::npos) return fmt::format("[{}]:{}", host_, number_);
+  return fmt::format("{}:{}", host_.empty() ? "0.0.0.0" : host_, number_);
+}
+
+}  // namespace quire::server::http

@@ -1,0 +1,306 @@
+// The only file that sees Asio and Beast, which are slow to compile.
+
+#include "server/http/transport.h"
+
+#include <array>
+#include <chrono>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <boost/beast/core/buffers_suffix.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "server/http/framing.h"
+#include "server/http/switchboard.h"
+
+namespace quire::server::http {
+namespace {
+
+namespace asio = boost::asio;
+namespace beast = boost::beast;
+using asio::awaitable;
+using asio::use_awaitable;
+using asio::ip::tcp;
+using boost::system::error_code;
+using Clock = std::chrono::steady_clock;
+using Parser = beast::http::request_parser<beast::http::string_body>;
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxHeadBytes = size_t{64} << 10;
+constexpr size_t kMaxBodyBytes = size_t{32} << 20;
+constexpr size_t kReadBytes = size_t{16} << 10;
+
+// A pooling proxy must be the one to close, or it will send requests into a closing connection.
+// Google Cloud's load balancers wait longest: 600 s.
+constexpr auto kIdleTime = 620s;
+constexpr auto kStallTime = 60s;  // For a whole head, and for any progress on a body.
+constexpr auto kLingerTime = 5s;
+constexpr auto kAcceptPause = 50ms;
+
+Request head_of(const Parser::value_type& message) {
+  const std::string_view target(message.target().data(), message.target().size());
+  Request request{.method = std::string(message.method_string()),
+                  .path = std::string(target.substr(0, target.find('?')))};
+  for (const auto& field : message) {
+    request.headers.emplace_back(std::string(field.name_string()), std::string(field.value()));
+  }
+  return request;
+}
+
+Response refusal_of(const error_code& fault, Handler& handler) {
+  if (fault == beast::http::error::body_limit) {
+    return handler.refusal(413, fmt::format("The body exceeds {} MiB.", kMaxBodyBytes >> 20));
+  }
+  if (fault == beast::http::error::header_limit) {
+    return handler.refusal(431, fmt::format("The headers exceed {} KiB.", kMaxHeadBytes >> 10));
+  }
+  return handler.refusal(400, fmt::format("The request is not valid HTTP: {}.", fault.message()));
+}
+
+// A fault of the socket, such as a client that has gone, ends the coroutine with an exception.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(tcp::socket socket, Handler& handler, Switchboard& board)
+      : socket_(std::move(socket)),
+        handler_(handler),
+        board_(board),
+        watchdog_(socket_.get_executor(), Clock::time_point::max()),
+        doorbell_(socket_.get_executor(), Clock::time_point::max()) {}
+
+  ~Connection() {
+    if (exchange_) exchange_->close();
+  }
+
+  static awaitable<void> run(std::shared_ptr<Connection> self) {
+    self->socket_.set_option(tcp::no_delay(true));
+    self->socket_.set_option(asio::socket_base::keep_alive(true));
+    const tcp::endpoint peer = self->socket_.remote_endpoint();
+    self->peer_ = fmt::format("{}:{}", peer.address().to_string(), peer.port());
+    for (bool reusable = true; reusable;) {
+      co_await self->await_request();
+      Framing framing(co_await self->read_request());
+      co_await self->send_answer(framing);
+      reusable = framing.keeps_alive();
+    }
+    co_await self->linger();
+  }
+
+ private:
+  std::string_view buffered() const {
+    return {static_cast<const char*>(buffer_.data().data()), buffer_.size()};
+  }
+
+  awaitable<void> read_more() {
+    buffer_.commit(co_await socket_.async_read_some(buffer_.prepare(kReadBytes), use_awaitable));
+  }
+
+  awaitable<void> await_request() {
+    allow(kIdleTime);
+    // Some clients end a body with a line break that its length does not count.
+    while (buffered().find_first_not_of("\r\n") == std::string_view::npos) {
+      buffer_.clear();
+      co_await read_more();
+    }
+    buffer_.consume(buffered().find_first_not_of("\r\n"));
+  }
+
+  enum class Part { head, body };
+
+  awaitable<error_code> parse(Parser& parser, Part part) {
+    allow(kStallTime);
+    while (part == Part::head ? !parser.is_header_done() : !parser.is_done()) {
+      error_code fault = beast::http::error::need_more;
+      if (buffer_.size() > 0) buffer_.consume(parser.put(buffer_.data(), fault));
+      if (!fault) continue;
+      if (fault != beast::http::error::need_more) co_return fault;
+      if (buffer_.size() > kMaxHeadBytes) co_return beast::http::error::header_limit;
+      if (part == Part::body) allow(kStallTime);
+      co_await read_more();
+    }
+    co_return error_code();
+  }
+
+  // Reads a request into `exchange_`, and sees to it that an answer will come.
+  awaitable<Framing::Terms> read_request() {
+    Parser parser;
+    parser.header_limit(kMaxHeadBytes);
+    parser.body_limit(kMaxBodyBytes);
+    error_code fault = co_await parse(parser, Part::head);
+    Parser::value_type& message = parser.get();
+    if (!fault && message.count(beast::http::field::transfer_encoding) > 0 && !parser.chunked()) {
+      fault = beast::http::error::bad_transfer_encoding;
+    }
+    exchange_ = std::make_shared<Exchange>(
+        head_of(message),
+        [&board = board_, socket = socket_.native_handle()] { board.announce(socket); });
+    Request& request = exchange_->request();
+    request.peer = peer_;
+    Framing::Terms terms{.http_1_0 = message.version() == 10,
+                         .head_only = request.method == "HEAD"};
+
+    if (!fault) handler_.screen(*exchange_);
+    if (!fault && !exchange_->answered()) {
+      if (!terms.http_1_0 && beast::iequals(message[beast::http::field::expect], "100-continue")) {
+        const Framing::Frame go_on{.body = "HTTP/1.1 100 Continue\r\n\r\n"};
+        co_await send(go_on);
+      }
+      fault = co_await parse(parser, Part::body);
+    }
+    terms.keep_alive = !fault && parser.is_done() && parser.keep_alive();
+    if (fault) {
+      exchange_->respond(refusal_of(fault, handler_));
+    } else if (!exchange_->answered()) {
+      request.body = std::move(message.body());
+      request.arrival = Clock::now();
+      handler_.handle(exchange_);
+    }
+    co_return terms;
+  }
+
+  awaitable<void> send_answer(Framing& framing) {
+    bool hung_up = false;
+    const Switchboard::Line line(board_, socket_.native_handle(), [&](Switchboard::Event event) {
+      hung_up |= event == Switchboard::Event::hangup;
+      doorbell_.cancel();
+    });
+    std::string body;
+    for (bool complete = false; !complete;) {
+      const Exchange::News news = exchange_->take(body);
+      complete = news.complete;
+      if (news.dropped) log::warning("Dropped {}, which reads its stream too slowly", peer_);
+      if (news.dropped || (hung_up && !complete)) throw Error("the client has gone");
+      if (news.head) handler_.note_answer(exchange_->request(), news.head->status);
+      if (news.head || complete || !body.empty()) {
+        const Framing::Frame frame = framing.frame(news, body);
+        co_await send(frame);
+      } else {
+        deadline_ = Clock::time_point::max();
+        error_code rung;
+        co_await doorbell_.async_wait(asio::redirect_error(use_awaitable, rung));
+      }
+    }
+    std::exchange(exchange_, nullptr)->close();
+  }
+
+  awaitable<void> send(const Framing::Frame& frame) {
+    const std::array<asio::const_buffer, 3> parts{
+        asio::buffer(frame.before), asio::buffer(frame.body), asio::buffer(frame.after)};
+    for (beast::buffers_suffix<decltype(parts)> rest(parts); asio::buffer_size(rest) > 0;) {
+      allow(kStallTime);
+      rest.consume(co_await socket_.async_write_some(rest, use_awaitable));
+    }
+  }
+
+  // Closing with input unread resets the connection, and the client may lose the answer.
+  awaitable<void> linger() {
+    socket_.shutdown(tcp::socket::shutdown_send);
+    allow(kLingerTime);
+    for (;;) {
+      buffer_.clear();
+      co_await read_more();
+    }
+  }
+
+  // Sets the time that the next reads or writes may take. The timer is moved only to bring it
+  // forward, so a stream pays next to nothing for each piece.
+  void allow(Clock::duration time) {
+    deadline_ = Clock::now() + time;
+    if (deadline_ < watchdog_.expiry()) arm_watchdog();
+  }
+
+  void arm_watchdog() {
+    watchdog_.expires_at(deadline_);
+    watchdog_.async_wait([weak = weak_from_this()](error_code cancelled) {
+      const std::shared_ptr<Connection> self = weak.lock();
+      if (cancelled || !self) return;
+      if (Clock::now() < self->deadline_) {
+        self->arm_watchdog();
+      } else {
+        error_code ignored;
+        self->socket_.shutdown(tcp::socket::shutdown_both, ignored);
+        self->socket_.cancel(ignored);
+      }
+    });
+  }
+
+  tcp::socket socket_;
+  Handler& handler_;
+  Switchboard& board_;
+  std::string peer_;
+  beast::flat_buffer buffer_;
+  std::shared_ptr<Exchange> exchange_;
+  Clock::time_point deadline_;
+  asio::steady_timer watchdog_;
+  asio::steady_timer doorbell_;  // Never expires. Cancelling it wakes the coroutine.
+};
+
+awaitable<void> accept_connections(tcp::acceptor acceptor, Handler& handler, Switchboard& board) {
+  asio::steady_timer pause(acceptor.get_executor());
+  Clock::time_point next_warning;
+  for (;;) {
+    error_code fault;
+    tcp::socket socket = co_await acceptor.async_accept(asio::redirect_error(use_awaitable, fault));
+    if (!fault) {
+      auto connection = std::make_shared<Connection>(std::move(socket), handler, board);
+      asio::co_spawn(acceptor.get_executor(), Connection::run(std::move(connection)),
+                     asio::detached);
+      continue;
+    }
+    // Descriptors have run out, most likely. Clients wait in the kernel's queue meanwhile.
+    if (Clock::now() >= next_warning) {
+      log::warning("Cannot accept connections for now: {}", fault.message());
+      next_warning = Clock::now() + kStallTime;
+    }
+    pause.expires_after(kAcceptPause);
+    co_await pause.async_wait(use_awaitable);
+  }
+}
+
+awaitable<void> run_switchboard(asio::io_context& context, Switchboard& board) {
+  asio::posix::stream_descriptor events(context, fcntl(board.descriptor(), F_DUPFD_CLOEXEC, 0));
+  for (;;) {
+    co_await events.async_wait(asio::posix::stream_descriptor::wait_read, use_awaitable);
+    board.dispatch();
+  }
+}
+
+void stop_on_fault(const std::exception_ptr& fault) {
+  if (fault) std::rethrow_exception(fault);
+}
+
+}  // namespace
+
+std::string_view reason_phrase(int status) {
+  const auto phrase = beast::http::obsolete_reason(static_cast<beast::http::status>(status));
+  return {phrase.data(), phrase.size()};
+}
+
+void run_transport(std::vector<Port::Socket> sockets, Handler& handler) {
+  Switchboard board;
+  asio::io_context context(1);
+  asio::co_spawn(context, run_switchboard(context, board), stop_on_fault);
+  for (Port::Socket& socket : sockets) {
+    tcp::acceptor acceptor(context, socket.ipv6 ? tcp::v6() : tcp::v4(),
+                           socket.descriptor.release());
+    asio::co_spawn(context, accept_connections(std::move(acceptor), handler, board), stop_on_fault);
+  }
+  for (;;) context.run();
+}
+
+}  // namespace quire::server::http

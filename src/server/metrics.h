@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "serving/activity.h"
+#include "serving/service.h"
+
+namespace quire::server {
+
+// The metrics that dashboards, autoscalers and routers expect of vLLM. Safe on any thread.
+class Metrics {
+ public:
+  Metrics(const std::string& model_name, const serving::ModelInfo& model);
+  ~Metrics();
+
+  void record(const serving::Activity& activity);
+
+  // In Prometheus's text format.
+  std::string render() const;
+
+ private:
+  struct Series;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace quire::server

@@ -1,0 +1,112 @@
+#include "server/router.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/log.h"
+#include "server/errors.h"
+#include "server/request_id.h"
+#include "server/workers.h"
+
+namespace quire::server {
+namespace {
+
+struct Route {
+  enum class Kind {
+    probe,  // Needs no key, is not logged, and is answered at once.
+    quick,  // Answered at once.
+    json,   // Takes a JSON body, and runs on a worker.
+  };
+
+  std::string_view path;
+  std::string_view methods;
+  Kind kind;
+  void (*answer)(const Context&, const ExchangePtr&);
+
+  bool takes(const std::string& method) const {
+    return fmt::format(" {},", methods).find(' ' + method + ',') != std::string::npos;
+  }
+};
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"/v1/chat/completions", "POST", Route::Kind::json, create_chat_completion},
+    {"/v1/completions", "POST", Route::Kind::json, create_completion},
+    {"/v1/models", "GET, HEAD", Route::Kind::quick, list_models},
+    {"/tokenize", "POST", Route::Kind::json, tokenize},
+    {"/detokenize", "POST", Route::Kind::json, detokenize},
+    {"/health", "GET, HEAD", Route::Kind::probe, report_health},
+    {"/ping", "GET, HEAD, POST", Route::Kind::probe, report_health},
+    {"/version", "GET, HEAD", Route::Kind::probe, report_version},
+    {"/metrics", "GET, HEAD", Route::Kind::probe, report_metrics},
+});
+
+const Route* find_route(std::string_view path) {
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const auto* route = std::ranges::find(kRoutes, path, &Route::path);
+  return route == kRoutes.end() ? nullptr : route;
+}
+
+bool is_probe(const Route* route) { return route != nullptr && route->kind == Route::Kind::probe; }
+
+// Refusing other types also keeps a web page's form from calling a server on the user's machine.
+void check_content_type(const http::Request& request) {
+  const std::string_view type = request.header("Content-Type").value_or("application/json");
+  if (!http::equal_ignoring_case(type.substr(0, type.find_first_of("; ")), "application/json")) {
+    throw ShapeError("", "Unsupported Media Type: Content-Type must be application/json.");
+  }
+}
+
+void set_request_id(http::Exchange& exchange, bool always) {
+  const auto id = exchange.request().header("X-Request-Id");
+  if (id && id->size() > kMaxRequestIdBytes) {
+    throw RequestError("", "X-Request-Id is longer than {} bytes.", kMaxRequestIdBytes);
+  }
+  if (id || always) exchange.add_header("X-Request-Id", id ? std::string(*id) : random_id());
+}
+
+}  // namespace
+
+void Router::screen(http::Exchange& exchange) {
+  answer_or_refuse(exchange, [&] {
+    const http::Request& request = exchange.request();
+    set_request_id(exchange, context_.options.request_id_headers);
+    apply_cors(context_.options.cors, exchange);
+    if (exchange.answered()) return;
+    const Route* route = find_route(request.path);
+    if (request.method != "OPTIONS" && !is_probe(route) && !keys_.admit(request)) {
+      exchange.add_header("WWW-Authenticate", "Bearer");
+      exchange.respond({401, R"({"error":"Unauthorized"})"});
+    } else if (route == nullptr) {
+      exchange.respond(refusal(404, fmt::format("There is no route {:.200}.", request.path)));
+    } else if (!route->takes(request.method)) {
+      exchange.add_header("Allow", std::string(route->methods));
+      exchange.respond(refusal(405, fmt::format("{} takes {}.", route->path, route->methods)));
+    } else if (route->kind == Route::Kind::json) {
+      check_content_type(request);
+    }
+  });
+}
+
+void Router::handle(const ExchangePtr& exchange) {
+  const Route* route = find_route(exchange->request().path);
+  auto answer = [this, route, exchange] {
+    if (exchange->closed()) return;
+    answer_or_refuse(*exchange, [&] { route->answer(context_, exchange); });
+  };
+  if (route->kind == Route::Kind::json) {
+    context_.workers.run(std::move(answer));
+  } else {
+    answer();
+  }
+}
+
+http::Response Router::refusal(int status, std::string_view reason) {
+  return Problem::plain(status, reason).response();
+}
+
+void Router::note_answer(const http::Request& request, int status) {
+  if (!context_.options.access_log || is_probe(find_route(request.path))) return;
+  log::info("{} \"{:.20} {:.200}\" {}", request.peer, request.method, request.path, status);
+}
+
+}  // namespace quire::server

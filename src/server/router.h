@@ -1,0 +1,24 @@
+#pragma once
+
+#include "server/access.h"
+#include "server/http/exchange.h"
+#include "server/routes.h"
+
+namespace quire::server {
+
+// Decides who may call what, and on which thread.
+class Router final : public http::Handler {
+ public:
+  Router(Context context, ApiKeys keys) : context_(std::move(context)), keys_(std::move(keys)) {}
+
+  void screen(http::Exchange& exchange) override;
+  void handle(const ExchangePtr& exchange) override;
+  http::Response refusal(int status, std::string_view reason) override;
+  void note_answer(const http::Request& request, int status) override;
+
+ private:
+  Context context_;
+  ApiKeys keys_;
+};
+
+}  // namespace quire::server

@@ -1,0 +1,56 @@
+#pragma once
+
+// Each route answers its exchange, now or later, or throws what errors.h turns into an answer.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "server/fields.h"
+#include "server/http/exchange.h"
+#include "server/server.h"
+#include "serving/service.h"
+
+namespace quire::server {
+
+class Metrics;
+class Workers;
+
+// What routes work with. It outlives every request.
+struct Context {
+  serving::Service& service;
+  Workers& workers;
+  const Metrics* metrics;  // Null if they are off.
+  Options options;         // With at least one model name.
+  std::string model_root;  // The folder or the Hub name.
+  int64_t started;         // Unix time.
+
+  const std::string& model_name() const { return options.model_names.front(); }
+
+  // Throws UnknownModel. A request need not name a model.
+  void check_model(std::string_view name) const;
+};
+
+using ExchangePtr = std::shared_ptr<http::Exchange>;
+
+Field model_field(std::string& name);
+
+void create_completion(const Context& context, const ExchangePtr& exchange);
+void create_chat_completion(const Context& context, const ExchangePtr& exchange);
+void list_models(const Context& context, const ExchangePtr& exchange);
+void tokenize(const Context& context, const ExchangePtr& exchange);
+void detokenize(const Context& context, const ExchangePtr& exchange);
+void report_health(const Context& context, const ExchangePtr& exchange);
+void report_version(const Context& context, const ExchangePtr& exchange);
+void report_metrics(const Context& context, const ExchangePtr& exchange);
+
+// The field tables of docs/api.md.
+std::string describe_generation();
+std::string describe_completion();
+std::string describe_conversation();
+std::string describe_chat_completion();
+std::string describe_tokenize();
+std::string describe_detokenize();
+
+}  // namespace quire::server

@@ -1,0 +1,81 @@
+// The routes that say what is served and how it is doing.
+
+#include <algorithm>
+
+#include "base/version.h"
+#include "server/errors.h"
+#include "server/json_writer.h"
+#include "server/metrics.h"
+#include "server/request_id.h"
+#include "server/routes.h"
+
+namespace quire::server {
+namespace {
+
+// A relic of OpenAI's first API, which some clients still require.
+void write_permission(JsonWriter& json, int64_t created) {
+  json.member("id", "modelperm-" + random_id());
+  json.member("object", "model_permission");
+  json.member("created", created);
+  json.member("allow_create_engine", false);
+  json.member("allow_sampling", true);
+  json.member("allow_logprobs", true);
+  json.member("allow_search_indices", false);
+  json.member("allow_view", true);
+  json.member("allow_fine_tuning", false);
+  json.member("organization", "*");
+  json.member("group", nullptr);
+  json.member("is_blocking", false);
+}
+
+void write_card(JsonWriter& json, const Context& context, const std::string& name) {
+  json.member("id", name);
+  json.member("object", "model");
+  json.member("created", context.started);
+  json.member("owned_by", "vllm");  // Gateways tell the dialect by this.
+  json.member("root", context.model_root);
+  json.member("parent", nullptr);
+  json.member("max_model_len", context.service.model().context());
+  json.key("permission").array([&] {
+    json.object([&] { write_permission(json, context.started); });
+  });
+}
+
+}  // namespace
+
+Field model_field(std::string& name) {
+  return field("model", name, kind::text(), "A name from `/v1/models`. Any other gets 404.");
+}
+
+void Context::check_model(std::string_view name) const {
+  if (!name.empty() && std::ranges::find(options.model_names, name) == options.model_names.end()) {
+    throw UnknownModel("model", "The model `{:.200}` does not exist.", name);
+  }
+}
+
+void list_models(const Context& context, const ExchangePtr& exchange) {
+  exchange->respond({.body = json_object([&](JsonWriter& json) {
+                       json.member("object", "list");
+                       json.key("data").array([&] {
+                         for (const std::string& name : context.options.model_names) {
+                           json.object([&] { write_card(json, context, name); });
+                         }
+                       });
+                     })});
+}
+
+void report_health(const Context& context, const ExchangePtr& exchange) {
+  exchange->respond({.status = context.service.failure() ? 503 : 200, .content_type = ""});
+}
+
+void report_version(const Context& /*context*/, const ExchangePtr& exchange) {
+  exchange->respond(
+      {.body = json_object([](JsonWriter& json) { json.member("version", version()); })});
+}
+
+void report_metrics(const Context& context, const ExchangePtr& exchange) {
+  exchange->respond({.body = context.metrics != nullptr ? context.metrics->render() : "",
+                     .content_type = "text/plain; version=0.0.4; charset=utf-8"});
+}
+
+}  // namespace quire::server
