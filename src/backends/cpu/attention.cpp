@@ -71,7 +71,8 @@ bool AttentionRunner::worth_splitting(const AttentionJob& job,
     const size_t count = group.blocks();
     blocks += count;
     longest = std::max(longest, count);
-    kept_floats += count * group.tokens.length * job.group_size() * job.spec.head_dim;
+    kept_floats +=
+        count * group.tokens.length * job.group_size() * round_up(job.spec.head_dim, kMaxColumns);
   }
   const bool lumpy = longest * threads * 4 > blocks;
   return threads > 1 && longest > 1 && lumpy && kept_floats <= kMaxKeptFloats;

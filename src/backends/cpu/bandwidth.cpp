@@ -11,7 +11,7 @@ namespace quire::cpu {
 namespace {
 
 constexpr size_t kPieceBytes = size_t{2} << 20;
-constexpr int kRounds = 3;
+constexpr int kRounds = 6;
 
 // Far more than the caches, which grow with the number of cores.
 int count_pieces(int threads) {

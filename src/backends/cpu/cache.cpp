@@ -1,5 +1,7 @@
 #include "backends/cpu/cache.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace quire::cpu {
@@ -18,7 +20,10 @@ Cache::Cache(std::span<const CacheSpec> specs, DType dtype, int page_size) : pag
     if (spec.head_dim % 2 != 0) {
       throw Error("the CPU cannot use a head size of {}: it must be even", spec.head_dim);
     }
-    const size_t strip_bytes = 2 * size_of(dtype) * kStrip * spec.head_dim;
+    // What a kernel reads past the values must lie in the same strip, as another thread may be
+    // writing the next. The keys are long enough for that in all but toy models.
+    const size_t half = size_of(dtype) * kStrip * spec.head_dim;
+    const size_t strip_bytes = half + std::max(half, kMaxColumns * sizeof(float));
     layers_.push_back({strip_bytes_of_all_heads_, strip_bytes});
     strip_bytes_of_all_heads_ += spec.heads * strip_bytes;
   }
@@ -26,8 +31,7 @@ Cache::Cache(std::span<const CacheSpec> specs, DType dtype, int page_size) : pag
 
 void Cache::allocate(int pages) {
   const size_t strips = round_up(static_cast<size_t>(pages) * (page_size_ / kStrip), kSlabStrips);
-  memory_ = Reservation(strips * strip_bytes_of_all_heads_ + kMaxColumns * sizeof(float),
-                        Reservation::Pages::huge);
+  memory_ = Reservation(strips * strip_bytes_of_all_heads_, Reservation::Pages::huge);
   pages_ = pages;
 }
 

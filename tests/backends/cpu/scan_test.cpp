@@ -39,7 +39,7 @@ TEST(CpuScan, ScansStopAtTheEndOfAnyLength) {
       ASSERT_EQ(kernels.largest(values), 2);
       ASSERT_EQ(kernels.find_above(values, 1), length - 1);
       ASSERT_EQ(kernels.find_above(values, 2), length);
-      ASSERT_EQ(kernels.count_above(values, 0), length - 1);
+      ASSERT_EQ(kernels.count_above(values, 0), std::ssize(values) - 1);
       ASSERT_EQ(kernels.sum_at_least(values, 1), length);
       ASSERT_EQ(kernels.copy_at_least(values, 2, copies.data()), 1);
       ASSERT_EQ(copies[0], 2);

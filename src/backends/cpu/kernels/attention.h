@@ -27,9 +27,8 @@ void store_in_strip(std::span<const float> key, const float* value, int slot, st
   constexpr float kLargest = std::is_same_v<Element, F16> ? 65504.F : 0x1.fep127F;
 
   const int head_dim = static_cast<int>(key.size());
-  Element* keys = reinterpret_cast<Element*>(strip) + slot * F::kPack;
-  Element* values = reinterpret_cast<Element*>(strip) + kStrip * head_dim +
-                    packed_index(slot, 0, head_dim, F::kPack);
+  Element* values = reinterpret_cast<Element*>(strip) + packed_index(slot, 0, head_dim, F::kPack);
+  Element* keys = reinterpret_cast<Element*>(strip) + kStrip * head_dim + slot * F::kPack;
   for (int i = 0; i < head_dim; i += F::kLanes) {
     const int count = std::min(F::kLanes, head_dim - i);
     const auto finite =
@@ -77,6 +76,7 @@ struct Attend {
   // A few rows need more columns to keep the multipliers busy.
   static constexpr int kVectors = kRows <= F::kTileRows / 3 ? 4 : 2;
   static constexpr int kColumns = kVectors * F::kLanes;
+  static constexpr int kVectorsPerLine = kCacheLine / (F::kLanes * F::kPack * sizeof(Element));
   using Sums = Tile<F, kRows, kVectors>;
 
   [[gnu::noinline]] static void run(const BlockAttention& block) {
@@ -101,14 +101,14 @@ struct Attend {
     typename Sums::Columns keys;
     for (int v = 0; v < kVectors; ++v) {
       const int position = first_position + v * F::kLanes;
-      keys[v] = elements(block.strips[position / kStrip]) + position % kStrip * F::kPack;
+      keys[v] = keys_of(block, block.strips[position / kStrip]) + position % kStrip * F::kPack;
     }
     const auto* queries = reinterpret_cast<const Operand*>(block.queries);
     Sums sums;
 #pragma GCC unroll 1
     for (int depth = 0; depth < block.head_dim; depth += F::kPack) {
       for (int v = 0; v < kVectors; v += kVectorsPerLine) {
-        request(keys[v] + (block.head_dim + depth) * kStrip);
+        request(keys[v] + (depth - block.head_dim) * kStrip);
       }
       sums.add(queries + F::operand_index(depth, kRows), keys, depth * kStrip);
     }
@@ -121,11 +121,12 @@ struct Attend {
     const size_t head_dim = block.head_dim;
     Sums sums;
     for (int first = 0; first < end; first += kStrip) {
-      const Element* keys = elements(block.strips[first / kStrip]);
-      const Element* upcoming = elements(block.upcoming[first / kStrip]) + first_column * kStrip;
+      const Element* strip = values_of(block.strips[first / kStrip]);
+      const Element* upcoming =
+          keys_of(block, block.upcoming[first / kStrip]) + first_column * kStrip;
       typename Sums::Columns values;
       for (int v = 0; v < kVectors; ++v) {
-        values[v] = keys + kStrip * head_dim + (first_column + v * F::kLanes) * F::kPack;
+        values[v] = strip + (first_column + v * F::kLanes) * F::kPack;
       }
       const Operand* operands = weights + F::operand_index(first, kRows);
       const int count = std::min(kStrip, end - first);
@@ -144,10 +145,11 @@ struct Attend {
     return sums;
   }
 
-  static constexpr int kVectorsPerLine = kCacheLine / (F::kLanes * F::kPack * sizeof(Element));
-
-  static const Element* elements(const std::byte* strip) {
+  static const Element* values_of(const std::byte* strip) {
     return reinterpret_cast<const Element*>(strip);
+  }
+  static const Element* keys_of(const BlockAttention& block, const std::byte* strip) {
+    return values_of(strip) + kStrip * block.head_dim;
   }
 };
 

@@ -42,7 +42,7 @@ constexpr size_t packed_index(int depth, int column, int columns, int pack) {
 // A matrix of weights is cut into panels of this many vectors of columns.
 inline constexpr int kPanelVectors = 2;
 
-// The cache is made of strips: one head's keys for this many positions, then its values. Both are
+// The cache is made of strips: one head's values for this many positions, then its keys. Both are
 // right sides. The keys have a column for each position, and the values one for each dimension.
 inline constexpr int kStrip = 16;
 
@@ -51,7 +51,7 @@ inline constexpr int kStrip = 16;
 inline constexpr int kBlock = 256;
 
 // No kernel handles more columns at once. Rows of results are padded to a multiple of this, and
-// the cache has this much room for reading past its end.
+// a kernel may read, and then ignore, this many columns past a strip's last value.
 inline constexpr int kMaxColumns = 64;
 
 // Asks for the cache line at an address, which need not be valid.
