@@ -10,7 +10,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "text/jinja/refusal.h"
 
 namespace quire::text {
 namespace {
@@ -87,6 +87,17 @@ bool shows_user_text(const Prompt& prompt) {
   return has(prompt, "Alder") && !has(prompt, "Alder\\n");
 }
 
+// A sample that the template refuses does not matter. One that it fails on leaves us in doubt.
+bool is_safe_as_parts(const Render& render, const Sample& sample) {
+  try {
+    return render(variables_of(sample, false)) == attempt(render, variables_of(sample, true));
+  } catch (const jinja::Refusal&) {
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 bool prefers_content_parts(const Render& render) {
@@ -97,8 +108,7 @@ bool prefers_content_parts(const Render& render) {
   if (!shows_user_text(from_two_parts)) return false;
   if (!shows_user_text(attempt(render, variables_of(all[0], false)))) return true;
   return has(from_two_parts, "Maple") && std::ranges::all_of(all, [&](const Sample& sample) {
-           const Prompt from_strings = attempt(render, variables_of(sample, false));
-           return !from_strings || from_strings == attempt(render, variables_of(sample, true));
+           return is_safe_as_parts(render, sample);
          });
 }
 

@@ -16,8 +16,8 @@ constexpr size_t kAllocationOverhead = 96;
 
 }  // namespace
 
-// Storage grows only within its capacity, so views of it stay valid. A template's constants are
-// shared between threads, and are never growable.
+// Storage grows only within its capacity, so views of it stay valid. Only what a rendering has
+// concatenated is growable: constants and variables outlive it, and threads may share them.
 struct String::Storage {
   explicit Storage(std::string content)
       : text(std::move(content)), reservation(kAllocationOverhead + text.capacity()) {}
@@ -84,6 +84,7 @@ struct Sequence::Storage {
   std::vector<Value> items;
   int depth;
   Reservation reservation;
+  bool growable = false;
 };
 
 Sequence::Sequence(std::vector<Value> items, Kind kind) : size_(items.size()), kind_(kind) {
@@ -109,8 +110,8 @@ Sequence Sequence::followed_by(const Sequence& tail) const {
   spend(tail.size_);
   std::vector<Value>& stored = storage_->items;
   // A deeper tail might contain this very storage, which would then never be freed.
-  if (first_ + size_ == stored.size() && first_ + total <= stored.capacity() &&
-      tail.depth() <= depth()) {
+  if (storage_->growable && first_ + size_ == stored.size() &&
+      first_ + total <= stored.capacity() && tail.depth() <= depth()) {
     for (const Value& item : tail.items()) stored.push_back(item);
     return subsequence(0, total);
   }
@@ -118,7 +119,9 @@ Sequence Sequence::followed_by(const Sequence& tail) const {
   roomy.reserve(total + total / 2);
   for (const Value& item : items()) roomy.push_back(item);
   for (const Value& item : tail.items()) roomy.push_back(item);
-  return Sequence(std::move(roomy), kind());
+  Sequence result(std::move(roomy), kind());
+  result.storage_->growable = true;
+  return result;
 }
 
 Value make_tuple(std::vector<Value> items) {

@@ -98,6 +98,7 @@ Operand ExpressionParser::parse_comparison() {
 }
 
 Operand ExpressionParser::parse_binary(size_t level) {
+  const Nesting nesting;
   if (level == kLevels) return parse_filters_and_tests(parse_unary());
   Operand left = parse_binary(level + 1);
   while (true) {

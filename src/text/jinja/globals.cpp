@@ -7,7 +7,7 @@
 #include "text/jinja/arguments.h"
 #include "text/jinja/iteration.h"
 #include "text/jinja/printing.h"
-#include "text/jinja/strings.h"
+#include "text/jinja/refusal.h"
 
 namespace quire::text::jinja {
 namespace {
@@ -104,9 +104,8 @@ Value cycler(const Arguments& arguments) {
   return {std::make_shared<Cycler>(Sequence(arguments.positional, Sequence::Kind::tuple))};
 }
 
-// The template's own words reach the user as they are.
 Value raise_exception(const Arguments& arguments) {
-  throw Error("{}", to_text(arguments.only("message")));
+  throw Refusal("{}", to_text(arguments.only("message")));
 }
 
 // Python fills in %f itself, and knows no time zone for datetime.now().

@@ -170,7 +170,7 @@ class Interpreter {
       if (iterable.if_object() == nullptr) source.size = length(iterable);
       return source;
     }
-    source.items = [this, &node, &frame, next = std::move(source.items)]() -> std::optional<Value> {
+    const Generator matches = [this, &node, &frame, next = source.items]() -> std::optional<Value> {
       Frame inner(&frame);
       while (const std::optional<Value> item = next()) {
         assign(node.target, *item, inner);
@@ -178,6 +178,8 @@ class Interpreter {
       }
       return std::nullopt;
     };
+    // As an iterator, it refuses a condition that makes its own loop read ahead.
+    source.items = iterate(make_iterator(source.depth, [matches] { return matches; }));
     return source;
   }
 

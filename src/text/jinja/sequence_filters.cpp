@@ -88,7 +88,8 @@ Generator items(const Value& subject, const Arguments& arguments) {
 }
 
 size_t positive_count(const Value& count) {
-  if (count.integer() <= 0) unsupported("a count that is not positive");
+  if (!count.is_integer() || count.integer() <= 0)
+    unsupported("a count that is not a positive integer");
   check_item_count(to_count(count));
   return to_count(count);
 }

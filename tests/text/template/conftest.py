@@ -1,5 +1,4 @@
 import pytest
-
 from text.template.rendering import Probe
 
 

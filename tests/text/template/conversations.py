@@ -49,7 +49,7 @@ def parts(*texts):
 
 
 SYSTEM = message("system", " Answer in 日本語.\n")
-USER = message("user", '\u00a0What\'s "ᚠ𓅓🪿é" {{ x }}?\r\n')
+USER = message("user", '\u00a0What\'s "ᚠ𓅓🦆é" {{ x }}?\r\n')
 ANSWER = message("assistant", "A goose. ")
 PAINT = call(
     "call00001",
