@@ -192,6 +192,7 @@ hf-overrides:
             R"("none":null,"list":[1e-06]}})");
   EXPECT_FALSE(
       parse_config("\xef\xbb\xbf---\r\nno-enable-prefix-caching: true\r\n...\r\n").caching);
+  EXPECT_EQ(parse_config("# Old line ends.\rport: 1\r").port, 1);
   EXPECT_EQ(parse_config("# Nothing.\n").port, 8000);
 }
 

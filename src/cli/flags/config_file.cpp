@@ -106,7 +106,9 @@ void assign_entry(const FlagTable& table, const YAML::Node& key, const YAML::Nod
 }  // namespace
 
 Assignments read_config_file(const FlagTable& table, const std::filesystem::path& file) {
-  const std::string text = read_file(file);
+  std::string text = read_file(file);
+  // yaml-cpp does not end a line at a lone carriage return, so a comment would swallow the file.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   Assignments assignments(file.string() + ": ");
   try {
     for (const auto& entry : load_map(text))
