@@ -43,7 +43,12 @@ std::string ConversationInput::render(const serving::TextCodec& codec) const {
     throw RequestError("continue_final_message",
                        "continue_final_message and add_generation_prompt cannot both be true.");
   }
-  Json variables = template_variables != nullptr ? *template_variables : Json::object();
+  Json variables = Json::object();
+  if (template_variables != nullptr) {
+    for (const auto& [name, value] : template_variables->items()) {
+      if (!value.is_null()) variables[name] = value;
+    }
+  }
   if (has_tools()) variables["tools"] = *tools;
   if (documents != nullptr) variables["documents"] = *documents;
   if (reasoning_effort) {

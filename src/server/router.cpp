@@ -57,11 +57,15 @@ void check_content_type(const http::Request& request) {
 }
 
 void set_request_id(http::Exchange& exchange, bool always) {
-  const auto id = exchange.request().header("X-Request-Id");
-  if (id && id->size() > kMaxRequestIdBytes) {
+  http::Request& request = exchange.request();
+  if (always && !request.header("X-Request-Id"))
+    request.headers.emplace_back("X-Request-Id", random_id());
+  const auto id = request.header("X-Request-Id");
+  if (!id) return;
+  if (id->size() > kMaxRequestIdBytes) {
     throw RequestError("", "X-Request-Id is longer than {} bytes.", kMaxRequestIdBytes);
   }
-  if (id || always) exchange.add_header("X-Request-Id", id ? std::string(*id) : random_id());
+  exchange.add_header("X-Request-Id", std::string(*id));
 }
 
 }  // namespace

@@ -53,15 +53,15 @@ void tokenize(const Context& context, const ExchangePtr& exchange) {
     throw ShapeError("prompt", "Exactly one of prompt and messages is required.");
   }
   const serving::TextCodec& codec = context.service.codec();
-  const text::Tokenizer& tokenizer = codec.tokenizer_for(call.prompt ? "prompt" : "messages");
   const std::vector<TokenId> tokens =
-      tokenizer.encode(call.prompt ? *call.prompt : conversation.render(codec),
-                       call.add_special_tokens.value_or(call.prompt.has_value()));
+      call.prompt ? codec.encode(*call.prompt, call.add_special_tokens.value_or(true), "prompt")
+                  : codec.encode(conversation.render(codec),
+                                 call.add_special_tokens.value_or(false), "messages");
 
   std::optional<std::vector<std::string_view>> spellings;
   if (call.return_token_strs) {
     spellings.emplace();
-    for (const TokenId token : tokens) spellings->push_back(tokenizer.spelling(token));
+    for (const TokenId token : tokens) spellings->push_back(codec.tokenizer()->spelling(token));
   }
   std::string reply = json_object([&](JsonWriter& json) {
     json.member("count", tokens.size());

@@ -1,5 +1,6 @@
 #include "serving/conversation.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +11,9 @@
 
 namespace quire::serving {
 namespace {
+
+// Each takes a hundred times the memory of the shortest JSON that can spell it.
+constexpr size_t kMaxItems = 100'000;
 
 // A value in the conversation, with the path that errors call it by. Null stands for absent.
 struct Node {
@@ -116,11 +120,22 @@ Json normalize_message(const Node& message, TemplateDialect dialect) {
   return result;
 }
 
+size_t count_items(const Node& messages) {
+  size_t items = 0;
+  messages.for_each([&](const Node& message) {
+    items +=
+        std::max<size_t>(message["content"].value.size(), 1) + message["tool_calls"].value.size();
+  });
+  return items;
+}
+
 }  // namespace
 
 Json normalize_conversation(const Json& messages, TemplateDialect dialect) {
   const Node list{messages, "messages"};
   list.expect(messages.is_array() && !messages.empty(), "a list of one or more messages");
+  list.expect(count_items(list) <= kMaxItems,
+              fmt::format("at most {} messages, parts and tool calls in all", kMaxItems));
   Json result = Json::array();
   list.for_each(
       [&](const Node& message) { result.push_back(normalize_message(message, dialect)); });

@@ -14,7 +14,6 @@ namespace {
 constexpr float kMinTemperature = 0.01F;
 
 // A small request can ask for much, since each choice gets its own copy of the prompt.
-constexpr size_t kMaxChoices = 4096;
 constexpr size_t kMaxEntries = size_t{1} << 24;
 
 void check_size(const Request& request, const engine::Request& common) {
@@ -26,7 +25,7 @@ void check_size(const Request& request, const engine::Request& common) {
                        "The request asks for {} choices over all its prompts; the limit is {}.",
                        choices, kMaxChoices);
   }
-  const size_t per_token = 2 + common.sampling.prompt_logprobs;
+  const size_t per_token = request.prompt_logprobs ? 2 + common.sampling.prompt_logprobs : 1;
   size_t entries = choices * (common.biases.size() + common.stop_tokens.size());
   for (const auto& prompt : request.prompts) entries += prompt.size() * per_token * request.choices;
   if (entries > kMaxEntries) {

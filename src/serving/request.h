@@ -16,6 +16,9 @@ using Clock = std::chrono::steady_clock;
 // Asks for the logprob of every token in the vocabulary.
 inline constexpr int kWholeVocabulary = -1;
 
+// Of one request, over all its prompts.
+inline constexpr int kMaxChoices = 4096;
+
 // Cuts a prompt that is too long, where the default is to refuse it.
 struct Truncation {
   static constexpr int kWhatFits = -1;

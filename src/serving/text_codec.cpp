@@ -61,6 +61,15 @@ const text::Tokenizer& TextCodec::tokenizer_for(const std::string& field) const 
   return *tokenizer_;
 }
 
+std::vector<TokenId> TextCodec::encode(std::string_view text, bool add_special_tokens,
+                                       const std::string& field) const {
+  try {
+    return tokenizer_for(field).encode(text, add_special_tokens);
+  } catch (const Error& fault) {
+    throw RequestError(field, "{}", fault.what());
+  }
+}
+
 std::string TextCodec::render(const Json& messages, const Json& variables,
                               text::ChatTemplate::Options options) const {
   tokenizer_for("messages");

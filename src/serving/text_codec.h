@@ -28,6 +28,10 @@ class TextCodec {
   // Throws a RequestError that blames `field` if the tokenizer is skipped.
   const text::Tokenizer& tokenizer_for(const std::string& field) const;
 
+  // Throws a RequestError that blames `field`.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              const std::string& field) const;
+
   // The prompt for a conversation. It has the special tokens that the model expects, so tokenizing
   // should add none. `variables` is an object: tools, documents and whatever else the template
   // reads. Throws a RequestError.

@@ -13,7 +13,6 @@
 namespace quire::server::openai {
 namespace {
 
-constexpr int kMaxChoices = 4096;
 constexpr int kMaxStopStrings = 64;
 constexpr int kMaxStopBytes = 4096;
 constexpr int kMaxStopTokens = 1024;
@@ -71,7 +70,7 @@ Kind<int> truncation_length() {
           }};
 }
 
-Kind<StreamOptions> stream_options_kind() {
+Kind<std::optional<StreamOptions>> stream_options_kind() {
   return {"an object", [](const Json& value) {
             StreamOptions options;
             read_fields(
@@ -79,13 +78,14 @@ Kind<StreamOptions> stream_options_kind() {
                 {field("include_usage", options.include_usage, kind::boolean(), ""),
                  field("continuous_usage_stats", options.continuous_usage, kind::boolean(), "")},
                 "stream_options.");
-            return options;
+            return value.empty() ? std::nullopt : std::optional(options);
           }};
 }
 
 Fields sampling_fields(serving::Request& request) {
   return {
-      field("n", request.choices, kind::integer(1, kMaxChoices), "Choices for each prompt."),
+      field("n", request.choices, kind::integer(1, serving::kMaxChoices),
+            "Choices for each prompt."),
       field("temperature", request.temperature, kind::number(0, 2),
             "0 is greedy. Other values below 0.01 count as 0.01. The model's default, else 1."),
       field("top_p", request.top_p, kind::positive_number(1), "The model's default, else 1."),

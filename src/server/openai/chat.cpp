@@ -136,7 +136,7 @@ void create_chat_completion(const Context& context, const ExchangePtr& exchange)
   const serving::TextCodec& codec = context.service.codec();
   const std::string prompt = call.conversation.render(codec);
   serving::Request& request = call.common.request;
-  request.prompts.push_back(codec.tokenizer()->encode(prompt, call.add_special_tokens));
+  request.prompts.push_back(codec.encode(prompt, call.add_special_tokens, "messages"));
   context.service.truncate(request);
 
   auto reply = std::make_shared<ChatReply>(context, call.common, call.conversation.next_role());

@@ -18,21 +18,20 @@ using serving::Output;
 using Prompt = std::variant<std::string, std::vector<TokenId>>;
 
 constexpr int kDefaultMaxTokens = 16;
-constexpr int kMaxPrompts = 4096;
 
 Kind<std::vector<Prompt>> prompts_kind() {
-  return {
-      fmt::format("a string, a list of token ids, or a list of up to {} of either", kMaxPrompts),
-      [](const Json& value) {
-        const auto ids = kind::list_of(kind::token_id(), "token ids");
-        std::vector<Prompt> prompts;
-        const auto add = [&](const Json& one) {
-          prompts.push_back(one.is_array() ? Prompt(ids.read(one)) : kind::text().read(one));
-        };
-        const bool many = value.is_array() && !value.empty() && !value.front().is_number();
-        many ? kind::for_each(value, kMaxPrompts, add) : add(value);
-        return prompts;
-      }};
+  return {fmt::format("a string, a list of token ids, or a list of up to {} of either",
+                      serving::kMaxChoices),
+          [](const Json& value) {
+            const auto ids = kind::list_of(kind::token_id(), "token ids");
+            std::vector<Prompt> prompts;
+            const auto add = [&](const Json& one) {
+              prompts.push_back(one.is_array() ? Prompt(ids.read(one)) : kind::text().read(one));
+            };
+            const bool many = value.is_array() && !value.empty() && !value.front().is_number();
+            many ? kind::for_each(value, serving::kMaxChoices, add) : add(value);
+            return prompts;
+          }};
 }
 
 struct CompletionCall {
@@ -82,9 +81,8 @@ std::vector<Echo> prepare_prompts(CompletionCall& call, const serving::Service& 
   std::vector<size_t> lengths;
   for (Prompt& prompt : call.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
-    prompts.push_back(text != nullptr
-                          ? codec.tokenizer_for("prompt").encode(*text, call.add_special_tokens)
-                          : std::move(std::get<std::vector<TokenId>>(prompt)));
+    prompts.push_back(text != nullptr ? codec.encode(*text, call.add_special_tokens, "prompt")
+                                      : std::move(std::get<std::vector<TokenId>>(prompt)));
     lengths.push_back(prompts.back().size());
   }
   service.truncate(call.common.request);
