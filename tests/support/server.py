@@ -35,6 +35,9 @@ class Server:
                 raise RuntimeError(f"the server never logged {pattern!r}:\n{self.log()}")
             time.sleep(0.01)
 
+    def wait_until_ready(self):
+        self.url = self.wait_for_log(r"Serving .* at (http://\S+)\n")[1]
+
     def get(self, path):
         return self.http.get(self.url + path)
 
@@ -51,12 +54,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def launch(build_dir, model, *flags, env=None):
-    """Starts a server on a free loopback port, and does not wait for it."""
-    command = [Path(build_dir) / "quire", "serve", model, "--host", "127.0.0.1", "--port", 0]
+def run(command, env=None):
+    """Starts a server, and does not wait for it."""
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
         process = subprocess.Popen(
-            [str(word) for word in [*command, *flags]],
+            [str(word) for word in command],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -74,9 +76,15 @@ def launch(build_dir, model, *flags, env=None):
                 process.kill()
 
 
+def launch(build_dir, model, *flags, env=None):
+    """Runs `quire serve` on a free loopback port."""
+    address = ["--host", "127.0.0.1", "--port", 0]
+    return run([Path(build_dir) / "quire", "serve", model, *address, *flags], env)
+
+
 @contextlib.contextmanager
 def serve(build_dir, model, *flags, env=None):
     """A server that is ready. If it does not start, the RuntimeError holds its log."""
     with launch(build_dir, model, *flags, env=env) as server:
-        server.url = server.wait_for_log(r"Serving .* at (http://\S+)\n")[1]
+        server.wait_until_ready()
         yield server

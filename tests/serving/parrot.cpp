@@ -1,0 +1,112 @@
+#include "serving/parrot.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <limits>
+#include <map>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "base/rounding.h"
+
+namespace quire::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Parrot final : public Executable {
+ public:
+  Parrot(TokenId eos, std::function<void(const Sampling&)> on_start)
+      : eos_(eos), on_start_(std::move(on_start)) {}
+
+  size_t page_bytes() const override { return 1; }
+  size_t cache_budget(double /*share*/) const override { return 0; }
+  void allocate_cache(int /*pages*/) override {}
+
+  void launch(const Step& step) override {
+    for (const RowSetup& setup : step.setups) {
+      const auto prompt = setup.tokens.of(step.tokens).first(setup.prompt_length);
+      Row& row = rows_[setup.row] = {{prompt.begin(), prompt.end()}, setup.sampling};
+      row.cycle.push_back(eos_);
+      if (on_start_) on_start_(setup.sampling);
+    }
+    Pending& pending = pending_.emplace_back();
+    for (const Span& span : step.spans) {
+      const Row& row = rows_.at(span.row);
+      if (const uint64_t seed = row.sampling.seed; seed >= kSlowSeed && seed <= kFailingSeed) {
+        pending.cue = std::max(pending.cue, seed);
+      }
+      run(span, row, span.biases.of(step.biases), pending.result);
+    }
+  }
+
+  StepResult collect() override {
+    Pending pending = std::move(pending_.front());
+    pending_.pop_front();
+    if (pending.cue == kFailingSeed) throw Error("the parrot is no more");
+    if (pending.cue == kStuckSeed) std::this_thread::sleep_for(1h);
+    if (pending.cue != 0) std::this_thread::sleep_for(5ms);
+    return std::move(pending.result);
+  }
+
+ private:
+  struct Row {
+    std::vector<TokenId> cycle;  // The prompt and EOS.
+    Sampling sampling;
+  };
+
+  struct Pending {
+    StepResult result;
+    uint64_t cue = 0;
+  };
+
+  static void run(const Span& span, const Row& row, std::span<const TokenBias> biases,
+                  StepResult& result) {
+    const int end = span.position + span.length;
+    const size_t prompt_length = row.cycle.size() - 1;
+    for (int next = end - span.outputs + 1; next <= end; ++next) {
+      if (!span.draws || next < end) {
+        emit(row.cycle[next], row.sampling.prompt_logprobs, result);
+        continue;
+      }
+      TokenId token = row.cycle[(next - prompt_length) % row.cycle.size()];
+      for (const TokenBias& bias : biases) {
+        if (bias.bias == 100) token = bias.token;
+      }
+      emit(token, row.sampling.logprobs, result);
+    }
+  }
+
+  static void emit(TokenId token, int count, StepResult& result) {
+    const Range range{static_cast<int32_t>(result.alternatives.size()), std::max(count, 0)};
+    result.outputs.push_back({token, -0.5F, 1, range});
+    if (count > 0) result.alternatives.push_back({token, -0.5F});
+    for (int id = 0; std::ssize(result.alternatives) < range.first + range.count; ++id) {
+      if (TokenId{id} == token) continue;
+      result.alternatives.push_back({TokenId{id}, -std::numeric_limits<float>::infinity()});
+    }
+  }
+
+  TokenId eos_;
+  std::function<void(const Sampling&)> on_start_;
+  std::map<RowId, Row> rows_;
+  std::deque<Pending> pending_;
+};
+
+}  // namespace
+
+serving::LoadedModel parrot(const text::Tokenizer& tokenizer, int context,
+                            std::function<void(const Sampling&)> on_start) {
+  constexpr int kRows = 256;
+  constexpr int kPageSize = 16;
+  constexpr int kPadding = 8;  // Ids that the tokenizer does not know.
+  return {.executable = std::make_unique<Parrot>(*tokenizer.eos(), std::move(on_start)),
+          .scheduler = {.limits = {kRows, 2048, 2048, context, kPageSize},
+                        .pages = kRows * ceil_div(context, kPageSize)},
+          .dtype = DType::f32,
+          .vocab_size = tokenizer.size() + kPadding};
+}
+
+}  // namespace quire::test
