@@ -20,6 +20,16 @@ namespace fs = std::filesystem;
 constexpr std::chrono::seconds kBriefTimeout{2};
 constexpr int kQueryAttempts = 4;
 
+// Such a model would otherwise be refused only for its lack of config.json, which hides the cause.
+void refuse_bare_gguf(const FileNames& names, std::string_view model) {
+  const auto gguf =
+      std::ranges::find_if(names, [](const std::string& name) { return name.ends_with(".gguf"); });
+  if (gguf != names.end() && std::ranges::none_of(names, is_text_file)) {
+    throw Error("{} has no config.json, and {} is in GGUF format, which is not supported", model,
+                *gguf);
+  }
+}
+
 // One commit of a repository, and how much of it the cache holds.
 class Snapshot {
  public:
@@ -33,9 +43,8 @@ class Snapshot {
     FileNames small;
     std::ranges::copy_if(names_, std::inserter(small, small.end()), is_text_file);
     if (files == Files::text) {
-      if (small.empty())
-        throw Error("it has no config.json{}",
-                    has_gguf() ? ", and GGUF files are not supported" : "");
+      refuse_bare_gguf(names_, "it");
+      if (small.empty()) throw Error("it has no config.json");
       return absent(small);
     }
     if (!uses_weight_index(names_)) {
@@ -50,11 +59,6 @@ class Snapshot {
   }
 
  private:
-  bool has_gguf() const {
-    return std::ranges::any_of(names_,
-                               [](const std::string& name) { return name.ends_with(".gguf"); });
-  }
-
   Listing absent(const FileNames& names) const {
     Listing files;
     for (const std::string& name : names) {
@@ -170,7 +174,10 @@ fs::path resolve(const ModelReference& model, Files files) {
   fs::path path = expand_home(model.name);
   std::error_code fault;
   const fs::file_status status = fs::status(path, fault);
-  if (fs::is_directory(status)) return path;
+  if (fs::is_directory(status)) {
+    refuse_bare_gguf(list_folder(path), path.string());
+    return path;
+  }
   if (fs::exists(status) || !is_repository_name(model.name))
     throw explain_bad_path(path, status, fault);
   if (!stays_inside(model.revision) || model.revision.starts_with('.')) {

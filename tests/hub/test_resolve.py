@@ -342,6 +342,7 @@ def test_paths_never_reach_the_hub(hub, resolve):
     assert resolve() == Path(NAME)
     assert resolve("~/heron") == resolve.home / "heron"
     assert "tiny.gguf is a file" in resolve.error("tiny.gguf")
+    assert "tiny.gguf is in GGUF format" in resolve.error(".")
     for path in ("./tiny", "/models/tiny", "a/b/c", "tiny/", "my model"):
         assert f"there is no folder '{path}'" in resolve.error(path)
     assert not hub.seen
