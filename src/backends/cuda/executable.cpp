@@ -1,0 +1,166 @@
+#include "backends/cuda/executable.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <utility>
+
+#include "backends/cuda/forward.h"
+#include "backends/cuda/kernels/sampler.h"
+#include "backends/cuda/staging.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace quire::cuda {
+namespace {
+
+// Attention has a row of blocks for each span, or for each 128 tokens, and a grid has 65,535 rows.
+constexpr int kMaxRows = 1 << 15;
+constexpr int kMaxTokens = 1 << 21;
+constexpr int kMaxPageSize = 1 << 12;
+
+// For the graphs and for the kernels that are loaded on first use.
+constexpr size_t kLateBytes = 512 << 20;
+
+void refuse_unsupported(const CompileOptions& options) {
+  const StepLimits& limits = options.limits;
+  if (options.dtype == DType::f32) {
+    throw Error("the CUDA back end does not run float32: use bfloat16 or float16, or the CPU");
+  }
+  if (options.batch_invariant) {
+    throw Error("the CUDA back end has no batch-invariant mode: the CPU is always batch-invariant");
+  }
+  if (!std::has_single_bit<unsigned>(limits.page_size) || limits.page_size > kMaxPageSize) {
+    throw Error(
+        "the CUDA back end needs a page size (--block-size) that is a power of two up to {}, not "
+        "{}",
+        kMaxPageSize, limits.page_size);
+  }
+  if (limits.rows > kMaxRows || limits.tokens > kMaxTokens) {
+    throw Error(
+        "the CUDA back end takes at most {} sequences and {} tokens in a step, not {} and {}",
+        kMaxRows, kMaxTokens, limits.rows, limits.tokens);
+  }
+}
+
+State allocate_state(const StepLimits& limits, Arena& arena) {
+  constexpr std::string_view kPurpose =
+      "running requests (--max-num-seqs and --max-model-len set their size)";
+  const int64_t token_pitch = int64_t{limits.context} + 1;
+  const int64_t page_pitch = ceil_div(token_pitch, limits.page_size);
+  const int tiles = limits.rows + limits.tokens / kPrefillTileTokens;
+  return {.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
+                   .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
+                   .pages = arena.allocate<PageId>(limits.rows * page_pitch, kPurpose),
+                   .token_pitch = token_pitch,
+                   .page_pitch = page_pitch,
+                   .page_shift = std::countr_zero<unsigned>(limits.page_size)},
+          .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
+          .parts = arena.allocate<DecodePart>(limits.rows + kMaxSplits, kPurpose),
+          .tiles = arena.allocate<PrefillTile>(tiles, kPurpose),
+          .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
+          .mailbox = arena.allocate<Mailbox>(1, kPurpose)};
+}
+
+SamplerArgs allocate_sampler(const float* logits, int vocab_size, int blocks, Arena& arena) {
+  const size_t size = static_cast<size_t>(blocks) * pitch_of(vocab_size);
+  return {logits, vocab_size, arena.allocate<float>(size, "sampling"),
+          arena.allocate<uint32_t>(size, "sampling"), blocks};
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(const Gpu& gpu, const Program& program, const WeightSource& weights,
+                 const CompileOptions& options)
+      : options_(options),
+        free_before_(memory_status().free),
+        stream_(make_stream()),
+        queue_{stream_.get(), options.dtype, gpu},
+        state_(allocate_state(options.limits, arena_)),
+        forward_(program, weights, options.limits, queue_, state_),
+        sampler_(allocate_sampler(forward_.logits(), program.vocab_size(),
+                                  std::min(options.limits.outputs, gpu.multiprocessors), arena_)),
+        samplings_(options.limits.rows) {}
+
+  ~CudaExecutable() override { cudaStreamSynchronize(stream_.get()); }
+
+  size_t page_bytes() const override { return forward_.page_bytes(); }
+
+  size_t cache_budget(double share) const override {
+    const MemoryStatus memory = memory_status();
+    const auto allowed = static_cast<size_t>(share * static_cast<double>(memory.total));
+    if (allowed > free_before_) {
+      log::warning("Using the {} of GPU memory that was free, which is less than the {} allowed",
+                   gibibytes(free_before_), gibibytes(allowed));
+    }
+    const size_t kept_free = free_before_ - std::min(allowed, free_before_) + kLateBytes;
+    return memory.free - std::min(memory.free, kept_free);
+  }
+
+  void allocate_cache(int pages) override {
+    forward_.allocate_cache(pages);
+    if (!options_.graphs) return;
+    for (const int size : graph_sizes(std::min(options_.limits.rows, options_.limits.tokens))) {
+      graphs_[size] = record_graph(stream_.get(), [&] { run(graph_shape(size)); });
+    }
+    check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
+  }
+
+  void launch(const Step& step) override {
+    QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
+    for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;
+    Batch batch = plan_batch(step, samplings_, forward_.max_splits());
+    const Shape shape = batch.shape();
+    QUIRE_CHECK(shape.tokens <= options_.limits.tokens && shape.outputs <= options_.limits.outputs);
+
+    const auto graph = shape.tiles == 0 ? graphs_.lower_bound(shape.tokens) : graphs_.end();
+    if (graph != graphs_.end()) batch.pad(graph_shape(graph->first));
+    Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
+    begin_step(queue_, staging.put(step, std::move(batch)), state_);
+    if (graph != graphs_.end()) {
+      check(cudaGraphLaunch(graph->second.get(), stream_.get()), "launching a step");
+    } else {
+      run(shape);
+    }
+    staging.mark_end(stream_.get());
+  }
+
+  StepResult collect() override {
+    QUIRE_CHECK(collected_ < launched_);
+    return stagings_[collected_++ % kMaxStepsInFlight].collect();
+  }
+
+ private:
+  Shape graph_shape(int size) const { return {size, size, size - 1 + forward_.max_splits(), 0}; }
+
+  void run(const Shape& shape) {
+    forward_.run(shape);
+    if (shape.outputs > 0) sample(queue_, sampler_, state_, shape.outputs);
+  }
+
+  CompileOptions options_;
+  size_t free_before_;
+  Stream stream_;
+  Queue queue_;
+  Arena arena_;
+  State state_;
+  Forward forward_;
+  SamplerArgs sampler_;
+  std::vector<Sampling> samplings_;  // By row, to size the results.
+  std::map<int, Graph> graphs_;      // By the number of decoding rows.
+  std::array<Staging, kMaxStepsInFlight> stagings_;
+  uint64_t launched_ = 0;
+  uint64_t collected_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_executable(const Gpu& gpu, const Program& program,
+                                            const WeightSource& weights,
+                                            const CompileOptions& options) {
+  refuse_unsupported(options);
+  return std::make_unique<CudaExecutable>(gpu, program, weights, options);
+}
+
+}  // namespace quire::cuda

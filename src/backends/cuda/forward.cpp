@@ -1,0 +1,213 @@
+#include "backends/cuda/forward.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace quire::cuda {
+namespace {
+
+constexpr std::string_view kActivations =
+    "activations (--max-num-batched-tokens and --max-num-seqs set their size)";
+
+NormArgs bind_norm(const std::optional<Norm>& norm, Weights& weights) {
+  return norm ? NormArgs{weights.vector(norm->scale), norm->epsilon} : NormArgs{};
+}
+
+RopeArgs upload(const RopeSpec& rope, Arena& arena) {
+  const std::span frequencies(rope.frequencies);
+  auto* memory = arena.allocate<float>(frequencies.size(), "rotary positions");
+  check(cudaMemcpy(memory, frequencies.data(), frequencies.size_bytes(), cudaMemcpyHostToDevice),
+        "copying rotary frequencies");
+  return {memory, static_cast<int>(frequencies.size()), rope.scale};
+}
+
+// cuBLASLt adds a bias and a residual itself, if they are of the output's type.
+bool needs_finish(const Epilogue& epilogue) {
+  return epilogue.gated ||
+         (epilogue.wide && (epilogue.bias != nullptr || epilogue.residual != nullptr));
+}
+
+}  // namespace
+
+Forward::Forward(Program program, const WeightSource& source, const StepLimits& limits,
+                 const Queue& queue, const State& state)
+    : program_(std::move(program)),
+      plan_(plan_memory(program_)),
+      limits_(limits),
+      queue_(queue),
+      state_(state),
+      gemm_(queue, arena_) {
+  Weights weights(program_, queue.dtype, arena_);
+  allocate_activations();
+  allocate_split_scratch();
+  for (const RopeSpec& rope : program_.ropes) ropes_.push_back(upload(rope, arena_));
+  for (const Op& op : program_.ops) {
+    launches_.push_back(std::visit([&](const auto& any) { return bind(any, weights); }, op));
+  }
+  normed_ = arena_.allocate(normed_bytes_, kActivations);
+  product_ = arena_.allocate(product_bytes_, kActivations);
+  weights.load(source);
+  check(cudaDeviceSynchronize(), "loading the model");
+}
+
+size_t Forward::bytes_of(const ValueSpec& value, bool wide) const {
+  const size_t rows = value.rows == ValueSpec::Rows::tokens ? limits_.tokens : limits_.outputs;
+  return rows * pitch_of(value.width) * size_of(wide ? DType::f32 : queue_.dtype);
+}
+
+void Forward::allocate_activations() {
+  for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
+    const bool wide = i == plan_.buffer_of[raw(program_.logits)];
+    buffers_.push_back(arena_.allocate(bytes_of(plan_.buffers[i], wide), kActivations));
+  }
+}
+
+void Forward::allocate_split_scratch() {
+  int heads = 1;
+  int key_heads = 1;
+  for (const Op& op : program_.ops) {
+    if (const auto* attention = std::get_if<op::Attention>(&op)) {
+      heads = std::max(heads, attention->heads);
+      key_heads = std::max(key_heads, program_[attention->cache].heads);
+    }
+  }
+  max_splits_ = std::clamp(2 * queue_.gpu.multiprocessors / key_heads, 1, kMaxSplits);
+  split_scratch_ = {arena_.allocate<float>(max_splits_ * heads * kPartialSize, kActivations),
+                    arena_.allocate<int>(max_splits_ * heads, kActivations)};
+}
+
+size_t Forward::page_bytes(const CacheSpec& cache) const {
+  return 2 * size_of(queue_.dtype) * limits_.page_size * cache.heads * cache.head_dim;
+}
+
+size_t Forward::page_bytes() const {
+  size_t bytes = 0;
+  for (const CacheSpec& cache : program_.caches) bytes += page_bytes(cache);
+  return bytes;
+}
+
+void Forward::allocate_cache(int pages) {
+  // All ones is NaN, so a read of a position that was never written cannot pass unnoticed.
+  std::byte* memory = arena_.allocate(pages * page_bytes(), "the cache", 0xff);
+  for (const CacheSpec& cache : program_.caches) {
+    caches_.push_back(memory);
+    memory += pages * page_bytes(cache);
+  }
+}
+
+void Forward::run(const Shape& shape) {
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const ValueSpec& out = program_[output_of(program_.ops[i])];
+    const int rows = out.rows == ValueSpec::Rows::tokens ? shape.tokens : shape.outputs;
+    if (rows > 0) launches_[i]({rows, out.width}, shape);
+  }
+}
+
+Forward::Launch Forward::bind(const op::Embed& op, Weights& weights) {
+  return [this, op, table = weights.matrix({Group{op.table}})](Extent extent, const Shape&) {
+    embed(queue_, extent, state_, table, buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::RmsNorm& op, Weights& weights) {
+  return [this, op, norm = bind_norm(op.norm, weights)](Extent extent, const Shape&) {
+    rms_norm(queue_, extent, buffer(op.in), norm, buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Add& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    add(queue_, extent, buffer(op.left), buffer(op.right), buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    select_outputs(queue_, extent, state_, buffer(op.in), buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
+  QUIRE_CHECK(!op.gate || op.gate == Activation::silu);
+  LinearArgs args{.inputs = program_[op.in].width,
+                  .outputs = program_[op.out].width,
+                  .in = buffer(op.in),
+                  .norm = bind_norm(op.norm, weights),
+                  .weight = weights.matrix(stack_of(op)),
+                  .epilogue = {.bias = weights.biases(op),
+                               .gated = op.gate.has_value(),
+                               .residual = op.residual ? buffer(*op.residual) : nullptr,
+                               .wide = op.out == program_.logits},
+                  .out = buffer(op.out)};
+  if (op.norm) normed_bytes_ = std::max(normed_bytes_, bytes_of(program_[op.in], false));
+  if (needs_finish(args.epilogue)) {
+    const ValueSpec product{program_[op.out].rows, args.product_width()};
+    product_bytes_ = std::max(product_bytes_, bytes_of(product, args.epilogue.wide));
+  }
+  return [this, args](Extent extent, const Shape&) mutable {
+    args.rows = extent.rows;
+    linear(args);
+  };
+}
+
+Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
+  const CacheSpec& cache = program_[op.cache];
+  if (cache.head_dim % kPack != 0 || cache.head_dim > kMaxHeadDim) {
+    throw Error("the CUDA back end needs a head size that is a multiple of {} up to {}, not {}",
+                kPack, kMaxHeadDim, cache.head_dim);
+  }
+  AttentionArgs args{.heads = op.heads,
+                     .key_heads = cache.heads,
+                     .head_dim = cache.head_dim,
+                     .query_norm = bind_norm(op.query_norm, weights),
+                     .key_norm = bind_norm(op.key_norm, weights),
+                     .rope = op.rope ? ropes_[raw(*op.rope)] : RopeArgs{},
+                     .scale = op.scale,
+                     .qkv = buffer(op.qkv),
+                     .out = buffer(op.out)};
+  if (!heads_fit(queue_.gpu, args)) {
+    throw Error("{} attention heads of size {} are too many for this GPU's shared memory", op.heads,
+                cache.head_dim);
+  }
+  return [this, args, id = op.cache](Extent, const Shape& shape) mutable {
+    args.cache = caches_[raw(id)];
+    attention(args, shape);
+  };
+}
+
+void Forward::linear(const LinearArgs& args) {
+  if (can_stream_linear(queue_.gpu, args)) return stream_linear(queue_, args);
+
+  Product product{.rows = args.rows,
+                  .inputs = pitch_of(args.inputs),
+                  .outputs = args.product_width(),
+                  .in = args.in,
+                  .weight = args.weight,
+                  .wide = args.epilogue.wide};
+  if (args.norm.scale != nullptr) {
+    rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
+    product.in = normed_;
+  }
+  if (needs_finish(args.epilogue)) {
+    product.out = product_;
+    gemm_.run(product);
+    finish_linear(queue_, {args.rows, args.outputs}, product_, args.epilogue, args.out);
+  } else {
+    product.bias = args.epilogue.bias;
+    product.residual = args.epilogue.residual;
+    product.out = args.out;
+    gemm_.run(product);
+  }
+}
+
+void Forward::attention(const AttentionArgs& args, const Shape& shape) {
+  if (shape.tiles > 0) prefill_attention(queue_, args, state_, shape.tokens, shape.tiles);
+  if (shape.parts > 0) {
+    decode_attention(shape.tiles > 0 ? queue_.serial() : queue_, args, state_, split_scratch_,
+                     shape.parts);
+  }
+}
+
+}  // namespace quire::cuda

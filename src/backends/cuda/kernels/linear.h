@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/cuda/kernels/rowwise.h"
+
+namespace quire::cuda {
+
+struct LinearArgs {
+  int rows;
+  int inputs;
+  int outputs;
+  const void* in;
+  NormArgs norm;
+  const void* weight;  // A row for each column of the padded product.
+  Epilogue epilogue;
+  void* out;
+
+  constexpr int product_width() const { return pitch_of(outputs) * (epilogue.gated ? 2 : 1); }
+};
+
+// A whole Linear op in one kernel, for so few rows that reading the weights is all the work.
+bool can_stream_linear(const Gpu& gpu, const LinearArgs& args);
+void stream_linear(const Queue& queue, const LinearArgs& args);
+
+}  // namespace quire::cuda

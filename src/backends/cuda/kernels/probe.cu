@@ -1,0 +1,49 @@
+#include "backends/cuda/kernels/launch.cuh"
+#include "backends/cuda/kernels/probe.h"
+#include "program/sampling.h"
+
+namespace quire::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kLoads = 8;
+constexpr size_t kBlockBytes = kThreads * kLoads * sizeof(ulonglong2);
+
+__device__ size_t index_of(int load) {
+  return (size_t{blockIdx.x} * kLoads + load) * kThreads + threadIdx.x;
+}
+
+__global__ void noise_kernel(ulonglong2* memory) {
+  for (int i = 0; i < kLoads; ++i) {
+    memory[index_of(i)] = {scramble(index_of(i)), scramble(~index_of(i))};
+  }
+}
+
+__global__ void read_kernel(ulonglong2* memory) {
+  unsigned long long sum = 0;
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    const ulonglong2 words = memory[index_of(i)];
+    sum += words.x ^ words.y;
+  }
+  if (sum == 0) memory->x = 0;  // Keeps the compiler from dropping the loads.
+}
+
+}  // namespace
+
+int kernel_architecture() {
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes(&attributes, read_kernel) == cudaSuccess ? attributes.ptxVersion : 0;
+}
+
+void fill_with_noise(const Queue& queue, void* memory, size_t bytes) {
+  launch<noise_kernel>(queue.serial(), {dim3(bytes / kBlockBytes), kThreads},
+                       static_cast<ulonglong2*>(memory));
+}
+
+void read_through(const Queue& queue, void* memory, size_t bytes) {
+  launch<read_kernel>(queue.serial(), {dim3(bytes / kBlockBytes), kThreads},
+                      static_cast<ulonglong2*>(memory));
+}
+
+}  // namespace quire::cuda

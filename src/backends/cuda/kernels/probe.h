@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/cuda/kernels/queue.h"
+
+namespace quire::cuda {
+
+// The architecture, such as 90, that the kernels for this GPU were compiled for. Zero if this build
+// has none that it can run.
+int kernel_architecture();
+
+// Writes noise, since memory full of zeros can be read faster than real data.
+void fill_with_noise(const Queue& queue, void* memory, size_t bytes);
+
+void read_through(const Queue& queue, void* memory, size_t bytes);
+
+}  // namespace quire::cuda

@@ -1,0 +1,121 @@
+#pragma once
+
+// What the device knows of the running requests and of the current step. It lies at fixed
+// addresses, so that a recorded graph can replay any step of its size.
+
+#include <cstdint>
+#include <span>
+
+#include "backends/cuda/kernels/queue.h"
+#include "program/step.h"
+
+namespace quire::cuda {
+
+// The row of a record that only fills a step up to the size of a graph.
+inline constexpr RowId kNoRow{-1};
+
+struct RowSettings {
+  int32_t prompt_length;
+  Sampling sampling;
+};
+
+struct Rows {
+  RowSettings* settings;
+  TokenId* tokens;
+  PageId* pages;
+  int64_t token_pitch;
+  int64_t page_pitch;
+  int page_shift;  // A page holds 2^page_shift tokens.
+
+  constexpr TokenId* tokens_of(RowId row) const { return tokens + raw(row) * token_pitch; }
+  constexpr PageId* pages_of(RowId row) const { return pages + raw(row) * page_pitch; }
+};
+
+struct TokenPlace {
+  RowId row = kNoRow;
+  int32_t position = 0;
+  bool decodes = false;  // Whether it is a span by itself.
+};
+
+// Over all the contexts of a step that are split. One block merges all the splits of a context.
+inline constexpr int kMaxSplits = 64;
+
+// One of the `splits` equal stretches of the context that a decoding token attends over.
+struct DecodePart {
+  RowId row = kNoRow;
+  int32_t position = 0;
+  int32_t token = 0;
+  int32_t split = 0;
+  int32_t splits = 1;
+  int32_t first_partial = 0;  // Where the splits leave their results, if there are several.
+};
+
+inline constexpr int kPrefillTileTokens = 128;
+
+// Up to kPrefillTileTokens neighbouring tokens of a longer span.
+struct PrefillTile {
+  RowId row;
+  int32_t position;
+  int32_t token;
+  int32_t length;
+};
+
+struct OutputTask {
+  RowId row = kNoRow;
+  int32_t position = 0;  // Of the token to draw or to score.
+  int32_t token = 0;     // The token of the step that yields the logits.
+  bool draws = false;
+  bool reports = false;  // Whether logprobs are wanted.
+  Range biases;
+  Range candidates;
+};
+
+// All but `token` is set only if the task reports.
+struct Verdict {
+  TokenId token;
+  int32_t rank;
+  float logit;
+  float top_logit;
+  float log_total;  // Of exp(logit - top_logit) over the vocabulary.
+
+  float logprob_of(float any_logit) const { return any_logit - top_logit - log_total; }
+};
+
+// One of the most likely tokens. A task's candidates come in no order.
+struct Candidate {
+  TokenId token;
+  float logit;
+};
+
+// The pinned host memory that the sampler reads and writes directly.
+struct Mailbox {
+  const TokenBias* biases;
+  Verdict* verdicts;
+  Candidate* candidates;
+};
+
+struct State {
+  Rows rows;
+  TokenPlace* places;
+  DecodePart* parts;
+  PrefillTile* tiles;
+  OutputTask* tasks;
+  Mailbox* mailbox;
+};
+
+// A step in pinned host memory.
+struct StagedStep {
+  std::span<const RowSetup> setups;
+  std::span<const TokenId> tokens;
+  std::span<const PageGrant> grants;
+  std::span<const TokenPlace> places;
+  std::span<const DecodePart> parts;
+  std::span<const PrefillTile> tiles;
+  std::span<const OutputTask> tasks;
+  Mailbox mailbox;
+};
+
+// Applies the setups and grants, and makes `step` the current one.
+void begin_step(const Queue& queue, const StagedStep& step, const State& state);
+
+}  // namespace quire::cuda

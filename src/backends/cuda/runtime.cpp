@@ -1,0 +1,81 @@
+#include "backends/cuda/runtime.h"
+
+#include "base/error.h"
+
+namespace quire::cuda {
+namespace {
+
+[[noreturn]] void out_of_memory(size_t bytes, std::string_view purpose) {
+  const MemoryStatus memory = memory_status();
+  throw Error("out of GPU memory: {} is needed for {}, and {} of {} is free", gibibytes(bytes),
+              purpose, gibibytes(memory.free), gibibytes(memory.total));
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* doing) {
+  if (status != cudaSuccess) {
+    throw Error("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+  }
+}
+
+Stream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return Stream(stream);
+}
+
+Event make_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "creating an event");
+  return Event(event);
+}
+
+PinnedMemory allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "pinning host memory");
+  return PinnedMemory(static_cast<std::byte*>(memory));
+}
+
+Graph record_graph(cudaStream_t stream, const std::function<void()>& launches) {
+  // Relaxed, because kernels are loaded when they are first launched.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "recording a graph");
+  launches();
+  cudaGraph_t recording = nullptr;
+  check(cudaStreamEndCapture(stream, &recording), "recording a graph");
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(recording);
+
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, recording), "building a graph");
+  Graph graph(executable);
+  check(cudaGraphUpload(executable, stream), "uploading a graph");
+  return graph;
+}
+
+MemoryStatus memory_status() {
+  MemoryStatus memory{};
+  check(cudaMemGetInfo(&memory.free, &memory.total), "asking for the free memory");
+  return memory;
+}
+
+std::string gibibytes(size_t bytes) {
+  return fmt::format("{:.2f} GiB", static_cast<double>(bytes) * 0x1p-30);
+}
+
+void require_memory(size_t bytes, std::string_view purpose) {
+  if (bytes > memory_status().free) out_of_memory(bytes, purpose);
+}
+
+void* Arena::allocate_bytes(size_t bytes, std::string_view purpose, int fill) {
+  if (bytes == 0) return nullptr;
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) out_of_memory(bytes, purpose);
+  check(status, "allocating memory");
+  blocks_.emplace_back(memory);
+  check(cudaMemset(memory, fill, bytes), "clearing memory");
+  check(cudaStreamSynchronize(nullptr), "clearing memory");
+  return memory;
+}
+
+}  // namespace quire::cuda

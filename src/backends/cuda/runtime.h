@@ -1,0 +1,70 @@
+#pragma once
+
+// Owners of what the CUDA runtime hands out.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "backends/cuda/kernels/queue.h"
+
+namespace quire::cuda {
+
+template <auto kDestroy>
+struct Destroyer {
+  template <typename T>
+  void operator()(T* handle) const {
+    kDestroy(handle);
+  }
+};
+
+template <typename Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>>;
+
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+
+Stream make_stream();
+Event make_event(unsigned flags = cudaEventDisableTiming);
+
+// Host memory that kernels can reach at the same address.
+PinnedMemory allocate_pinned(size_t bytes);
+
+// Records what `launches` puts on the stream, without running it.
+Graph record_graph(cudaStream_t stream, const std::function<void()>& launches);
+
+struct MemoryStatus {
+  size_t free;
+  size_t total;
+};
+
+MemoryStatus memory_status();
+
+// "14.96 GiB"
+std::string gibibytes(size_t bytes);
+
+// Throws an Error with the sizes if the GPU has not that much room for `purpose`.
+void require_memory(size_t bytes, std::string_view purpose);
+
+// Device memory that is freed all together.
+class Arena {
+ public:
+  // Every byte starts as `fill`.
+  template <typename T = std::byte>
+  T* allocate(size_t count, std::string_view purpose, int fill = 0) {
+    return static_cast<T*>(allocate_bytes(count * sizeof(T), purpose, fill));
+  }
+
+ private:
+  void* allocate_bytes(size_t bytes, std::string_view purpose, int fill);
+
+  std::vector<Owned<void*, cudaFree>> blocks_;
+};
+
+}  // namespace quire::cuda

@@ -1,0 +1,79 @@
+#include "backends/cuda/staging.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace quire::cuda {
+namespace {
+
+// Growing waits for the device, so this is enough for all but rare steps.
+constexpr size_t kUsualBytes = 4 << 20;
+
+// Hands out memory until it runs out, and then goes on counting how much would have been needed.
+class Cursor {
+ public:
+  explicit Cursor(std::span<std::byte> memory) : memory_(memory) {}
+
+  template <typename T>
+  T* reserve(size_t count) {
+    const size_t offset = std::exchange(used_, round_up(used_ + count * sizeof(T), 128));
+    return used_ <= memory_.size() ? reinterpret_cast<T*>(memory_.data() + offset) : nullptr;
+  }
+
+  template <typename T>
+  std::span<const T> copy(const std::vector<T>& records) {
+    T* to = reserve<T>(records.size());
+    if (to == nullptr) return {};
+    std::ranges::copy(records, to);
+    return {to, records.size()};
+  }
+
+  size_t used() const { return used_; }
+
+ private:
+  std::span<std::byte> memory_;
+  size_t used_ = 0;
+};
+
+}  // namespace
+
+Staging::Staging()
+    : capacity_(kUsualBytes), memory_(allocate_pinned(capacity_)), ended_(make_event()) {}
+
+size_t Staging::lay_out(const Step& step) {
+  Cursor cursor({memory_.get(), capacity_});
+  staged_ = {.setups = cursor.copy(batch_.setups),
+             .tokens = cursor.copy(step.tokens),
+             .grants = cursor.copy(batch_.grants),
+             .places = cursor.copy(batch_.places),
+             .parts = cursor.copy(batch_.parts),
+             .tiles = cursor.copy(batch_.tiles),
+             .tasks = cursor.copy(batch_.tasks),
+             .mailbox = {.biases = cursor.copy(step.biases).data(),
+                         .verdicts = cursor.reserve<Verdict>(batch_.outputs),
+                         .candidates = cursor.reserve<Candidate>(batch_.candidates)}};
+  return cursor.used();
+}
+
+const StagedStep& Staging::put(const Step& step, Batch batch) {
+  batch_ = std::move(batch);
+  if (const size_t needed = lay_out(step); needed > capacity_) {
+    memory_ = allocate_pinned(std::bit_ceil(needed));
+    capacity_ = std::bit_ceil(needed);
+    lay_out(step);
+  }
+  return staged_;
+}
+
+void Staging::mark_end(cudaStream_t stream) {
+  check(cudaEventRecord(ended_.get(), stream), "launching a step");
+}
+
+StepResult Staging::collect() {
+  // This polls, since waking from sleep takes a good part of a small model's step.
+  check(cudaEventSynchronize(ended_.get()), "running a step");
+  return read_result(batch_, staged_.mailbox);
+}
+
+}  // namespace quire::cuda

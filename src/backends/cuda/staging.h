@@ -1,0 +1,32 @@
+#pragma once
+
+#include "backends/cuda/batch.h"
+#include "backends/cuda/runtime.h"
+
+namespace quire::cuda {
+
+// The pinned memory of one step in flight. Kernels read the step from it and write the results to
+// it, so a step needs no copy engine.
+class Staging {
+ public:
+  Staging();
+
+  // The step before it here must have been collected.
+  const StagedStep& put(const Step& step, Batch batch);
+
+  // Called once the step's kernels are on the stream.
+  void mark_end(cudaStream_t stream);
+
+  StepResult collect();
+
+ private:
+  size_t lay_out(const Step& step);
+
+  size_t capacity_;
+  PinnedMemory memory_;
+  Event ended_;
+  Batch batch_;
+  StagedStep staged_{};
+};
+
+}  // namespace quire::cuda

@@ -1,0 +1,92 @@
+#include "backends/cuda/twins.h"
+#include "program/builder.h"
+
+namespace quire::test {
+namespace {
+
+struct Heads {
+  int queries;
+  int keys;
+  int size;
+  int rotated_pairs = size / 2;
+};
+
+// Attention with no residual, and a norm after it: an error in one key of thousands still shows.
+Program bare_attention(Heads heads) {
+  constexpr int kVocabulary = 509;
+  Program program;
+  const Scope root(program);
+  RopeSpec rope;
+  for (int i = 0; i < heads.rotated_pairs; ++i) rope.frequencies.push_back(std::pow(0.85F, i));
+  const int width = 40;
+  const Value x = embed(program, (root / "table").embedding(kVocabulary, width));
+  const auto projection = [&](const char* name, int outputs, int inputs) {
+    return (root / name).projection(outputs, inputs, WeightSpec::Shard::rows, false);
+  };
+  const Value mixed =
+      attend(linear(x, {projection("qkv", (heads.queries + 2 * heads.keys) * heads.size, width)}),
+             {.heads = heads.queries,
+              .cache = {heads.keys, heads.size},
+              .query_norm = (root / "query_norm").norm(heads.size, 1e-6F),
+              .key_norm = (root / "key_norm").norm(heads.size, 1e-6F),
+              .rope = rope,
+              .scale = 1 / std::sqrt(static_cast<float>(heads.size))});
+  const Value normed = rms_norm(select_outputs(mixed), (root / "norm").norm(mixed.width(), 1e-12F));
+  program.logits = linear(normed, {projection("head", kVocabulary, mixed.width())}).id;
+  fuse(program);
+  return program;
+}
+
+void prefill_and_decode(Heads heads, DType dtype, int page_size) {
+  Twins twins(bare_attention(heads), {dtype, {3, 400, 3, 300, page_size}});
+  twins.step({{0, 131}, {1, 14}});
+  twins.step({{0, 123}, {1, 1}, {2, 1}});
+  for (int i = 0; i < 4; ++i) twins.decode(3);
+  twins.step({{0, 2}, {1, 64}, {2, 1}});
+}
+
+using CudaAttention = GpuTest;
+
+TEST_F(CudaAttention, EveryHeadSize) {
+  for (const int size : {8, 32, 64, 80, 96, 128, 160, 256}) {
+    for (const DType dtype : {DType::f16, DType::bf16}) {
+      SCOPED_TRACE(testing::Message() << size << ' ' << name_of(dtype));
+      prefill_and_decode({4, 2, size}, dtype, 16);
+    }
+  }
+}
+
+TEST_F(CudaAttention, EveryGrouping) {
+  for (const int group : {1, 3, 7, 16, 19}) {
+    SCOPED_TRACE(group);
+    prefill_and_decode({2 * group, 2, 16}, DType::f16, 16);
+  }
+}
+
+TEST_F(CudaAttention, EveryPageSize) {
+  for (const int page_size : {1, 4, 32, 256}) {
+    SCOPED_TRACE(page_size);
+    prefill_and_decode({4, 2, 64}, DType::f16, page_size);
+  }
+}
+
+TEST_F(CudaAttention, PartlyRotatedHeads) { prefill_and_decode({2, 1, 80, 10}, DType::f16, 16); }
+
+TEST_F(CudaAttention, LongContextsAreSplit) {
+  Twins twins(bare_attention({2, 1, 128}), {DType::f16, {3, 2000, 3, 2600, 16}});
+  twins.step({{0, 1500}, {2, 5}});
+  twins.step({{0, 1057}, {1, 700}, {2, 1}});
+  for (int i = 0; i < 6; ++i) twins.decode(1 + i % 3);
+  twins.step({{0, 1}, {1, 3}});
+}
+
+TEST_F(CudaAttention, ReadsPagesThatTheSameStepFills) {
+  Twins twins(bare_attention({4, 2, 64}), {DType::f16, {3, 400, 3, 400, 16}});
+  twins.share(0, 2, 20);
+  twins.share(1, 2, 9);
+  twins.step({{0, 1}, {1, 30}, {2, 333}});
+  twins.decode(3);
+}
+
+}  // namespace
+}  // namespace quire::test

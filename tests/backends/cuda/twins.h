@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/reference/reference_backend.h"
+#include "backends/targets.h"
+#include "base/rounding.h"
+#include "support/random.h"
+
+namespace quire::test {
+
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!has_nvidia_gpu()) GTEST_SKIP() << "needs a GPU";
+  }
+};
+
+// Runs the same steps on the GPU and on the reference, and compares every logprob of each span's
+// last token. Rows hold random tokens, in scattered pages.
+class Twins {
+ public:
+  struct Advance {
+    int row;
+    int tokens;
+  };
+
+  Twins(const Program& program, const CompileOptions& options)
+      : vocab_size_(program.vocab_size()),
+        limits_(options.limits),
+        rounding_(options.dtype == DType::f16 ? 0x1p-11 : 0x1p-8),
+        row_pages_(ceil_div(limits_.context, limits_.page_size)),
+        positions_(limits_.rows) {
+    const auto weights = models::random_weights();
+    gpu_ = select_backend(Device::cuda, {})->compile(program, *weights, options);
+    oracle_ = reference::compile(program, *weights, options);
+    gpu_->allocate_cache(limits_.rows * row_pages_);
+    for (int row = 0; row < limits_.rows; ++row) set_up(row);
+  }
+
+  // Makes `row` start after the first pages of `owner`, which it shares.
+  void share(int row, int owner, int pages) {
+    positions_[row] = pages * limits_.page_size;
+    for (int i = 0; i < pages; ++i) next_.grants.push_back({RowId{row}, i, page_of(owner, i)});
+  }
+
+  void step(const std::vector<Advance>& advances) {
+    for (const auto& [row, tokens] : advances) {
+      next_.spans.push_back({RowId{row}, positions_[row], tokens, 1, false, {}});
+      positions_[row] += tokens;
+    }
+    gpu_->launch(next_);
+    oracle_->launch(next_);
+    const StepResult got = gpu_->collect();
+    const StepResult truth = oracle_->collect();
+    ASSERT_EQ(got.outputs.size(), advances.size());
+    for (size_t i = 0; i < advances.size(); ++i) {
+      SCOPED_TRACE(testing::Message() << "span " << i << " of " << advances.size() << ": "
+                                      << advances[i].tokens << " from " << next_.spans[i].position);
+      EXPECT_EQ(got.outputs[i].token, truth.outputs[i].token);
+      expect_close(got.outputs[i].alternatives.of(got.alternatives),
+                   truth.outputs[i].alternatives.of(truth.alternatives));
+    }
+    next_ = {};
+  }
+
+  // One token for each of the first `rows` rows.
+  void decode(int rows) {
+    std::vector<Advance> advances(rows);
+    for (int row = 0; row < rows; ++row) advances[row] = {row, 1};
+    step(advances);
+  }
+
+ private:
+  PageId page_of(int row, int index) const {
+    return PageId{(row_pages_ - 1 - index) * limits_.rows + row};
+  }
+
+  void set_up(int row) {
+    const int length = limits_.context + 1;
+    const Range tokens{static_cast<int32_t>(next_.tokens.size()), length};
+    for (const TokenId token : random_.tokens(length, vocab_size_)) next_.tokens.push_back(token);
+    next_.setups.push_back({RowId{row}, tokens, length, {.prompt_logprobs = vocab_size_}});
+    for (int i = 0; i < row_pages_; ++i) next_.grants.push_back({RowId{row}, i, page_of(row, i)});
+  }
+
+  // Logits are near 1 in size, and pass through a dozen independent roundings.
+  void expect_close(std::span<const TokenLogprob> got, std::span<const TokenLogprob> truth) const {
+    ASSERT_EQ(std::ssize(got), vocab_size_);
+    std::vector<double> errors(vocab_size_);
+    for (const auto& [token, logprob] : got) errors.at(raw(token)) += logprob;
+    for (const auto& [token, logprob] : truth) {
+      errors[raw(token)] = std::abs(errors[raw(token)] - logprob) / rounding_;
+    }
+    EXPECT_LT(std::reduce(errors.begin(), errors.end()) / vocab_size_, 4);
+    EXPECT_LT(std::ranges::max(errors), 20);
+  }
+
+  int vocab_size_;
+  StepLimits limits_;
+  double rounding_;
+  int row_pages_;
+  std::vector<int> positions_;
+  Random random_{7};
+  Step next_;
+  std::unique_ptr<Executable> gpu_;
+  std::unique_ptr<Executable> oracle_;
+};
+
+}  // namespace quire::test
