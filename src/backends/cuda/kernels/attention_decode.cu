@@ -268,19 +268,10 @@ __global__ __launch_bounds__(DecodeBlock<T, kDim>::kThreads,
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                       SplitScratch scratch, int parts) {
   const dim3 blocks(args.key_heads * ceil_div(args.group(), kMaxQueries), parts);
-  const auto go = [&]<typename T, int kDim>() {
+  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
     using Block = DecodeBlock<T, kDim>;
     launch<decode_kernel<T, kDim>>(queue, {blocks, Block::kThreads, sizeof(typename Block::Shared)},
                                    args, state, scratch);
-  };
-  const int v = getenv("Q_ATT") ? atoi(getenv("Q_ATT")) : 0;  // TUNE
-  if (v == 22) return go.operator()<__nv_bfloat16, 128, 2, 2>();
-  if (v == 23) return go.operator()<__nv_bfloat16, 128, 2, 3>();
-  if (v == 43) return go.operator()<__nv_bfloat16, 128, 4, 3>();
-  if (v == 41) return go.operator()<__nv_bfloat16, 128, 4, 1>();
-  if (v == 82) return go.operator()<__nv_bfloat16, 128, 8, 2>();
-  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
-    go.template operator()<T, kDim, (kDim <= 128 ? 4 : 2), 2>();
   });
 }
 
