@@ -1,5 +1,5 @@
 find_package(Boost 1.81 REQUIRED CONFIG)
-find_package(CURL REQUIRED)
+find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

@@ -2,10 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-foreach(folder support base hub text program models backends backends/cpu backends/cuda engine serving server cli)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder support base hub text program backends backends/cpu backends/cuda engine serving server cli)
+  add_subdirectory(${folder})
 endforeach()
 
 if(QUIRE_FUZZ)

@@ -1,12 +1,11 @@
 #include "base/environment.h"
 
-#include <cctype>
+#include "base/strings.h"
 
 namespace quire {
 
 bool environment_switch(const char* name) {
-  std::string value = environment(name).value_or("");
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = lower_case(environment(name).value_or(""));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "hub/http.h"
-#include "hub/strings.h"
 
 namespace quire::cli {
 namespace {

@@ -4,11 +4,11 @@
 #include <csignal>
 #include <iostream>
 
+#include "base/strings.h"
 #include "cli/api_client.h"
 #include "cli/command.h"
 #include "cli/flags/values.h"
 #include "cli/terminal.h"
-#include "hub/strings.h"
 
 namespace quire::cli {
 namespace {

@@ -9,9 +9,9 @@
 #include <sched.h>
 
 #include "base/log.h"
+#include "base/strings.h"
 #include "cli/flags/json_words.h"
 #include "cli/flags/values.h"
-#include "hub/strings.h"
 
 namespace quire::cli {
 namespace {

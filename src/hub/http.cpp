@@ -9,8 +9,8 @@
 #include <curl/curl.h>
 
 #include "base/environment.h"
+#include "base/strings.h"
 #include "base/version.h"
-#include "hub/strings.h"
 
 namespace quire::hub::http {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "hub/backoff.h"
-#include "hub/strings.h"
 
 namespace quire::hub {
 namespace {

@@ -42,18 +42,15 @@ class Snapshot {
   Listing missing(Files files) const {
     FileNames small;
     std::ranges::copy_if(names_, std::inserter(small, small.end()), is_text_file);
-    if (files == Files::text) {
-      refuse_bare_gguf(names_, "it");
-      if (small.empty()) throw Error("it has no config.json");
-      return absent(small);
-    }
+    refuse_bare_gguf(names_, "it");
+    if (small.empty()) throw Error("it has no config.json");
+    if (Listing text = absent(small); files == Files::text || !text.empty()) return text;
     if (!uses_weight_index(names_)) {
-      small.merge(find_unindexed_weights(names_, "it").shards);
-      small.insert("config.json");
-      return absent(small);
+      FileNames weights = find_unindexed_weights(names_, "it").shards;
+      weights.insert("config.json");
+      return absent(weights);
     }
-    small.insert({"config.json", std::string(kWeightIndex)});
-    const Listing first = absent(small);
+    const Listing first = absent({"config.json", std::string(kWeightIndex)});
     return first.empty() ? absent(read_weight_index(cache_.snapshot(commit_) / kWeightIndex).shards)
                          : first;
   }
@@ -88,8 +85,9 @@ Listing list_downloaded(const fs::path& snapshot) {
 
 class Resolver {
  public:
-  explicit Resolver(const ModelReference& model)
-      : revision_(model.revision),
+  Resolver(const ModelReference& model, const Inspection& inspect)
+      : inspect_(inspect),
+        revision_(model.revision),
         settings_(read_settings(model)),
         repository_(model.name, settings_),
         cache_(settings_.cache, model.name) {}
@@ -139,6 +137,8 @@ class Resolver {
       cache_.remember_listing(commit, *listing);
     }
     const Snapshot snapshot(cache_, commit, *listing);
+    download(repository_, cache_, commit, snapshot.missing(Files::text));
+    if (inspect_ && !snapshot.missing(files).empty()) inspect_(cache_.snapshot(commit));
     download(repository_, cache_, commit, snapshot.missing(files));
     download(repository_, cache_, commit, snapshot.missing(files));  // The shards of an index.
 
@@ -149,6 +149,7 @@ class Resolver {
     return cache_.snapshot(commit);
   }
 
+  const Inspection& inspect_;
   std::string revision_;
   Settings settings_;
   Repository repository_;
@@ -170,7 +171,7 @@ Error explain_bad_path(const fs::path& path, fs::file_status status, std::error_
 
 }  // namespace
 
-fs::path resolve(const ModelReference& model, Files files) {
+fs::path resolve(const ModelReference& model, Files files, const Inspection& inspect) {
   fs::path path = expand_home(model.name);
   std::error_code fault;
   const fs::file_status status = fs::status(path, fault);
@@ -184,7 +185,7 @@ fs::path resolve(const ModelReference& model, Files files) {
     throw Error("'{}' is not a branch, a tag or a commit", model.revision);
   }
   try {
-    return Resolver(model).resolve(files);
+    return Resolver(model, inspect).resolve(files);
   } catch (const Error& cause) {
     throw Error("cannot get {}{}: {}", model.name,
                 model.revision == "main" ? "" : " at revision " + model.revision, cause.what());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 namespace quire::hub {
@@ -17,7 +18,11 @@ enum class Files {
   all,   // Weights too.
 };
 
+// Sees a folder's text files before any weights are downloaded, and throws to refuse them.
+using Inspection = std::function<void(const std::filesystem::path&)>;
+
 // The folder that holds the model's files, downloading those that are missing.
-std::filesystem::path resolve(const ModelReference& model, Files files);
+std::filesystem::path resolve(const ModelReference& model, Files files,
+                              const Inspection& inspect = {});
 
 }  // namespace quire::hub

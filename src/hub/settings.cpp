@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "hub/strings.h"
+#include "base/strings.h"
 
 namespace quire::hub {
 namespace {

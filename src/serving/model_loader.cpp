@@ -34,12 +34,12 @@ uint64_t count_step_weights(const Program& program) {
 }  // namespace
 
 std::filesystem::path locate_model(const EngineOptions& options) {
-  const std::filesystem::path folder = hub::resolve(options.model, hub::Files::text);
-  if (options.random_weights) return folder;
-  // A model that Quire cannot run is refused before its weights are downloaded.
-  models::build_model(models::Config::read(folder / "config.json", options.config_overrides),
-                      *models::random_weights());
-  return hub::resolve(options.model, hub::Files::all);
+  const auto refuse_unsupported = [&](const std::filesystem::path& folder) {
+    models::build_model(models::Config::read(folder / "config.json", options.config_overrides),
+                        *models::random_weights());
+  };
+  return hub::resolve(options.model, options.random_weights ? hub::Files::text : hub::Files::all,
+                      refuse_unsupported);
 }
 
 LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options) {

@@ -1,8 +1,8 @@
 #include "text/chat_template.h"
 
-#include "text/chat_template_content.h"
-#include "text/chat_template_files.h"
-#include "text/chat_template_variables.h"
+#include "text/chat/content.h"
+#include "text/chat/files.h"
+#include "text/chat/variables.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/strings.h"

@@ -9,8 +9,8 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "cli/flags/words.h"
-#include "hub/strings.h"
 
 namespace quire::cli {
 namespace {

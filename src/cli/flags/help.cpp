@@ -4,8 +4,8 @@
 #include <sstream>
 #include <utility>
 
+#include "base/strings.h"
 #include "cli/flags/words.h"
-#include "hub/strings.h"
 
 namespace quire::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "cli/flags/json_words.h"
-#include "hub/strings.h"
 
 namespace quire::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "hub/strings.h"
+#include "base/strings.h"
 
 namespace quire::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/utf8.h"
-#include "text/chat_template_variables.h"
+#include "text/chat/variables.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/parser.h"
 

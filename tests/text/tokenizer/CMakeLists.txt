@@ -1,2 +1,2 @@
 add_executable(tokenizer_probe tokenizer_probe.cpp)
-target_link_libraries(tokenizer_probe PRIVATE quire_tokenizer Threads::Threads)
+target_link_libraries(tokenizer_probe PRIVATE quire_text Threads::Threads)

@@ -2,7 +2,7 @@
 // a user's message and print those of a system message as a Python list. So we render sample
 // conversations both ways and compare.
 
-#include "text/chat_template_content.h"
+#include "text/chat/content.h"
 
 #include <algorithm>
 #include <optional>

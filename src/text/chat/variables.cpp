@@ -1,4 +1,4 @@
-#include "text/chat_template_variables.h"
+#include "text/chat/variables.h"
 
 #include <nlohmann/json.hpp>
 

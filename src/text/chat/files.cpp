@@ -1,4 +1,4 @@
-#include "text/chat_template_files.h"
+#include "text/chat/files.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,0 +1,2 @@
+add_subdirectory(template)
+add_subdirectory(tokenizer)
