@@ -393,3 +393,13 @@ def test_a_bar_on_a_terminal_only(hub, resolve):
         while chunk := reader.read(4096):
             shown += chunk
     assert b"% of 500.0 kB" in shown
+
+
+def test_a_model_that_cannot_run_is_refused_before_its_weights(
+    build_dir, hub, resolve, model_files
+):
+    hub.publish(model_files | {"config.json": b'{"architectures": ["MambaForCausalLM"]}'})
+    command = [build_dir / "quire", "serve", NAME, "--host", "127.0.0.1", "--port", "0"]
+    result = subprocess.run(command, env=resolve.env, capture_output=True, text=True, timeout=60)
+    assert "MambaForCausalLM" in result.stderr
+    assert SHARD not in hub.files_served()
