@@ -23,7 +23,8 @@ install_packages() {
   echo "run: installing ${missing[*]}" >&2
   "${sudo[@]}" apt-get update -qq >&2
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    apt-get install -y -qq --no-remove --no-install-recommends "${missing[@]}" >&2 ||
+    fail "nothing was removed. If that is what stopped apt, decide with: apt-get install ${missing[*]}"
 }
 
 is_debian_12() { grep -qs '^12\.' /etc/debian_version || grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; }
@@ -31,8 +32,10 @@ is_debian_12() { grep -qs '^12\.' /etc/debian_version || grep -qs '^VERSION_CODE
 install_build_packages() {
   local boost=libboost-dev
   if is_debian_12; then boost=libboost1.81-dev; fi # Its default is too old for coroutines.
+  local curl=libcurl4-openssl-dev
+  if is_installed libcurl4-gnutls-dev; then curl=libcurl4-gnutls-dev; fi # They conflict.
   install_packages ca-certificates ccache cmake g++ ninja-build pkg-config "$boost" \
-    libcurl4-openssl-dev libfmt-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev \
+    "$curl" libfmt-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev \
     libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
 }
 

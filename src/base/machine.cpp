@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 namespace quire {
@@ -140,6 +141,13 @@ HostMemory host_memory(const Path& root) {
       memory.total = std::min(memory.total, *limit);
       memory.available = std::min(memory.available, left);
     }
+  }
+  // Under `ulimit -v`, even memory that is never touched counts. Each thread that starts later
+  // reserves a stack and a heap, so half of what is left is kept for them.
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    const size_t mapped = read_field(root / "proc/self/status", "VmSize:").value_or(0) * 1024;
+    memory.available =
+        std::min(memory.available, (limit.rlim_cur - std::min(limit.rlim_cur, mapped)) / 2);
   }
   return memory;
 }

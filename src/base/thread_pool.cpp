@@ -124,7 +124,7 @@ void ThreadPool::work(int thread) {
       attempt(*index, thread);
       ++finished;
     }
-    if (finished > 0 && (unfinished_ -= finished) == 0) {
+    if (finished > 0 && unfinished_.fetch_sub(finished) == finished) {
       caller_.wake_all();
       return;
     }

@@ -198,7 +198,8 @@ FlagGroup EngineFlags::device_group() {
            "Tokens in a block of the cache. The device chooses by default."},
           {"--enforce-eager", inverse_toggle(engine.graphs), "Use no CUDA graphs."},
           {"--batch-invariant", toggle(engine.batch_invariant),
-           "Make each answer independent of the batch, as it always is on the CPU.",
+           "Require answers that are independent of the batch. On the CPU they always are; CUDA "
+           "refuses the flag.",
            "VLLM_BATCH_INVARIANT"},
           {"--threads", integer(engine.cpu.threads, 0),
            "CPU threads. 0 takes one for each core that the process may use."},
@@ -243,12 +244,15 @@ FlagGroup EngineFlags::environment_group() {
           {"", core_list(cpu_cores_),
            "The cores to run on with the CPU as the device, such as 0-15,32-47.",
            "VLLM_CPU_OMP_THREADS_BIND"},
+          {"", any_text(default_model_, "MODEL"), "The model to take if none is named.",
+           "QUIRE_DEFAULT_MODEL"},
           {"", log_level(), "The least that is logged.", "VLLM_LOGGING_LEVEL"},
       }};
 }
 
 void EngineFlags::finish() {
   serving::EngineOptions& engine = options_.engine;
+  if (engine.model.name.empty()) engine.model.name = default_model_;
   if (engine.model.name.empty()) {
     throw UsageError(
         "name a model, a folder or OWNER/NAME on the Hugging Face Hub, before the flags");

@@ -29,6 +29,7 @@ class EngineFlags {
 
   serving::Options& options_;
   std::string config_file_;
+  std::string default_model_;
   std::string rope_scaling_;
   std::optional<uint64_t> cpu_cache_bytes_;
   std::vector<int> cpu_cores_;

@@ -23,7 +23,7 @@ void Scheduler::add(Request request) {
   QUIRE_CHECK(std::ssize(request.prompt) + request.max_tokens <= config_.limits.context);
   const Sequence::Rank rank{config_.policy == Policy::priority ? request.priority : 0, arrivals_++};
   const RequestId id = request.id;
-  const auto [entry, is_new] = sequences_.try_emplace(id, std::move(request), rank);
+  const auto [entry, is_new] = sequences_.emplace(id, Sequence(std::move(request), rank));
   QUIRE_CHECK(is_new);
   waiting_.emplace(rank, &entry->second);
 }

@@ -73,7 +73,7 @@ std::string_view diagnose(std::string_view start) {
   }
   if (start.starts_with("GGUF")) return "it is in GGUF format";
   if (start.starts_with("PK\x03\x04")) return "it is a zip archive, such as PyTorch writes";
-  if (start.starts_with("<")) return "it is a web page; download it again";
+  if (start.starts_with('<')) return "it is a web page; download it again";
   return "it does not begin with the length of a header";
 }
 

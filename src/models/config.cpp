@@ -1,5 +1,7 @@
 #include "models/config.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <type_traits>
@@ -48,21 +50,33 @@ constexpr bool kIsVector = false;
 template <typename T>
 constexpr bool kIsVector<std::vector<T>> = true;
 
+constexpr std::array kRopeBlocks{"rope_parameters", "rope_scaling"};
+
 // transformers 4 keeps the rotary base at the top and the scaling in `rope_scaling`. Version 5
-// keeps both in `rope_parameters`. An override in either spelling must work on either file, and
-// one that only sets the scaling must not lose the base.
-void apply_overrides(Json& config, const Json& overrides) {
-  if (Json& block = config["rope_parameters"]; block.is_object()) {
-    if (block.size() == 1 && block.front().is_object()) block = Json(block.front());
-    if (block.contains("rope_theta")) {
-      Json base = block["rope_theta"];
+// keeps both in `rope_parameters`, perhaps under a layer type. This moves the base to the top,
+// where replacing the scaling cannot lose it.
+Json with_rope_base_at_top(Json config) {
+  for (const char* key : kRopeBlocks) {
+    if (!config.contains(key) || !config[key].is_object()) continue;
+    Json block = config[key].value("full_attention", config[key]);
+    const bool has_base = block.contains("rope_theta") && !block["rope_theta"].is_null();
+    if (has_base) {
+      config["rope_theta"] = block["rope_theta"];
       block.erase("rope_theta");
-      config["rope_theta"] = std::move(base);
+    }
+    if (has_base && block.empty()) {
+      config.erase(key);
+    } else {
+      config[key] = std::move(block);
     }
   }
-  if (overrides.contains("rope_scaling") || overrides.contains("rope_parameters")) {
-    config.erase("rope_scaling");
-    config.erase("rope_parameters");
+  return config;
+}
+
+// An override in either version's spelling works on a file in either.
+void apply_overrides(Json& config, const Json& overrides) {
+  if (std::ranges::any_of(kRopeBlocks, [&](const char* key) { return overrides.contains(key); })) {
+    for (const char* key : kRopeBlocks) config.erase(key);
   }
   if (overrides.contains("torch_dtype")) config.erase("dtype");
   config.update(overrides);
@@ -74,18 +88,18 @@ Config::Config(std::shared_ptr<const Json> object, std::string prefix)
     : object_(std::move(object)), prefix_(std::move(prefix)) {}
 
 Config Config::read(const std::filesystem::path& file, std::string_view overrides) {
-  Json config = read_json(file);
+  Json config = with_rope_base_at_top(read_json(file));
   if (!config.is_object()) throw Error("{} does not hold a JSON object", file.string());
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides);
     if (!changes.is_object()) throw Error("overrides of {} must be a JSON object", file.string());
-    apply_overrides(config, changes);
+    apply_overrides(config, with_rope_base_at_top(changes));
   }
   return {std::make_shared<const Json>(std::move(config)), file.string() + ": "};
 }
 
 Config Config::parse(std::string_view text) {
-  return {std::make_shared<const Json>(parse_json(text)), "config: "};
+  return {std::make_shared<const Json>(with_rope_base_at_top(parse_json(text))), "config: "};
 }
 
 const Json* Config::member(std::string_view key) const {
@@ -101,6 +115,10 @@ Config Config::child(std::string_view key, const Json& value) const {
 bool Config::has(std::string_view key) const {
   const Json* value = member(key);
   return value != nullptr && !value->empty();
+}
+
+bool Config::is_null(std::string_view key) const {
+  return object_->contains(std::string(key)) && member(key) == nullptr;
 }
 
 template <typename T>

@@ -14,11 +14,14 @@ namespace quire::models {
 // An object of config.json. Null counts as absent, and every error names the file and the key.
 class Config {
  public:
-  // `overrides`, unless empty, is a JSON object whose members replace the file's.
+  // `overrides`, unless empty, is a JSON object whose members replace the file's. Wherever
+  // the file has `rope_theta`, it is found at the top.
   static Config read(const std::filesystem::path& file, std::string_view overrides = {});
   static Config parse(std::string_view text);
 
   bool has(std::string_view key) const;
+  // For the few keys whose null means "off" and whose absence means a default.
+  bool is_null(std::string_view key) const;
 
   // T is bool, int, double, std::string, Config, or a vector of int or std::string. A single
   // value serves as a vector of one.

@@ -35,7 +35,7 @@ void refuse_other_attention(const Config& config, int layers) {
         config.refuse("layer_types", fmt::format("{} layers are not supported", type));
       }
     }
-  } else if (config.flag("use_sliding_window") &&
+  } else if (config.flag("use_sliding_window") && !config.is_null("sliding_window") &&
              config.find<int>("max_window_layers").value_or(28) < layers) {
     config.refuse("use_sliding_window", "sliding-window attention is not supported");
   }
@@ -107,8 +107,9 @@ Value Decoder::gated_mlp(const Scope& scope, Value x, bool bias) const {
 }
 
 Model Decoder::language_head(const Scope& head, const Scope& norm, Value x) {
-  const bool tied =
-      weights_.tied((head / "weight").name(), program_[embedding_].name, tie_embeddings_);
+  std::string& embedding_name = program_.weights[raw(embedding_)].name;
+  const auto tied = weights_.tied_table((head / "weight").name(), embedding_name, tie_embeddings_);
+  if (tied) embedding_name = *tied;
   const WeightId table = tied ? embedding_ : head.embedding(vocab_size_, hidden_size_);
   program_.logits = linear(rms_norm(norm, select_outputs(x)), {{table}}).id;
   return {std::move(program_), rope_.context};

@@ -20,6 +20,7 @@ struct Family {
 
 constexpr std::array kFamilies{
     Family{"LlamaForCausalLM", "llama", llama},
+    Family{"LLaMAForCausalLM", "llama", llama},
     Family{"Qwen2ForCausalLM", "qwen2", qwen2},
     Family{"Qwen3ForCausalLM", "qwen3", qwen3},
 };
@@ -27,6 +28,7 @@ constexpr std::array kFamilies{
 std::string supported(std::string_view Family::* name) {
   std::string list = "Quire supports only";
   for (const Family& family : kFamilies) {
+    if (list.ends_with(family.*name)) continue;
     list += &family == kFamilies.data() ? " " : ", ";
     list += family.*name;
   }

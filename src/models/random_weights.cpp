@@ -40,10 +40,12 @@ class RandomWeights final : public Weights {
     }
   }
 
-  bool tied(const std::string& /*head*/, const std::string& /*embedding*/,
-            bool declared) const override {
-    return declared;
+  std::optional<std::string> tied_table(const std::string& /*head*/, const std::string& embedding,
+                                        bool declared) const override {
+    return declared ? std::optional(embedding) : std::nullopt;
   }
+
+  std::optional<DType> type_of(const WeightSpec& /*weight*/) const override { return std::nullopt; }
 
   void check(const Program& /*program*/) const override {}
 };

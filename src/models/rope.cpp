@@ -11,15 +11,7 @@ constexpr double kTurn = 2 * std::numbers::pi;
 
 Config find_block(const Config& config) {
   const char* key = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  const Config block = config.find<Config>(key).value_or(Config::parse("{}"));
-  return block.find<Config>("full_attention").value_or(block);
-}
-
-double find_base(const Config& config, const Config& block) {
-  if (block.has("rope_theta")) return block.positive("rope_theta");
-  const std::optional<Config> parameters = config.find<Config>("rope_parameters");
-  if (parameters && parameters->has("rope_theta")) return parameters->positive("rope_theta");
-  return config.positive("rope_theta", 10000);
+  return config.find<Config>(key).value_or(Config::parse("{}"));
 }
 
 // In fp32 at each stage, as in training: far along a context, the last bit shows in the angle.
@@ -67,11 +59,20 @@ double yarn_attention_factor(const Config& block, double factor) {
   };
   const double mscale = block.find<double>("mscale").value_or(0);
   const double mscale_all = block.find<double>("mscale_all_dim").value_or(0);
-  return mscale != 0 && mscale_all != 0 ? growth(mscale) / growth(mscale_all) : growth(1);
+  const double usual =
+      mscale != 0 && mscale_all != 0 ? growth(mscale) / growth(mscale_all) : growth(1);
+  // transformers passes over `attn_factor`, but checkpoints that have it were trained with it.
+  return usual * block.positive("attn_factor", 1);
 }
 
 // YaRN (Peng et al., 2023): like Llama 3's rule, but the ramp is linear in the frequency's index.
 void scale_yarn(Rope& rope, const Config& block, int original_context, double base) {
+  if (block.find<double>("extrapolation_factor").value_or(1) != 1) {
+    block.refuse("extrapolation_factor", "only 1 is supported");
+  }
+  if (!block.find<bool>("apply_yarn_scaling").value_or(true)) {
+    block.refuse("apply_yarn_scaling", "only true is supported");
+  }
   std::vector<float>& frequencies = rope.spec.frequencies;
   const auto pairs = static_cast<double>(frequencies.size());
   const double factor = block.positive("factor", 1.0 * rope.context / original_context);
@@ -105,7 +106,7 @@ Rope read_rope(const Config& config, int head_dim, int positions) {
       place.refuse("partial_rotary_factor", "this architecture rotates whole heads");
     }
   }
-  const double base = find_base(config, block);
+  const double base = config.positive("rope_theta", 10000);
   Rope rope{{geometric_frequencies(base, head_dim)}, positions};
 
   constexpr std::string_view kOriginal = "original_max_position_embeddings";

@@ -45,7 +45,8 @@ class StoredWeights final : public Weights {
     find(weight.name)->read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
   }
 
-  bool tied(const std::string& head, const std::string& embedding, bool declared) const override {
+  std::optional<std::string> tied_table(const std::string& head, const std::string& embedding,
+                                        bool declared) const override {
     const hub::StoredTensor* stored_head = find(head);
     const hub::StoredTensor* table = find(embedding);
     if (stored_head == nullptr) {
@@ -53,13 +54,18 @@ class StoredWeights final : public Weights {
         log::warning("tie_word_embeddings is false, but {} has no {}: using the embeddings for it",
                      folder_, head);
       }
-      return true;
+      return embedding;
     }
-    if (!declared) return false;
-    if (table == nullptr || same_values(*stored_head, *table)) return true;
+    if (!declared) return std::nullopt;
+    if (table == nullptr) return head;
+    if (same_values(*stored_head, *table)) return embedding;
     log::warning("tie_word_embeddings is true, but {} in {} differs from the embeddings: using it",
                  head, folder_);
-    return false;
+    return std::nullopt;
+  }
+
+  std::optional<DType> type_of(const WeightSpec& weight) const override {
+    return find(weight.name)->type;
   }
 
   void check(const Program& program) const override {

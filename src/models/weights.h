@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "program/backend.h"
@@ -11,9 +12,14 @@ namespace quire::models {
 // The weights that a model function builds against.
 class Weights : public WeightSource {
  public:
-  // Whether the output head is the embedding table. `declared` is what the config says, which
-  // published checkpoints sometimes contradict.
-  virtual bool tied(const std::string& head, const std::string& embedding, bool declared) const = 0;
+  // If the output head is the embedding table, the name that it is stored under. `declared` is
+  // what the config says, which published checkpoints sometimes contradict.
+  virtual std::optional<std::string> tied_table(const std::string& head,
+                                                const std::string& embedding,
+                                                bool declared) const = 0;
+
+  // The type that a weight is stored in, if it is stored.
+  virtual std::optional<DType> type_of(const WeightSpec& weight) const = 0;
 
   // Throws an Error unless these are the weights that the program declares.
   virtual void check(const Program& program) const = 0;

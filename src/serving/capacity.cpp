@@ -69,18 +69,31 @@ StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
 CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& device,
                             const StepLimits& limits, const Executable& executable) {
   const uint64_t pages = std::min(affordable_pages(options, device, executable), kMaxPages);
+  const auto gibibytes = [&](uint64_t count) {
+    return static_cast<double>(count * executable.page_bytes()) / kGiB;
+  };
+  // The host would grant more than it has, and kill the process once the cache had filled.
+  const bool fixed_on_host = !device.accelerator && (options.cache_bytes || options.cache_pages);
+  const uint64_t most =
+      fixed_on_host ? executable.cache_budget(1) / executable.page_bytes() : pages;
+  if (pages > most) {
+    throw Error(
+        "a cache of {:.3g} GiB was asked for, but there is memory for {:.3g} GiB: lower "
+        "--kv-cache-memory-bytes, "
+        "--num-gpu-blocks-override or VLLM_CPU_KVCACHE_SPACE",
+        gibibytes(pages), gibibytes(most));
+  }
+
   const auto fitting =
       static_cast<int>(std::min<uint64_t>(pages * limits.page_size, limits.context));
   if (fitting == limits.context) return {static_cast<int>(pages), fitting};
 
-  const auto gibibytes = [&](uint64_t count) {
-    return static_cast<double>(count * executable.page_bytes()) / kGiB;
-  };
   const std::string shortage = fmt::format(
       "a context of {} tokens needs {:.3g} GiB of cache, and there is {:.3g} GiB", limits.context,
       gibibytes(ceil_div(limits.context, limits.page_size)), gibibytes(pages));
   constexpr std::string_view kMoreMemory =
-      "raise --gpu-memory-utilization or --kv-cache-memory-bytes";
+      "raise --gpu-memory-utilization or --kv-cache-memory-bytes, or lower "
+      "--max-num-batched-tokens";
   if (fitting == 0) throw Error("there is no memory left for the cache: {}", kMoreMemory);
   if (options.max_context) {
     throw Error("{}: lower --max-model-len to {}, or {}", shortage, fitting, kMoreMemory);

@@ -12,9 +12,11 @@ namespace quire::serving {
 namespace {
 
 // fp32 is lowered unless it is asked for, as it halves the speed. bf16 keeps its range.
-DType choose_dtype(const EngineOptions& options, const models::Config& config) {
-  return options.dtype.value_or(models::saved_dtype(config) == DType::f16 ? DType::f16
-                                                                          : DType::bf16);
+DType choose_dtype(const models::Config& config, const models::Weights& weights,
+                   const Program& program) {
+  std::optional<DType> saved = models::saved_dtype(config);
+  if (!saved) saved = weights.type_of(program.weights.front());
+  return saved == DType::f16 ? DType::f16 : DType::bf16;
 }
 
 // An embedding table is left out unless it is also the head: a step reads only a few of its rows.
@@ -51,7 +53,7 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   fuse(program);
 
   LoadedModel model{.backend = select_backend(options.device, options.cpu),
-                    .dtype = choose_dtype(options, config),
+                    .dtype = options.dtype.value_or(choose_dtype(config, *weights, program)),
                     .vocab_size = program.vocab_size(),
                     .eos_tokens = models::eos_tokens(config)};
   model.step_weight_bytes = count_step_weights(program) * size_of(model.dtype);

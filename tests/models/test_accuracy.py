@@ -49,6 +49,20 @@ CHECKPOINTS = {
             "original_max_position_embeddings": 512,
         },
     },
+    "qwen3-tuned-yarn": {
+        "family": "qwen3",
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 3000.0,
+            "factor": 8.0,
+            "original_max_position_embeddings": 256,
+            "beta_fast": 12,
+            "beta_slow": 2,
+            "mscale": 2.0,
+            "mscale_all_dim": 0.7,
+            "truncate": False,
+        },
+    },
     "qwen3": {"family": "qwen3", "head_dim": 128, "rms_norm_eps": 1e-2},
 }
 

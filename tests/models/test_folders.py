@@ -1,6 +1,7 @@
 """Model folders in the forms that they are published in, and damaged ones."""
 
 import json
+import math
 import random
 import subprocess
 
@@ -89,6 +90,54 @@ def test_scaling_by_override_keeps_the_base(score, base, small_model, folder):
     for key in ("rope_scaling", "rope_parameters"):
         override = json.dumps({key: {"rope_type": "yarn", **YARN}})
         assert score(small_model, "--hf-overrides", override) == expected
+
+
+@pytest.mark.parametrize(
+    "rope",
+    [
+        {"rope_parameters": {"full_attention": {"rope_theta": 50000.0}, "sliding_attention": {}}},
+        {"rope_scaling": {"rope_type": "linear", "factor": 2.0, "rope_theta": 50000.0}},
+    ],
+)
+def test_a_base_inside_a_block_outlives_the_block(score, small_model, folder, rope):
+    edit_json(folder / "config.json", remove=["rope_parameters"])
+    edit_json(folder / "config.json", **rope)
+    yarn = ["--rope-scaling", json.dumps({"rope_type": "yarn", **YARN})]
+    for flags in (yarn, [*yarn, "--hf-overrides.rope_theta", "7000"]):
+        assert score(folder, *flags) == score(small_model, *flags)
+
+
+def test_overriding_the_base_keeps_the_scaling(score, folder):
+    edit_json(folder / "config.json", rope_parameters={"rope_type": "yarn", **YARN})
+    expected = score(folder, "--hf-overrides.rope_theta", "7000")
+    assert score(folder, "--hf-overrides.rope_parameters.rope_theta", "7000") == expected
+
+
+def test_attn_factor_multiplies_the_scale_of_yarn(score, folder):
+    def scaled(**extra):
+        return score(folder, "--rope-scaling", json.dumps({"rope_type": "yarn", **YARN, **extra}))
+
+    assert scaled(attn_factor=1 / (1 + 0.1 * math.log(4))) == scaled(attention_factor=1) != scaled()
+
+
+def test_a_tied_table_stored_under_the_name_of_the_head(score, folder):
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    edit_tensors(folder, lambda tensors: tensors.pop(HEAD))
+    expected = score(folder)
+    edit_tensors(folder, lambda tensors: tensors.update({HEAD: tensors.pop(EMBEDDINGS)}))
+    assert score(folder) == expected
+
+
+def test_the_tensors_give_the_type_if_the_config_does_not(score, folder):
+    edit_tensors(folder, lambda tensors: tensors.update({k: t.half() for k, t in tensors.items()}))
+    edit_json(folder / "config.json", remove=["dtype"])
+    score(folder)
+    assert " in float16 " in score.log
+
+
+def test_a_cache_larger_than_the_machine_is_refused(refusal):
+    wide_pages = ["--device", "cpu", "--block-size", "16384"]
+    assert "there is memory for" in refusal(*wide_pages, "--kv-cache-memory-bytes", "30T")
 
 
 def test_tied_embeddings(score, base, folder):

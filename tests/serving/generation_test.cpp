@@ -16,6 +16,7 @@ using testing::ElementsAre;
 
 std::vector<TokenId> ids_of(const Output& output) {
   std::vector<TokenId> ids;
+  ids.reserve(output.tokens.size());
   for (const ScoredToken& scored : output.tokens) ids.push_back(scored.token);
   return ids;
 }

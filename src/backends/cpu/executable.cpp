@@ -58,8 +58,9 @@ class CpuExecutable final : public Executable {
   size_t cache_budget(double share) const override {
     const HostMemory memory = host_memory();
     const auto allowed = static_cast<size_t>(share * static_cast<double>(memory.total));
-    // The weights are resident by now, and the buffers are not yet.
-    const size_t left = std::min(less_or_zero(allowed, weights_.bytes()), memory.available);
+    // The weights are resident by now, and the buffers are not yet. A share of what is available is
+    // left for requests and for the rest of the machine.
+    const size_t left = std::min(less_or_zero(allowed, weights_.bytes()), memory.available / 8 * 7);
     return less_or_zero(left, values_.bytes() + linear_.bytes());
   }
 
