@@ -179,7 +179,7 @@ class Interpreter {
       return std::nullopt;
     };
     // As an iterator, it refuses a condition that makes its own loop read ahead.
-    source.items = iterate(make_iterator(source.depth, [matches] { return matches; }));
+    source.items = iterate(make_iterator(source.depth, [matches] { return Generator(matches); }));
     return source;
   }
 
