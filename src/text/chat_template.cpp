@@ -87,6 +87,10 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
   return result;
 }
 
+bool ChatTemplate::has_named(const std::filesystem::path& folder, const std::string& name) {
+  return ChatTemplateFiles::read(folder).templates.contains(name);
+}
+
 std::string ChatTemplate::render(const Json& variables, Options options) const {
   return parts_->render(variables, options, {});
 }

@@ -20,6 +20,8 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& source = {});
 
+  static bool has_named(const std::filesystem::path& folder, const std::string& name);
+
   struct Options {
     bool add_generation_prompt = true;
     bool continue_final_message = false;

@@ -16,11 +16,12 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder)
 Tokenizer::Tokenizer(Tokenizer&& other) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                       size_t limit) const {
   if (!utf8::is_valid({std::ranges::find_if_not(text, tokenizer::is_ascii), text.end()})) {
     throw Error("the text to tokenize is not valid UTF-8");
   }
-  return pipeline_->encode(text, add_special_tokens);
+  return pipeline_->encode(text, add_special_tokens, limit);
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/ids.h"
 
 namespace quire::text {
@@ -16,17 +18,26 @@ namespace tokenizer {
 class Pipeline;
 }
 
+class TooManyTokens : public Error {
+ public:
+  using Error::Error;
+};
+
 // A model's tokenizer. It does not change after loading, and any number of threads may use it.
 class Tokenizer {
  public:
+  static constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
+
   // Reads tokenizer.json and the settings beside it. Throws an Error that names the file and what
   // is damaged or unsupported.
   explicit Tokenizer(const std::filesystem::path& folder);
   Tokenizer(Tokenizer&& other) noexcept;
   ~Tokenizer();
 
-  // Never truncates or pads. Throws an Error if `text` is not valid UTF-8.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  // Never truncates or pads. Throws an Error if `text` is not valid UTF-8, and
+  // TooManyTokens as soon as it is certain to have more than `limit`.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              size_t limit = kNoLimit) const;
 
   // Always valid UTF-8. An id that the tokenizer does not know gives no text.
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;

@@ -48,6 +48,10 @@ Bpe::Bpe(Node node)
   for (const Node merge : node["merges"].items()) {
     if (!merge.is_string() || !merge.string().starts_with("#version")) load_merge(merge);
   }
+  for (int id = 0; id < vocabulary_.size(); ++id) {
+    longest_spelling_ =
+        std::max(longest_spelling_, vocabulary_.spelling(TokenId{id}).value_or("").size());
+  }
 }
 
 void Bpe::load_merge(Node merge) {
@@ -80,6 +84,15 @@ void Bpe::encode(std::string_view word, std::vector<TokenId>& out) const {
   } else {
     encode_part(word, out);
   }
+}
+
+// Characters may be dropped or fused, so it counts those that merging would start from. Each of
+// them adds at least a byte to the spelling of the token that it ends up in.
+size_t Bpe::fewest_tokens(std::string_view word) const {
+  if (word.size() <= longest_spelling_) return 0;
+  std::vector<TokenId> characters;
+  append_characters(word, characters);
+  return characters.size() / longest_spelling_;
 }
 
 // Llama 2 and Gemma take a whole text as one word. Cutting it where no merge can reach gives the

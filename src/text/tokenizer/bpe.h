@@ -22,6 +22,7 @@ class Bpe final : public Model {
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
   void encode(std::string_view word, std::vector<TokenId>& out) const override;
+  size_t fewest_tokens(std::string_view word) const override;
 
  private:
   static constexpr int kSeamBits = 22;
@@ -43,6 +44,7 @@ class Bpe final : public Model {
   std::string suffix_;  // On the last character.
   bool ignore_merges_;  // For a word that is in the vocabulary.
   bool fuse_unknown_;
+  size_t longest_spelling_ = 1;
   std::optional<std::string> unknown_;
   std::array<std::optional<TokenId>, 256> fallback_bytes_;
   std::array<std::optional<TokenId>, 0x800> short_characters_;

@@ -19,6 +19,9 @@ class Model {
 
   // Appends the tokens of `word`, which is not empty.
   virtual void encode(std::string_view word, std::vector<TokenId>& out) const = 0;
+
+  // A lower bound on their number, which costs far less than encoding a long word.
+  virtual size_t fewest_tokens(std::string_view word) const = 0;
 };
 
 std::unique_ptr<const Model> load_model(Node node);

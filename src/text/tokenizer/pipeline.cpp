@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/tokenizer.h"
+
 namespace quire::text::tokenizer {
 
 Pipeline::Pipeline(const Settings& settings)
@@ -43,9 +45,18 @@ void Pipeline::decode_every_token() {
   for (const auto& [id, token] : added_.all()) texts_[raw(id)].special = token.special;
 }
 
-std::vector<TokenId> Pipeline::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Pipeline::encode(std::string_view text, bool add_special_tokens,
+                                      size_t limit) const {
   std::vector<TokenId> tokens;
-  const PieceSink encode_word = [&](Piece word) { model_->encode(word.text, tokens); };
+  const auto require_room = [&](size_t more) {
+    if (tokens.size() + more > limit)
+      throw TooManyTokens("the text has more than {} tokens", limit);
+  };
+  // The bound is taken word by word, because the stages before may shrink a text to any degree.
+  const PieceSink encode_word = [&](Piece word) {
+    require_room(word.text.size() > limit ? model_->fewest_tokens(word.text) : 0);
+    model_->encode(word.text, tokens);
+  };
   const PieceSink encode_normalized = [&](Piece piece) {
     pre_tokenizer_.split(piece, encode_word);
   };
@@ -57,6 +68,7 @@ std::vector<TokenId> Pipeline::encode(std::string_view text, bool add_special_to
   if (add_special_tokens) tokens = frame_.before;
   in_raw_text_.split({.text = text, .starts_input = true}, tokens, encode_raw);
   if (add_special_tokens) tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
+  require_room(0);
   return tokens;
 }
 

@@ -30,7 +30,7 @@ class Pipeline {
  public:
   explicit Pipeline(const Settings& settings);
 
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, size_t limit) const;
 
   // These take any id at all.
   const TokenText& text_of(TokenId token) const;
