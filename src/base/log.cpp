@@ -7,6 +7,8 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include "base/utf8.h"
+
 namespace quire::log {
 namespace {
 
@@ -29,19 +31,19 @@ spdlog::level::level_enum native(Level level) {
 
 std::string escape_controls(std::string_view text) {
   std::string escaped;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
-    if (byte == '\n') {
+  while (!text.empty()) {
+    const auto [code, length, status] = utf8::decode(text);
+    const std::string_view bytes = text.substr(0, length);
+    if (status != utf8::Decoded::Status::valid) {
+      for (const unsigned char byte : bytes) escaped += fmt::format("\\x{:02x}", byte);
+    } else if (code == '\n') {
       escaped += "\\n";
-    } else if (byte < 0x20 || byte == 0x7f) {
-      escaped += fmt::format("\\x{:02x}", byte);
-    } else if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {  // U+0080 to U+009F
-      escaped += fmt::format("\\x{:02x}", next);
-      ++i;
+    } else if (code < 0x20 || (code >= 0x7f && code < 0xa0)) {
+      escaped += fmt::format("\\x{:02x}", static_cast<unsigned>(code));
     } else {
-      escaped += text[i];
+      escaped += bytes;
     }
+    text.remove_prefix(length);
   }
   return escaped;
 }

@@ -196,6 +196,15 @@ std::string_view Response::header(std::string_view name) const {
 
 Response send(const Request& request) { return Transfer(request).perform(); }
 
+std::string without_credentials(std::string_view url) {
+  // The last "@" of all, since a careless password may hold any character.
+  const size_t at = url.rfind('@');
+  if (at == std::string_view::npos) return std::string(url);
+  const size_t scheme_end = url.substr(0, at).find("://");
+  const size_t start = scheme_end == std::string_view::npos ? 0 : scheme_end + 3;
+  return fmt::format("{}***{}", url.substr(0, start), url.substr(at));
+}
+
 std::string escape(std::string_view text, std::string_view kept) {
   std::string escaped;
   for (const char c : text) {

@@ -48,6 +48,9 @@ struct Request {
 // reply arrives. A reply with any status is returned.
 Response send(const Request& request);
 
+// A URL that is fit for a message: its user name and password become "***".
+std::string without_credentials(std::string_view url);
+
 // Percent-encodes all but letters, digits, "-._~" and the characters of `kept`.
 std::string escape(std::string_view text, std::string_view kept = "");
 

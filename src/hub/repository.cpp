@@ -51,7 +51,7 @@ std::string Repository::find_commit(const std::string& revision, Patience patien
   if (commit == answer.end() || !commit->is_string() ||
       !is_commit_hash(commit->get<std::string>())) {
     throw Error("the answer from {} names no commit; is it a Hugging Face Hub?",
-                settings_.endpoint);
+                http::without_credentials(settings_.endpoint));
   }
   return commit->get<std::string>();
 }
@@ -99,7 +99,7 @@ void Repository::check(const http::Response& response) const {
   if (code == "RepoNotFound" || response.status == 401 ||
       (response.status == 404 && code.empty())) {
     throw Error("there is no such folder, and no such model at {}; a private one needs {}",
-                settings_.endpoint,
+                http::without_credentials(settings_.endpoint),
                 settings_.token.empty() ? "HF_TOKEN" : "a token that may read it");
   }
   throw Error("{}", answer);
@@ -115,8 +115,11 @@ http::Response Repository::query(const std::string& url, Patience patience) cons
       return response;
     } catch (const http::TransientError& fault) {
       const auto delay = backoff.after(fault);
-      if (!delay) throw Error("cannot reach {}: {}", settings_.endpoint, fault.what());
-      log::warning("Asking {} again: {}", settings_.endpoint, fault.what());
+      if (!delay)
+        throw Error("cannot reach {}: {}", http::without_credentials(settings_.endpoint),
+                    fault.what());
+      log::warning("Asking {} again: {}", http::without_credentials(settings_.endpoint),
+                   fault.what());
       std::this_thread::sleep_for(*delay);
     }
   }
@@ -124,7 +127,8 @@ http::Response Repository::query(const std::string& url, Patience patience) cons
 
 Error Repository::gated() const {
   return Error(
-      "it is gated; accept its terms at {}/{}, {}", settings_.endpoint, name_,
+      "it is gated; accept its terms at {}/{}, {}", http::without_credentials(settings_.endpoint),
+      name_,
       settings_.token.empty() ? "then set HF_TOKEN" : "with the account that owns the token");
 }
 

@@ -4,6 +4,7 @@ import os
 import pty
 import resource
 import shutil
+import socket
 import ssl
 import subprocess
 import tempfile
@@ -403,3 +404,11 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights(
     result = subprocess.run(command, env=resolve.env, capture_output=True, text=True, timeout=60)
     assert "MambaForCausalLM" in result.stderr
     assert SHARD not in hub.files_served()
+
+
+def test_a_password_in_the_endpoint_stays_out_of_the_log(resolve):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        line = resolve.error(env={"HF_ENDPOINT": f"http://heron:sesame@{address}"})
+    assert f"http://***@{address}" in line and "sesame" not in resolve.log
