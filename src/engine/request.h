@@ -20,8 +20,9 @@ struct Request {
   int max_tokens = 16;            // 0 only scores the prompt.
   int min_tokens = 0;             // Until then, stop tokens cannot be drawn.
   std::vector<TokenId> stop_tokens;
-  int64_t priority = 0;    // Lower runs first, under the priority policy.
-  std::string cache_salt;  // Requests share cached prefixes only if their salts are equal.
+  std::vector<TokenId> early_bans;  // Nor can these, though they stop nothing.
+  int64_t priority = 0;             // Lower runs first, under the priority policy.
+  std::string cache_salt;           // Requests share cached prefixes only if their salts are equal.
 };
 
 struct ScoredToken {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -30,15 +31,14 @@ Sequence::Sequence(Request request, Rank rank)
       prompt_length_(static_cast<int>(tokens_.size())) {
   if (request_.sampling.prompt_logprobs == Sampling::kNoLogprobs) scored_until_ = prompt_length_;
 
-  std::vector<TokenId>& stops = request_.stop_tokens;
-  std::ranges::sort(stops);
-  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  std::ranges::sort(request_.stop_tokens);
   if (request_.min_tokens > 0) {
+    std::set<TokenId> banned(request_.stop_tokens.begin(), request_.stop_tokens.end());
+    banned.insert(request_.early_bans.begin(), request_.early_bans.end());
     early_biases_ = request_.biases;
-    std::erase_if(early_biases_,
-                  [&](TokenBias b) { return std::ranges::binary_search(stops, b.token); });
-    for (const TokenId stop : stops) {
-      early_biases_.push_back({stop, -std::numeric_limits<float>::infinity()});
+    std::erase_if(early_biases_, [&](TokenBias b) { return banned.contains(b.token); });
+    for (const TokenId token : banned) {
+      early_biases_.push_back({token, -std::numeric_limits<float>::infinity()});
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/strings.h"
 #include "server/errors.h"
 
 namespace quire::server {
@@ -12,11 +13,6 @@ namespace {
 
 Digest digest_of(std::string_view key) {
   return Sha256().update(std::as_bytes(std::span(key))).finish();
-}
-
-std::string_view trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
 std::optional<std::string_view> bearer_token(const http::Request& request) {
@@ -59,7 +55,8 @@ void answer_preflight(const CorsOptions& options, bool origin_allowed, std::stri
 }  // namespace
 
 ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
-  for (const std::string& key : keys) {
+  for (const std::string& given : keys) {
+    const std::string_view key = trim(given);  // No header can carry the spaces around it.
     if (key.empty()) throw Error("an API key cannot be empty");
     digests_.push_back(digest_of(key));
   }

@@ -45,6 +45,11 @@ std::string ConversationInput::render(const serving::TextCodec& codec) const {
   }
   Json variables = Json::object();
   if (template_variables != nullptr) {
+    if (const auto name = serving::reserved_variable(*template_variables)) {
+      throw RequestError(
+          "chat_template_kwargs",
+          "chat_template_kwargs cannot hold {}, which is a field of the request itself.", *name);
+    }
     for (const auto& [name, value] : template_variables->items()) {
       if (!value.is_null()) variables[name] = value;
     }
@@ -60,8 +65,8 @@ std::string ConversationInput::render(const serving::TextCodec& codec) const {
                        .continue_final_message = continue_final_message});
 }
 
-std::string ConversationInput::next_role() const {
-  return starts_a_turn(*this) ? "assistant" : messages->back().at("role").get<std::string>();
+std::string ConversationInput::next_role(const std::string& response_role) const {
+  return starts_a_turn(*this) ? response_role : messages->back().at("role").get<std::string>();
 }
 
 std::string describe_conversation() { return describe(ConversationInput().fields()); }

@@ -26,7 +26,7 @@ struct ConversationInput {
   std::string render(const serving::TextCodec& codec) const;
 
   // Whose turn the prompt ends in. Called after render(), which checks the messages.
-  std::string next_role() const;
+  std::string next_role(const std::string& response_role) const;
 };
 
 }  // namespace quire::server

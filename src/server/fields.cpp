@@ -64,6 +64,36 @@ int64_t read_integer(const Json& value) {
   return value.get<int64_t>();
 }
 
+// Null members count as absent.
+bool means_the_same(const Json& value, const Json& neutral) {
+  if (!value.is_object() || !neutral.is_object()) return value == neutral;
+  size_t present = 0;
+  for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+    if (member.is_null()) continue;
+    if (!neutral.contains(name) || neutral.at(name) != member) return false;
+    ++present;
+  }
+  return present == neutral.size();
+}
+
+// A value of two bytes takes dozens once it is parsed, so they are counted first, by the marks that
+// come before them.
+void check_value_count(std::string_view body) {
+  constexpr size_t kMaxValues = size_t{1} << 22;
+  if (body.size() <= kMaxValues) return;
+  size_t values = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < body.size(); ++i) {
+    const char c = body[i];
+    if (quoted && c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (!quoted && (c == '[' || c == '{' || c == ',' || c == ':')) ++values;
+  }
+  if (values > kMaxValues) {
+    throw RequestError("", "The body has more than {} JSON keys and values.", kMaxValues);
+  }
+}
+
 }  // namespace
 
 Fields operator+(Fields left, Fields right) {
@@ -79,7 +109,9 @@ Field required(Field field) {
 Field unbuilt(std::string_view name, std::vector<std::string_view> neutral) {
   Field result{.name = name, .values = join(neutral, "`"), .status = Field::Status::unbuilt};
   result.read = [neutral = std::move(neutral)](const Json& value) {
-    const auto equals = [&](std::string_view text) { return parse_json(text) == value; };
+    const auto equals = [&](std::string_view text) {
+      return means_the_same(value, parse_json(text));
+    };
     kind::expect_value(std::ranges::any_of(neutral, equals), value);
   };
   return result;
@@ -99,6 +131,7 @@ void read_fields(const Json& object, const Fields& fields, std::string_view path
 }
 
 std::shared_ptr<const Json> read_body(std::string body, const Fields& fields) {
+  check_value_count(body);
   std::shared_ptr<const Json> document;
   try {
     document = std::make_shared<Json>(parse_json(std::exchange(body, {})));
@@ -176,7 +209,11 @@ Kind<float> number(float low, float high) {
 Kind<float> positive_number(std::optional<float> high) {
   using Limits = std::numeric_limits<float>;
   return {high ? fmt::format("a number above 0, up to {}", *high) : "a number above 0",
-          number(Limits::min(), high.value_or(Limits::max())).read};
+          [read = number(0, high.value_or(Limits::max())).read](const Json& value) {
+            const float result = read(value);
+            expect_value(value.get<double>() > 0, value);
+            return std::max(result, Limits::min());
+          }};
 }
 
 Kind<std::string> text(int max_bytes) {

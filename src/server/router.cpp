@@ -4,12 +4,16 @@
 #include <array>
 
 #include "base/log.h"
+#include "hub/http.h"
 #include "server/errors.h"
 #include "server/request_id.h"
 #include "server/workers.h"
 
 namespace quire::server {
 namespace {
+
+constexpr size_t kMaxJsonBytes = size_t{32} << 20;
+constexpr size_t kMaxUnusedBodyBytes = size_t{4} << 10;
 
 struct Route {
   enum class Kind {
@@ -68,6 +72,11 @@ void set_request_id(http::Exchange& exchange, bool always) {
   exchange.add_header("X-Request-Id", std::string(*id));
 }
 
+std::string printable(std::string_view path) {
+  constexpr size_t kMaxBytes = 200;
+  return hub::http::escape(path.substr(0, kMaxBytes), "/%:@!$&()*+,;=");
+}
+
 }  // namespace
 
 void Router::screen(http::Exchange& exchange) {
@@ -81,7 +90,7 @@ void Router::screen(http::Exchange& exchange) {
       exchange.add_header("WWW-Authenticate", "Bearer");
       exchange.respond({401, R"({"error":"Unauthorized"})"});
     } else if (route == nullptr) {
-      exchange.respond(refusal(404, fmt::format("There is no route {:.200}.", request.path)));
+      exchange.respond(refusal(404, fmt::format("There is no route {}.", printable(request.path))));
     } else if (!route->takes(request.method)) {
       exchange.add_header("Allow", std::string(route->methods));
       exchange.respond(refusal(405, fmt::format("{} takes {}.", route->path, route->methods)));
@@ -91,14 +100,21 @@ void Router::screen(http::Exchange& exchange) {
   });
 }
 
+size_t Router::body_limit(const http::Request& request) const {
+  const Route* route = find_route(request.path);
+  return route != nullptr && route->kind == Route::Kind::json ? kMaxJsonBytes : kMaxUnusedBodyBytes;
+}
+
 void Router::handle(const ExchangePtr& exchange) {
   const Route* route = find_route(exchange->request().path);
   auto answer = [this, route, exchange] {
     if (exchange->closed()) return;
     answer_or_refuse(*exchange, [&] { route->answer(context_, exchange); });
+    exchange->request().share.reset();
   };
   if (route->kind == Route::Kind::json) {
-    context_.workers.run(std::move(answer));
+    const bool small = exchange->request().body.size() <= http::kSmallBodyBytes;
+    (small ? context_.lanes.small_bodies : context_.lanes.large_bodies).run(std::move(answer));
   } else {
     answer();
   }
@@ -110,7 +126,7 @@ http::Response Router::refusal(int status, std::string_view reason) {
 
 void Router::note_answer(const http::Request& request, int status) {
   if (!context_.options.access_log || is_probe(find_route(request.path))) return;
-  log::info("{} \"{:.20} {:.200}\" {}", request.peer, request.method, request.path, status);
+  log::info("{} \"{:.20} {}\" {}", request.peer, request.method, printable(request.path), status);
 }
 
 }  // namespace quire::server

@@ -12,6 +12,7 @@ class Router final : public http::Handler {
   Router(Context context, ApiKeys keys) : context_(std::move(context)), keys_(std::move(keys)) {}
 
   void screen(http::Exchange& exchange) override;
+  size_t body_limit(const http::Request& request) const override;
   void handle(const ExchangePtr& exchange) override;
   http::Response refusal(int status, std::string_view reason) override;
   void note_answer(const http::Request& request, int status) override;

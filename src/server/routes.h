@@ -15,12 +15,12 @@
 namespace quire::server {
 
 class Metrics;
-class Workers;
+struct Lanes;
 
 // What routes work with. It outlives every request.
 struct Context {
   serving::Service& service;
-  Workers& workers;
+  Lanes& lanes;
   const Metrics* metrics;  // Null if they are off.
   Options options;         // With at least one model name.
   std::string model_root;  // The folder or the Hub name.
@@ -31,6 +31,9 @@ struct Context {
   // Throws UnknownModel. A request need not name a model.
   void check_model(std::string_view name) const;
 };
+
+// Of the text that a reply makes of a request's tokens, or repeats from it.
+inline constexpr size_t kMaxRepeatedBytes = size_t{64} << 20;
 
 using ExchangePtr = std::shared_ptr<http::Exchange>;
 

@@ -18,8 +18,6 @@
 namespace quire::server {
 namespace {
 
-constexpr int kWorkers = 8;
-
 // Time for open requests to get their errors, and for a probe to see the 503.
 constexpr std::chrono::seconds kFailureGrace{2};
 
@@ -86,9 +84,9 @@ void serve(const Loader& load, const std::string& model, Options options) {
     if (options.engine_metrics) metrics.record(activity);
     if (activity.failure) exit_after_failure(*activity.failure);
   });
-  Workers workers(kWorkers);
+  Lanes lanes;
   Router router({.service = *service,
-                 .workers = workers,
+                 .lanes = lanes,
                  .metrics = options.engine_metrics ? &metrics : nullptr,
                  .options = options,
                  .model_root = model,
@@ -99,7 +97,7 @@ void serve(const Loader& load, const std::string& model, Options options) {
   log::info("Ready in {:.2f} s. Serving {} at {}",
             std::chrono::duration<double>(serving::Clock::now() - start).count(),
             options.model_names.front(), port.url());
-  http::run_transport(std::move(sockets), router);
+  http::run_transport(std::move(sockets), router, options.timeouts);
 }
 
 }  // namespace quire::server

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/http/timeouts.h"
 #include "serving/options.h"
 #include "serving/service.h"
 
@@ -24,9 +25,13 @@ struct Options {
   uint16_t port = 8000;               // 0 takes a free one. The log gives the URL.
   std::vector<std::string> api_keys;  // Any one passes. With none, the server is open.
   CorsOptions cors;
+  http::Timeouts timeouts;
 
   // All are accepted, and replies use the first. Empty takes the model's name.
   std::vector<std::string> model_names;
+  std::string response_role = "assistant";
+  bool hide_unused_tools = false;      // Keep tools from the template if tool_choice is "none".
+  bool label_tokens_by_id = false;     // The default of return_tokens_as_token_ids.
   bool prompt_tokens_details = false;  // Report cached tokens in `usage`.
   bool force_include_usage = false;    // Put `usage` on every chunk of a stream.
   bool request_id_headers = false;     // Send X-Request-Id even if the request has none.

@@ -79,6 +79,10 @@ void detokenize(const Context& context, const ExchangePtr& exchange) {
   const text::Tokenizer& tokenizer = context.service.codec().tokenizer_for("tokens");
   serving::check_tokens(call.tokens, std::max(context.service.model().vocab_size, tokenizer.size()),
                         "tokens");
+  if (serving::decoded_bytes(tokenizer, call.tokens) > kMaxRepeatedBytes) {
+    throw RequestError("tokens", "The tokens make more than {} MiB of text.",
+                       kMaxRepeatedBytes >> 20);
+  }
   const std::string prompt = tokenizer.decode(call.tokens, false);
   exchange->respond(
       {.body = json_object([&](JsonWriter& json) { json.member("prompt", prompt); })});

@@ -27,4 +27,11 @@ class Workers {
   std::vector<std::jthread> threads_;
 };
 
+// Each kind of work has its own queue, so that a flood of one does not hold up the others.
+struct Lanes {
+  Workers small_bodies{8};
+  Workers large_bodies{2};  // Few, because reading a body takes many times its size in memory.
+  Workers replies{4};
+};
+
 }  // namespace quire::server

@@ -17,6 +17,7 @@ struct EngineOptions {
   std::string config_overrides;  // A JSON object whose members replace those of config.json.
   bool random_weights = false;
   std::optional<DType> dtype;
+  std::optional<DType> cache_dtype;  // Only the model's own is supported.
 
   Device device = Device::automatic;
   cpu::Options cpu;

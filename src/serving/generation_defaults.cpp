@@ -1,6 +1,7 @@
 #include "serving/generation_defaults.h"
 
 #include <limits>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -23,7 +24,7 @@ class Settings {
     if (!object_.is_object()) throw Error("{} must hold a JSON object", name_);
   }
 
-  void read_sampling(GenerationDefaults& defaults, bool caps) const {
+  void read_sampling(GenerationDefaults& defaults, bool caps) {
     Sampling& sampling = defaults.sampling;
     read("temperature", 0, kLargest, sampling.temperature);
     read("top_p", kAboveZero, 1, sampling.top_p);
@@ -33,10 +34,24 @@ class Settings {
     if (int limit = 0; read("max_new_tokens", 1, kLargest, limit)) {
       defaults.max_tokens = limit;
       defaults.caps_max_tokens = caps;
+      if (caps) log::info("No request gets more than {} tokens, whatever it asks for", limit);
     }
   }
 
-  void read_eos_tokens(GenerationDefaults& defaults) const {
+  void read_penalties(Sampling& sampling) {
+    read("presence_penalty", -2, 2, sampling.presence_penalty);
+    read("frequency_penalty", -2, 2, sampling.frequency_penalty);
+  }
+
+  void refuse_unread() const {
+    for (const auto& [key, value] : object_.get_ref<const Json::object_t&>()) {
+      if (!value.is_null() && !known_.contains(key)) {
+        throw Error("{}: {:.100} is not supported", name_, key);
+      }
+    }
+  }
+
+  void read_eos_tokens(GenerationDefaults& defaults) {
     const Json* ids = find("eos_token_id");
     if (ids == nullptr) return;
     defaults.eos_tokens.clear();
@@ -47,7 +62,8 @@ class Settings {
   }
 
  private:
-  const Json* find(const char* key) const {
+  const Json* find(const char* key) {
+    known_.emplace(key);
     const auto member = object_.find(key);
     return member == object_.end() || member->is_null() ? nullptr : &*member;
   }
@@ -60,7 +76,7 @@ class Settings {
   }
 
   template <typename T>
-  bool read(const char* key, double low, double high, T& out) const {
+  bool read(const char* key, double low, double high, T& out) {
     const Json* value = find(key);
     if (value == nullptr) return false;
     out = static_cast<T>(checked(key, *value, low, high));
@@ -70,6 +86,7 @@ class Settings {
 
   Json object_;
   std::string name_;
+  std::set<std::string> known_;  // The keys that have been looked for.
 };
 
 Settings parse_overrides(const std::string& text) {
@@ -91,14 +108,16 @@ GenerationDefaults read_generation_defaults(const std::filesystem::path& model_f
   const bool custom = !options.folder.empty();
   const auto file = (custom ? options.folder : model_folder) / "generation_config.json";
   if (custom || std::filesystem::exists(file)) {
-    const Settings config(read_json(file), file.string());
+    Settings config(read_json(file), file.string());
     config.read_eos_tokens(defaults);
     if (options.use_config) config.read_sampling(defaults, custom);
   }
   if (!options.overrides.empty()) {
-    const Settings overrides = parse_overrides(options.overrides);
+    Settings overrides = parse_overrides(options.overrides);
     overrides.read_eos_tokens(defaults);
     overrides.read_sampling(defaults, true);
+    overrides.read_penalties(defaults.sampling);
+    overrides.refuse_unread();
   }
   return defaults;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <set>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "models/model.h"
 #include "program/passes.h"
@@ -56,6 +57,11 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
                     .dtype = options.dtype.value_or(choose_dtype(config, *weights, program)),
                     .vocab_size = program.vocab_size(),
                     .eos_tokens = models::eos_tokens(config)};
+  if (options.cache_dtype && options.cache_dtype != model.dtype) {
+    throw Error(
+        "--kv-cache-dtype {} is not supported with a model that runs in {}; set --dtype to match",
+        name_of(*options.cache_dtype), name_of(model.dtype));
+  }
   model.step_weight_bytes = count_step_weights(program) * size_of(model.dtype);
   const DeviceInfo device = model.backend->device();
   StepLimits limits = choose_limits(options, device, model_context);

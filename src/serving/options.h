@@ -35,7 +35,7 @@ struct Options {
   std::string tokenizer;        // A folder or a Hub name. Empty takes the model's.
   bool skip_tokenizer = false;  // Prompts and results are token ids only.
 
-  std::optional<std::string> chat_template;  // The path of a file, or else the template itself.
+  std::optional<std::string> chat_template;  // A file, a named template, or the template itself.
   ContentFormat content_format = ContentFormat::automatic;
   std::string template_variables;  // A JSON object. A request's own variables win.
 

@@ -16,7 +16,8 @@ constexpr float kMinTemperature = 0.01F;
 // A small request can ask for much, since each choice gets its own copy of the prompt.
 constexpr size_t kMaxEntries = size_t{1} << 24;
 
-void check_size(const Request& request, const engine::Request& common) {
+// Returns the entries that are left for the output.
+size_t check_size(const Request& request, const engine::Request& common) {
   if (request.prompts.empty()) throw RequestError("prompts", "There is no prompt.");
   const size_t choices = request.prompts.size() * request.choices;
   const char* field = request.choices > 1 ? "choices" : "prompts";
@@ -34,6 +35,23 @@ void check_size(const Request& request, const engine::Request& common) {
                        "all; the limit is {}.",
                        entries, kMaxEntries);
   }
+  return kMaxEntries - entries;
+}
+
+// Logprobs that are gathered stay in memory to the end. A default length yields to that.
+void fit_logprobs(const Request& request, int alternatives, size_t entries, std::span<int> limits) {
+  const size_t per_token = size_t{2} + alternatives;
+  const auto most = static_cast<int>(entries / (per_token * limits.size() * request.choices));
+  for (int& limit : limits) {
+    if (limit <= most) continue;
+    if (request.max_tokens || most < std::max(request.min_tokens, 1)) {
+      throw RequestError("max_tokens",
+                         "The reply has room for the logprobs of {} tokens in each choice. Ask for "
+                         "fewer tokens, choices or alternatives, or for a stream.",
+                         most);
+    }
+    limit = most;
+  }
 }
 
 }  // namespace
@@ -45,6 +63,11 @@ void check_tokens(std::span<const TokenId> tokens, int vocab_size, const std::st
                          raw(token), vocab_size - 1);
     }
   }
+}
+
+RequestError blame_prompt(const RequestError& fault, size_t index, size_t prompts) {
+  if (prompts == 1) return fault;
+  return {fault.field(), "{} This is about the prompt at index {}.", fault.what(), index};
 }
 
 Planner::Planner(Model model, const Options& options)
@@ -62,6 +85,12 @@ void Planner::truncate(Request& request) const {
   int keep = *request.truncation.tokens;
   if (keep == Truncation::kWhatFits) {
     keep = model_.context - request.max_tokens.value_or(request.default_max_tokens.value_or(1));
+    if (keep < 1 && request.max_tokens) {
+      throw RequestError("max_tokens",
+                         "This model's maximum context length is {} tokens. However, you requested "
+                         "{} output tokens, which leaves no room for a prompt.",
+                         model_.context, *request.max_tokens);
+    }
     keep = std::max(keep, 1);
   }
   for (std::vector<TokenId>& prompt : request.prompts) {
@@ -76,15 +105,23 @@ std::vector<engine::Request> Planner::plan(const Request& request) {
                          .biases = biases(request),
                          .min_tokens = request.min_tokens,
                          .stop_tokens = stop_tokens(request),
+                         .early_bans = model_.defaults.eos_tokens,
                          .priority = request.priority,
                          .cache_salt = request.cache_salt};
   std::vector<int> limits;
   for (const std::vector<TokenId>& prompt : request.prompts) {
-    if (prompt.empty()) throw RequestError("prompts", "The prompt cannot be empty.");
-    check_tokens(prompt, model_.vocab_size, "prompts");
-    limits.push_back(output_limit(request, std::ssize(prompt)));
+    try {
+      if (prompt.empty()) throw RequestError("prompts", "The prompt cannot be empty.");
+      check_tokens(prompt, model_.vocab_size, "prompts");
+      limits.push_back(output_limit(request, std::ssize(prompt)));
+    } catch (const RequestError& fault) {
+      throw blame_prompt(fault, limits.size(), request.prompts.size());
+    }
   }
-  check_size(request, common);
+  const size_t entries_left = check_size(request, common);
+  if (request.logprobs && !request.streams) {
+    fit_logprobs(request, common.sampling.logprobs, entries_left, limits);
+  }
 
   std::vector<engine::Request> sequences;
   for (size_t i = 0; i < request.prompts.size(); ++i) {
@@ -102,8 +139,8 @@ Sampling Planner::sampling(const Request& request) const {
   const Sampling& usual = model_.defaults.sampling;
   Sampling result{
       .repetition_penalty = request.repetition_penalty.value_or(usual.repetition_penalty),
-      .presence_penalty = request.presence_penalty,
-      .frequency_penalty = request.frequency_penalty,
+      .presence_penalty = request.presence_penalty.value_or(usual.presence_penalty),
+      .frequency_penalty = request.frequency_penalty.value_or(usual.frequency_penalty),
       .logprobs = alternatives(request.logprobs, "logprobs"),
       .prompt_logprobs = alternatives(request.prompt_logprobs, "prompt_logprobs")};
   if (const float temperature = request.temperature.value_or(usual.temperature); temperature > 0) {

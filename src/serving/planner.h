@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/request.h"
 #include "serving/generation_defaults.h"
 #include "serving/options.h"
@@ -16,6 +17,9 @@ namespace quire::serving {
 
 // Throws a RequestError that blames `field` if a token is outside the vocabulary.
 void check_tokens(std::span<const TokenId> tokens, int vocab_size, const std::string& field);
+
+// `fault`, saying which prompt it is about if there are several.
+RequestError blame_prompt(const RequestError& fault, size_t index, size_t prompts);
 
 // Checks requests against a model and fills in its defaults. Any number of threads may use it.
 class Planner {

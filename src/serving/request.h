@@ -40,8 +40,8 @@ struct Request {
   std::optional<int> top_k;
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
   std::vector<TokenBias> biases;  // The last for a token wins.
   std::optional<uint64_t> seed;   // Choice i of each prompt uses seed + i.
 
@@ -59,6 +59,7 @@ struct Request {
   // How many alternatives to report beside each token's own logprob. Unset reports neither.
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
+  bool streams = false;  // Otherwise the caller gathers all outputs, which limits their logprobs.
 
   int64_t priority = 0;
   std::string cache_salt;

@@ -64,6 +64,22 @@ const TextCodec& Service::codec() const { return parts_->codec; }
 
 void Service::observe(Observer observer) { parts_->dispatcher.observe(std::move(observer)); }
 
+std::vector<TokenId> Service::encode_prompt(const Request& request, std::string_view text,
+                                            bool add_special_tokens,
+                                            const std::string& field) const {
+  // Counting goes on past the context, so that a near miss is told by how much.
+  const size_t limit =
+      request.truncation.tokens ? text::Tokenizer::kNoLimit : size_t{2} * model().context();
+  try {
+    return codec().encode(text, add_special_tokens, field, limit);
+  } catch (const text::TooManyTokens&) {
+    throw RequestError(field,
+                       "This model's maximum context length is {} tokens. However, the prompt has "
+                       "more than {} input tokens. Please shorten it.",
+                       model().context(), limit);
+  }
+}
+
 void Service::truncate(Request& request) const { parts_->planner.truncate(request); }
 
 Generation Service::generate(Request request, Sink sink) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -72,8 +73,13 @@ class Service {
   // Called at most once, before the first request.
   void observe(Observer observer);
 
+  // Tokenizes a prompt for `request`. Unless it is to be truncated, a text far beyond the context
+  // is refused before its end. Throws a RequestError that blames `field`.
+  std::vector<TokenId> encode_prompt(const Request& request, std::string_view text,
+                                     bool add_special_tokens, const std::string& field) const;
+
   // Cuts the prompts as `request.truncation` asks. Generating does so too: this is for a caller
-  // that wants to know the result.
+  // that wants to know the result. Throws a RequestError.
   void truncate(Request& request) const;
 
   // Returns at once. Every choice gets an Output with an ending, aborted ones too, so the sink may

@@ -20,12 +20,15 @@ std::filesystem::path tokenizer_folder(const std::filesystem::path& model_folder
   return hub::resolve(reference, hub::Files::text);
 }
 
-// Text with no brace cannot be a useful template, so it is a path even if the file is missing.
-std::optional<std::string> template_source(const std::optional<std::string>& given) {
+// Text with no brace cannot be a useful template, so it is a path even if the file is missing,
+// unless it names one of the model's templates.
+std::optional<std::string> template_source(const std::filesystem::path& folder,
+                                           const std::optional<std::string>& given) {
   if (!given) return std::nullopt;
   std::error_code ignored;
   const bool is_path =
-      given->find('{') == std::string::npos || std::filesystem::exists(*given, ignored);
+      std::filesystem::exists(*given, ignored) ||
+      (given->find('{') == std::string::npos && !text::ChatTemplate::has_named(folder, *given));
   return is_path ? read_file(*given) : *given;
 }
 
@@ -43,10 +46,13 @@ Json parse_variables(const std::string& text) {
 
 TextCodec::TextCodec(const std::filesystem::path& model_folder, const Options& options)
     : default_variables_(std::make_shared<Json>(parse_variables(options.template_variables))) {
+  if (const auto name = reserved_variable(*default_variables_)) {
+    throw Error("the chat template's default variables cannot hold {}", *name);
+  }
   if (options.skip_tokenizer) return;
   const auto folder = tokenizer_folder(model_folder, options);
   tokenizer_ = std::make_unique<text::Tokenizer>(folder);
-  template_ = text::ChatTemplate::load(folder, template_source(options.chat_template));
+  template_ = text::ChatTemplate::load(folder, template_source(folder, options.chat_template));
   if (!template_) return;
   dialect_.developer_role = template_->mentions_role("developer");
   dialect_.content_parts = options.content_format == ContentFormat::automatic
@@ -62,9 +68,11 @@ const text::Tokenizer& TextCodec::tokenizer_for(const std::string& field) const 
 }
 
 std::vector<TokenId> TextCodec::encode(std::string_view text, bool add_special_tokens,
-                                       const std::string& field) const {
+                                       const std::string& field, size_t limit) const {
   try {
-    return tokenizer_for(field).encode(text, add_special_tokens);
+    return tokenizer_for(field).encode(text, add_special_tokens, limit);
+  } catch (const text::TooManyTokens&) {
+    throw;
   } catch (const Error& fault) {
     throw RequestError(field, "{}", fault.what());
   }
@@ -84,6 +92,21 @@ std::string TextCodec::render(const Json& messages, const Json& variables,
   } catch (const Error& fault) {
     throw RequestError("messages", "{}", fault.what());
   }
+}
+
+std::optional<std::string_view> reserved_variable(const Json& variables) {
+  for (const char* name :
+       {"add_generation_prompt", "continue_final_message", "chat_template", "messages"}) {
+    const auto member = variables.find(name);
+    if (member != variables.end() && !member->is_null()) return name;
+  }
+  return std::nullopt;
+}
+
+size_t decoded_bytes(const text::Tokenizer& tokenizer, std::span<const TokenId> tokens) {
+  size_t bytes = 0;
+  for (const TokenId token : tokens) bytes += tokenizer.bytes(token).size();
+  return bytes;
 }
 
 std::vector<int> token_offsets(const text::Tokenizer& tokenizer, std::span<const TokenId> tokens,

@@ -28,9 +28,10 @@ class TextCodec {
   // Throws a RequestError that blames `field` if the tokenizer is skipped.
   const text::Tokenizer& tokenizer_for(const std::string& field) const;
 
-  // Throws a RequestError that blames `field`.
+  // Throws a RequestError that blames `field`, or text::TooManyTokens past `limit`.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
-                              const std::string& field) const;
+                              const std::string& field,
+                              size_t limit = text::Tokenizer::kNoLimit) const;
 
   // The prompt for a conversation. It has the special tokens that the model expects, so tokenizing
   // should add none. `variables` is an object: tools, documents and whatever else the template
@@ -44,6 +45,12 @@ class TextCodec {
   TemplateDialect dialect_{};
   std::shared_ptr<const Json> default_variables_;
 };
+
+// A member of `variables` that rendering sets itself, so that its value could have no effect.
+std::optional<std::string_view> reserved_variable(const Json& variables);
+
+// The size of the tokens' text, near enough, without making it.
+size_t decoded_bytes(const text::Tokenizer& tokenizer, std::span<const TokenId> tokens);
 
 // Where each token starts in the text that it came from, in characters. A token that the tokenizer
 // added takes no room.

@@ -15,8 +15,8 @@ ENDLESS = {"prompt": "Rain", "max_tokens": 60000, "ignore_eos": True, "seed": SL
 
 
 @contextlib.contextmanager
-def run_parrot(build_dir, folder):
-    with run([build_dir / "tests" / "parrot_server", folder]) as server:
+def run_parrot(build_dir, folder, *timeouts):
+    with run([build_dir / "tests" / "parrot_server", folder, *timeouts]) as server:
         server.wait_until_ready()
         yield server
 
@@ -101,9 +101,9 @@ def connect(server):
     return socket.create_connection((address.hostname, address.port), timeout=30)
 
 
-def raw_post(fields, *headers, version="1.1"):
+def raw_post(fields, *headers, version="1.1", path=COMPLETIONS):
     body = json.dumps(fields).encode()
-    lines = [f"POST {COMPLETIONS} HTTP/{version}", "Host: test", *headers]
+    lines = [f"POST {path} HTTP/{version}", "Host: test", *headers]
     return "\r\n".join([*lines, f"Content-Length: {len(body)}", "", ""]).encode() + body
 
 

@@ -11,7 +11,7 @@ def post(server, headers, path=COMPLETIONS, **fields):
 
 
 def test_api_keys(start):
-    with start("--api-key", "first", "second") as server:
+    with start("--api-key", "first", " second\n") as server:
         for headers in ({"Authorization": "bearer first"}, {"x-api-key": "second"}):
             ok(post(server, headers))
         for value in ("", "Bearer", "Bearer firs", "Bearer first1", "Basic first", "first"):

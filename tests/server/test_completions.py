@@ -265,3 +265,9 @@ def test_a_model_without_a_tokenizer(start, folder):
         refused(server.post(COMPLETIONS, prompt=[5], stop="x"), "stop")
         refused(server.post("/tokenize", prompt="text"), "prompt")
         refused(server.post("/v1/chat/completions", messages=[{"role": "user"}]), "messages")
+
+
+def test_min_tokens_masks_eos_even_when_it_is_ignored(tiny):
+    fields = {"logit_bias": {"1": 100}, "ignore_eos": True, "return_token_ids": True}
+    tokens = complete(tiny, "x", min_tokens=2, max_tokens=4, **fields)["token_ids"]
+    assert 1 not in tokens[:2] and tokens[2:] == [1, 1]

@@ -32,9 +32,14 @@ def test_neighbours_and_preemption_change_nothing(tiny, start, sampling):
     small = ["--max-model-len", "256", "--block-size", "16", "--num-gpu-blocks-override", "20"]
     with start(*small) as cramped, ThreadPoolExecutor() as pool:
         prompts = [list(range(3 + i, 9 + 8 * i)) for i in range(15)]
-        crowd = pool.submit(complete, cramped, prompts, max_tokens=100, ignore_eos=True)
+
+        def crowd(server):
+            fields = SCORED | {"max_tokens": 100, "temperature": 0} | sampling
+            return ok(server.post(COMPLETIONS, prompt=prompts, **fields))["choices"]
+
+        squeezed = pool.submit(crowd, cramped)
         assert keeper(cramped) == keeper(tiny)
-        crowd.result()
+        assert squeezed.result() == crowd(tiny)
         assert metric(cramped, "num_preemptions_total") > 0
 
 

@@ -91,13 +91,14 @@ def test_probes_answer_under_load(start_long):
 
 
 def test_a_slow_template_holds_up_nobody_else(start):
-    spin = "{% for i in range(900) %}{% for j in range(900) %}{% endfor %}{% endfor %}x"
+    spin = "{% for i in range(2000) %}{% for j in range(2000) %}{% endfor %}{% endfor %}x"
     with start("--chat-template", spin) as server, ThreadPoolExecutor() as pool:
         slow = pool.submit(server.post, "/tokenize", messages=[{"role": "user"}])
-        probes = 0
+        served = 0
         while not slow.done():
-            probes += server.get("/health").status_code == 200
-        assert probes > 5 and slow.result().status_code in (200, 400)
+            assert_alive(server)
+            served += 1
+        assert served > 2 and slow.result().status_code in (200, 400)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -139,6 +140,23 @@ def test_a_port_in_use_is_reported_before_the_model_is_read(build_dir, tmp_path,
             assert server.process.wait(10) != 0
             assert f":{port}: Address already in use" in server.log()
             assert ("all interfaces with no API key" in server.log()) == warns
+
+
+@pytest.mark.parametrize("just_used", [False, True])
+def test_a_server_that_is_loading_holds_its_port(build_dir, folder, just_used):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+        if just_used:
+            with socket.create_connection(("127.0.0.1", port)):
+                free.accept()[0].close()
+    os.mkfifo(folder / "slow.jinja")
+    flags = ["--port", port, "--chat-template", folder / "slow.jinja"]
+    with launch(build_dir, folder, *flags), open(folder / "slow.jinja", "w"):
+        with launch(build_dir, folder, *flags) as second:
+            assert second.process.wait(10) != 0
+            assert f":{port}: Address already in use" in second.log()
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port))
 
 
 def test_an_engine_failure_ends_requests_and_then_the_process(build_dir, parrot_folder):

@@ -17,7 +17,7 @@ SHARED = [
     ("temperature", 2.1),
     ("temperature", "hot"),
     ("top_p", 0),
-    ("top_p", 1e-60),
+    ("top_p", -1e-60),
     ("top_k", -2),
     ("min_p", 1.5),
     ("repetition_penalty", 0),
@@ -46,6 +46,7 @@ SHARED = [
     ("truncation_side", "middle"),
     ("response_format", {"type": "json_object"}),
     ("structured_outputs", {"choice": ["a"]}),
+    ("response_format", {"type": None}),
     ("guided_regex", "a+"),
     ("guided_json", {}),
     ("use_beam_search", True),
@@ -67,6 +68,11 @@ CASES = [(path, *case) for path in (COMPLETIONS, CHAT) for case in SHARED] + [
     (CHAT, "tool_choice", "required"),
     (CHAT, "tool_choice", {"type": "function", "function": {"name": "paint"}}),
     (CHAT, "chat_template", "{{ 1 }}"),
+    (CHAT, "function_call", {"name": "paint"}),
+    (CHAT, "chat_template_kwargs", {"add_generation_prompt": False}),
+    (CHAT, "chat_template_kwargs", {"continue_final_message": True}),
+    (CHAT, "chat_template_kwargs", {"chat_template": "x"}),
+    ("/tokenize", "chat_template_kwargs", {"messages": []}),
     ("/tokenize", "prompt", "beside messages"),
     ("/detokenize", "tokens", None),
 ]
@@ -89,6 +95,31 @@ def test_faults_within_or_between_fields(tiny):
     refused(chat(stream=True, stream_options={"include_usage": 1}), "stream_options.include_usage")
     refused(chat(continue_final_message=True, add_generation_prompt=True), "continue_final_message")
     ok(chat(stop=["x"] * 64, n=2, temperature=0, max_tokens=2.0, use_beam_search=False))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": {"type": "text", "json_schema": None}},
+        {"structured_outputs": {"json": None}},
+        {"function_call": "none"},
+        {"top_p": 1e-40},
+        {"top_p": 1e-60},
+    ],
+    ids=str,
+)
+def test_what_only_looks_like_a_fault(tiny, fields):
+    ok(tiny.post(CHAT, **BASES[CHAT] | fields))
+
+
+def test_errors_point_at_the_cause(tiny):
+    for bad in ("", [9999], [5] * 3000, "a b " * 9000):
+        assert "index 1" in refused(tiny.post(COMPLETIONS, prompt=["x", bad, "x"]), "prompt")
+    greedy = {"truncate_prompt_tokens": -1, "max_tokens": 2048}
+    reply = tiny.post(CHAT, messages=user("x"), **greedy)
+    assert "no room for a prompt" in refused(reply, "max_tokens")
+    reply = tiny.post(CHAT, **BASES[CHAT], tool_choice={"type": "function"})
+    assert reply.json()["error"]["type"] == "BadRequestError"
 
 
 def test_error_types(tiny):

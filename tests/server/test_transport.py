@@ -158,3 +158,8 @@ def test_ipv6(start):
 def test_a_host_name(start):
     with start("--host", "localhost") as server:
         assert_alive(server)
+
+
+def test_the_log_escapes_a_path(parrot):
+    exchange(parrot, b'GET /caf\xc3\xa9"\xff\x9b\\n HTTP/1.1\r\nConnection: close\r\n\r\n')
+    parrot.wait_for_log(re.escape('"GET /caf%C3%A9%22%FF%9B%5Cn" 404\n'))

@@ -1,8 +1,11 @@
+#include "serving/planner.h"
+
 #include <set>
 
 #include <gmock/gmock.h>
 
 #include "serving/fixture.h"
+#include "serving/text_codec.h"
 
 namespace quire::serving {
 namespace {
@@ -64,6 +67,49 @@ TEST_F(ServiceTest, RefusesWhatWouldMultiplyBeyondReason) {
   request.choices = 2048;
   request.prompt_logprobs = 20;
   EXPECT_THAT(refusal(request), StartsWith("choices: "));
+}
+
+TEST_F(ServiceTest, CountsGatheredLogprobs) {
+  Request request = of_length(1);
+  request.choices = 4096;
+  request.logprobs = 20;
+  request.max_tokens = 200;
+  EXPECT_THAT(refusal(request), StartsWith("max_tokens: The reply has room"));
+
+  Planner planner({.context = 131072, .vocab_size = 1000}, options);
+  request.choices = 1;
+  request.max_tokens.reset();
+  EXPECT_EQ(planner.plan(request)[0].max_tokens, 131071);
+  request.choices = 8;
+  EXPECT_EQ(planner.plan(request)[0].max_tokens, ((1 << 24) - 8) / (8 * 22));
+  request.streams = true;
+  EXPECT_EQ(planner.plan(request)[0].max_tokens, 131071);
+}
+
+TEST_F(ServiceTest, StopsTokenizingOnlyWhatCannotFit) {
+  const text::Tokenizer& tokenizer = *service().codec().tokenizer();
+  for (const std::string_view piece : {"ab", " so", "<s>", "é", "th e"}) {
+    std::string text;
+    for (int i = 0; i < 60; ++i) {
+      text += piece;
+      const std::vector<TokenId> tokens = tokenizer.encode(text, true);
+      EXPECT_EQ(tokenizer.encode(text, true, tokens.size()), tokens);
+      EXPECT_THROW(tokenizer.encode(text, true, tokens.size() - 1), text::TooManyTokens);
+    }
+  }
+}
+
+TEST_F(ServiceTest, TakesPenaltiesFromAnOverrideAndRefusesTheUnknown) {
+  options.generation.overrides = R"({"presence_penalty": 1, "frequency_penalty": 0.5, "x": null})";
+  Request request = force("a");
+  request.presence_penalty = 0;
+  const Sampling sampling = samplings(request)[0];
+  EXPECT_EQ(sampling.presence_penalty, 0);
+  EXPECT_EQ(sampling.frequency_penalty, 0.5);
+  EXPECT_EQ(samplings(force("a"))[0].presence_penalty, 1);
+  restart();
+  options.generation.overrides = R"({"num_beams": 4})";
+  EXPECT_THAT([&] { service(); }, ThrowsMessage<Error>(HasSubstr("num_beams is not supported")));
 }
 
 TEST_F(ServiceTest, GivesChoicesConsecutiveSeeds) {

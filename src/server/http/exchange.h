@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/http/body_budget.h"
+
 namespace quire::server::http {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
@@ -23,6 +25,7 @@ struct Request {
   std::string path;  // Without the query.
   Headers headers;
   std::string body;
+  std::unique_ptr<BodyBudget::Share> share;  // Reset once the body has been dealt with.
   std::string peer;
   std::chrono::steady_clock::time_point arrival;  // Of the body's last byte.
 
@@ -105,6 +108,9 @@ class Handler {
 
   // Sees a request before its body. If this answers, the body is never read.
   virtual void screen(Exchange& exchange) = 0;
+
+  // The most bytes of body for a request that has passed the screen.
+  virtual size_t body_limit(const Request& request) const = 0;
 
   // Answers, now or later.
   virtual void handle(const std::shared_ptr<Exchange>& exchange) = 0;

@@ -35,6 +35,22 @@ void set_option(const Descriptor& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+// Sockets that do not listen can share an address if they allow reuse, so that is allowed only to
+// get past the closed connections of an earlier server. Linux then remembers the port as shared
+// until a socket listens on it, for however short a time.
+bool bind_alone(const Descriptor& socket, const addrinfo& address) {
+  const auto try_bind = [&] {
+    return bind(socket.get(), address.ai_addr, address.ai_addrlen) == 0;
+  };
+  if (try_bind()) return true;
+  if (errno != EADDRINUSE) return false;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (!try_bind() || listen(socket.get(), 0) != 0) return false;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 0);
+  shutdown(socket.get(), SHUT_RD);
+  return true;
+}
+
 }  // namespace
 
 Port::Port(std::string host, uint16_t number) : host_(std::move(host)), number_(number) {
@@ -49,11 +65,10 @@ Port::Port(std::string host, uint16_t number) : host_(std::move(host)), number_(
       continue;
     }
     const bool ipv6 = entry->ai_family == AF_INET6;
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
     // With no host, IPv4 has a socket of its own. The host "::" serves both kinds with one.
     if (ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, host_.empty() ? 1 : 0);
     port_of(*entry) = htons(number_);
-    if (bind(socket.get(), entry->ai_addr, entry->ai_addrlen) != 0) {
+    if (!bind_alone(socket, *entry)) {
       fault = errno;
       if (fault == EADDRNOTAVAIL) continue;  // Such as ::1 on a machine without IPv6.
       sockets_.clear();
@@ -70,6 +85,7 @@ std::string Port::url() const { return "http://" + address(); }
 
 std::vector<Port::Socket> Port::listen() {
   for (const Socket& socket : sockets_) {
+    set_option(socket.descriptor, SOL_SOCKET, SO_REUSEADDR, 1);  // For the next server.
     if (::listen(socket.descriptor.get(), SOMAXCONN) != 0) {
       throw Error("cannot listen on {}: {}", address(), std::strerror(errno));
     }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <chrono>
+#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
@@ -43,15 +44,11 @@ using Parser = beast::http::request_parser<beast::http::string_body>;
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxHeadBytes = size_t{64} << 10;
-constexpr size_t kMaxBodyBytes = size_t{32} << 20;
 constexpr size_t kReadBytes = size_t{16} << 10;
 
-// A pooling proxy must be the one to close, or it will send requests into a closing connection.
-// Google Cloud's load balancers wait longest: 600 s.
-constexpr auto kIdleTime = 620s;
-constexpr auto kStallTime = 60s;  // For a whole head, and for any progress on a body.
 constexpr auto kLingerTime = 5s;
 constexpr auto kAcceptPause = 50ms;
+constexpr auto kWarningPause = 60s;
 
 Request head_of(const Parser::value_type& message) {
   const std::string_view target(message.target().data(), message.target().size());
@@ -63,23 +60,41 @@ Request head_of(const Parser::value_type& message) {
   return request;
 }
 
-Response refusal_of(const error_code& fault, Handler& handler) {
+// What all connections share.
+struct Shared {
+  Handler& handler;
+  Timeouts timeouts;
+  Switchboard board;
+  BodyBudget budget;
+};
+
+std::string in_units(size_t bytes) {
+  return bytes >> 20 > 0 ? fmt::format("{} MiB", bytes >> 20) : fmt::format("{} KiB", bytes >> 10);
+}
+
+void refuse(Exchange& exchange, const error_code& fault, Handler& handler) {
+  const auto answer = [&](int status, const std::string& reason) {
+    exchange.respond(handler.refusal(status, reason));
+  };
   if (fault == beast::http::error::body_limit) {
-    return handler.refusal(413, fmt::format("The body exceeds {} MiB.", kMaxBodyBytes >> 20));
+    answer(413,
+           fmt::format("The body exceeds {}.", in_units(handler.body_limit(exchange.request()))));
+  } else if (fault == beast::http::error::header_limit) {
+    answer(431, fmt::format("The headers exceed {}.", in_units(kMaxHeadBytes)));
+  } else if (fault == asio::error::no_buffer_space) {
+    exchange.add_header("Retry-After", "1");
+    answer(503, "Too many bytes of other requests are waiting to be read.");
+  } else {
+    answer(400, fmt::format("The request is not valid HTTP: {}.", fault.message()));
   }
-  if (fault == beast::http::error::header_limit) {
-    return handler.refusal(431, fmt::format("The headers exceed {} KiB.", kMaxHeadBytes >> 10));
-  }
-  return handler.refusal(400, fmt::format("The request is not valid HTTP: {}.", fault.message()));
 }
 
 // A fault of the socket, such as a client that has gone, ends the coroutine with an exception.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, Handler& handler, Switchboard& board)
+  Connection(tcp::socket socket, Shared& shared)
       : socket_(std::move(socket)),
-        handler_(handler),
-        board_(board),
+        shared_(shared),
         watchdog_(socket_.get_executor(), Clock::time_point::max()),
         doorbell_(socket_.get_executor(), Clock::time_point::max()) {}
 
@@ -111,7 +126,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   awaitable<void> await_request() {
-    allow(kIdleTime);
+    allow(shared_.timeouts.idle);
     // Some clients end a body with a line break that its length does not count.
     while (buffered().find_first_not_of("\r\n") == std::string_view::npos) {
       buffer_.clear();
@@ -123,24 +138,39 @@ class Connection : public std::enable_shared_from_this<Connection> {
   enum class Part { head, body };
 
   awaitable<error_code> parse(Parser& parser, Part part) {
-    allow(kStallTime);
+    allow(shared_.timeouts.stall);
     while (part == Part::head ? !parser.is_header_done() : !parser.is_done()) {
       error_code fault = beast::http::error::need_more;
       if (buffer_.size() > 0) buffer_.consume(parser.put(buffer_.data(), fault));
+      if (part == Part::body && !exchange_->request().share->grow_to(parser.get().body().size())) {
+        co_return asio::error::no_buffer_space;
+      }
       if (!fault) continue;
       if (fault != beast::http::error::need_more) co_return fault;
       if (buffer_.size() > kMaxHeadBytes) co_return beast::http::error::header_limit;
-      if (part == Part::body) allow(kStallTime);
+      if (part == Part::body) allow(shared_.timeouts.stall);
       co_await read_more();
     }
     co_return error_code();
+  }
+
+  awaitable<error_code> read_body(Parser& parser, bool client_waits) {
+    const size_t limit = shared_.handler.body_limit(exchange_->request());
+    if (parser.content_length().value_or(0) > limit) co_return beast::http::error::body_limit;
+    parser.body_limit(limit);
+    if (client_waits) {
+      const Framing::Frame go_on{.body = "HTTP/1.1 100 Continue\r\n\r\n"};
+      co_await send(go_on);
+    }
+    exchange_->request().share = std::make_unique<BodyBudget::Share>(shared_.budget);
+    co_return co_await parse(parser, Part::body);
   }
 
   // Reads a request into `exchange_`, and sees to it that an answer will come.
   awaitable<Framing::Terms> read_request() {
     Parser parser;
     parser.header_limit(kMaxHeadBytes);
-    parser.body_limit(kMaxBodyBytes);
+    parser.body_limit(std::numeric_limits<uint64_t>::max());  // Until the route is known.
     error_code fault = co_await parse(parser, Part::head);
     Parser::value_type& message = parser.get();
     if (!fault && message.count(beast::http::field::transfer_encoding) > 0 && !parser.chunked()) {
@@ -148,44 +178,43 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     exchange_ = std::make_shared<Exchange>(
         head_of(message),
-        [&board = board_, socket = socket_.native_handle()] { board.announce(socket); });
+        [&board = shared_.board, socket = socket_.native_handle()] { board.announce(socket); });
     Request& request = exchange_->request();
     request.peer = peer_;
     Framing::Terms terms{.http_1_0 = message.version() == 10,
                          .head_only = request.method == "HEAD"};
 
-    if (!fault) handler_.screen(*exchange_);
+    if (!fault) shared_.handler.screen(*exchange_);
     if (!fault && !exchange_->answered()) {
-      if (!terms.http_1_0 && beast::iequals(message[beast::http::field::expect], "100-continue")) {
-        const Framing::Frame go_on{.body = "HTTP/1.1 100 Continue\r\n\r\n"};
-        co_await send(go_on);
-      }
-      fault = co_await parse(parser, Part::body);
+      const bool waits =
+          !terms.http_1_0 && beast::iequals(message[beast::http::field::expect], "100-continue");
+      fault = co_await read_body(parser, waits);
     }
     terms.keep_alive = !fault && parser.is_done() && parser.keep_alive();
     if (fault) {
-      exchange_->respond(refusal_of(fault, handler_));
+      refuse(*exchange_, fault, shared_.handler);
     } else if (!exchange_->answered()) {
       request.body = std::move(message.body());
       request.arrival = Clock::now();
-      handler_.handle(exchange_);
+      shared_.handler.handle(exchange_);
     }
     co_return terms;
   }
 
   awaitable<void> send_answer(Framing& framing) {
     bool hung_up = false;
-    const Switchboard::Line line(board_, socket_.native_handle(), [&](Switchboard::Event event) {
-      hung_up |= event == Switchboard::Event::hangup;
-      doorbell_.cancel();
-    });
+    const Switchboard::Line line(shared_.board, socket_.native_handle(),
+                                 [&](Switchboard::Event event) {
+                                   hung_up |= event == Switchboard::Event::hangup;
+                                   doorbell_.cancel();
+                                 });
     std::string body;
     for (bool complete = false; !complete;) {
       const Exchange::News news = exchange_->take(body);
       complete = news.complete;
       if (news.dropped) log::warning("Dropped {}, which reads its stream too slowly", peer_);
       if (news.dropped || (hung_up && !complete)) throw Error("the client has gone");
-      if (news.head) handler_.note_answer(exchange_->request(), news.head->status);
+      if (news.head) shared_.handler.note_answer(exchange_->request(), news.head->status);
       if (news.head || complete || !body.empty()) {
         const Framing::Frame frame = framing.frame(news, body);
         co_await send(frame);
@@ -202,7 +231,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const std::array<asio::const_buffer, 3> parts{
         asio::buffer(frame.before), asio::buffer(frame.body), asio::buffer(frame.after)};
     for (beast::buffers_suffix<decltype(parts)> rest(parts); asio::buffer_size(rest) > 0;) {
-      allow(kStallTime);
+      allow(shared_.timeouts.stall);
       rest.consume(co_await socket_.async_write_some(rest, use_awaitable));
     }
   }
@@ -240,8 +269,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   tcp::socket socket_;
-  Handler& handler_;
-  Switchboard& board_;
+  Shared& shared_;
   std::string peer_;
   beast::flat_buffer buffer_;
   std::shared_ptr<Exchange> exchange_;
@@ -250,14 +278,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer doorbell_;  // Never expires. Cancelling it wakes the coroutine.
 };
 
-awaitable<void> accept_connections(tcp::acceptor acceptor, Handler& handler, Switchboard& board) {
+awaitable<void> accept_connections(tcp::acceptor acceptor, Shared& shared) {
   asio::steady_timer pause(acceptor.get_executor());
   Clock::time_point next_warning;
   for (;;) {
     error_code fault;
     tcp::socket socket = co_await acceptor.async_accept(asio::redirect_error(use_awaitable, fault));
     if (!fault) {
-      auto connection = std::make_shared<Connection>(std::move(socket), handler, board);
+      auto connection = std::make_shared<Connection>(std::move(socket), shared);
       asio::co_spawn(acceptor.get_executor(), Connection::run(std::move(connection)),
                      asio::detached);
       continue;
@@ -265,7 +293,7 @@ awaitable<void> accept_connections(tcp::acceptor acceptor, Handler& handler, Swi
     // Descriptors have run out, most likely. Clients wait in the kernel's queue meanwhile.
     if (Clock::now() >= next_warning) {
       log::warning("Cannot accept connections for now: {}", fault.message());
-      next_warning = Clock::now() + kStallTime;
+      next_warning = Clock::now() + kWarningPause;
     }
     pause.expires_after(kAcceptPause);
     co_await pause.async_wait(use_awaitable);
@@ -291,14 +319,14 @@ std::string_view reason_phrase(int status) {
   return {phrase.data(), phrase.size()};
 }
 
-void run_transport(std::vector<Port::Socket> sockets, Handler& handler) {
-  Switchboard board;
+void run_transport(std::vector<Port::Socket> sockets, Handler& handler, Timeouts timeouts) {
+  Shared shared{.handler = handler, .timeouts = timeouts};
   asio::io_context context(1);
-  asio::co_spawn(context, run_switchboard(context, board), stop_on_fault);
+  asio::co_spawn(context, run_switchboard(context, shared.board), stop_on_fault);
   for (Port::Socket& socket : sockets) {
     tcp::acceptor acceptor(context, socket.ipv6 ? tcp::v6() : tcp::v4(),
                            socket.descriptor.release());
-    asio::co_spawn(context, accept_connections(std::move(acceptor), handler, board), stop_on_fault);
+    asio::co_spawn(context, accept_connections(std::move(acceptor), shared), stop_on_fault);
   }
   for (;;) context.run();
 }

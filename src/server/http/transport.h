@@ -4,10 +4,12 @@
 
 #include "server/http/exchange.h"
 #include "server/http/port.h"
+#include "server/http/timeouts.h"
 
 namespace quire::server::http {
 
 // Speaks HTTP/1.1 on listening sockets, on the calling thread, for as long as the process lives.
-[[noreturn]] void run_transport(std::vector<Port::Socket> sockets, Handler& handler);
+[[noreturn]] void run_transport(std::vector<Port::Socket> sockets, Handler& handler,
+                                Timeouts timeouts);
 
 }  // namespace quire::server::http

@@ -1,11 +1,11 @@
 #include "server/openai/call.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
+#include "base/strings.h"
 #include "server/errors.h"
 #include "server/request_id.h"
 #include "serving/text_codec.h"
@@ -34,13 +34,12 @@ Kind<std::vector<std::string>> stop_strings() {
 }
 
 TokenId parse_token_id(const std::string& text) {
-  int id = 0;
-  const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), id);
-  if (fault != std::errc() || end != text.data() + text.size()) {
+  const auto id = to_number<int>(text);
+  if (!id) {
     throw RequestError("logit_bias", "logit_bias has the key \"{:.40}\", which is no token id.",
                        text);
   }
-  return TokenId{id};
+  return TokenId{*id};
 }
 
 Kind<std::vector<TokenBias>> biases() {
@@ -95,9 +94,9 @@ Fields sampling_fields(serving::Request& request) {
       field("repetition_penalty", request.repetition_penalty, kind::positive_number(),
             "Covers the prompt and the output. The model's default, else 1."),
       field("presence_penalty", request.presence_penalty, kind::number(-2, 2),
-            "Covers the output."),
+            "Covers the output. The server's default, else 0."),
       field("frequency_penalty", request.frequency_penalty, kind::number(-2, 2),
-            "Covers the output."),
+            "Covers the output. The server's default, else 0."),
       field("logit_bias", request.biases, biases(), "Added to logits, after clamping to ±100."),
       field("seed", request.seed, seed(),
             "Choice i uses seed + i. Absent or -1 draws a seed from the server's `--seed`."),
@@ -107,7 +106,8 @@ Fields sampling_fields(serving::Request& request) {
 Fields length_fields(serving::Request& request) {
   return {
       field("min_tokens", request.min_tokens, kind::integer(0),
-            "Until then, no stop token is drawn and no stop string matches."),
+            "Until then, no stop token or EOS is drawn, even with `ignore_eos`, and no stop string "
+            "matches."),
       field("ignore_eos", request.ignore_eos, kind::boolean(),
             "Run past all of the model's EOS tokens."),
       field("stop", request.stop_strings, stop_strings(),
@@ -160,11 +160,13 @@ Fields Call::fields() {
       field("skip_special_tokens", request.skip_special_tokens, kind::boolean(),
             "Leave special tokens out of the text."),
       field("prompt_logprobs", request.prompt_logprobs, kind::integer(-1),
-            "Score the prompt, with this many alternatives. With `stream`, only 0 is accepted."),
+            "Score the prompt, with this many alternatives. With `stream`, only 0 is accepted, and "
+            "it gives no scores."),
       field("return_token_ids", return_token_ids, kind::boolean(),
             "Add `token_ids` and `prompt_token_ids`. Always on without a tokenizer."),
       field("return_tokens_as_token_ids", label_tokens_by_id, kind::boolean(),
-            "In logprobs, write a token as `token_id:N`."),
+            "In logprobs, write a token as `token_id:N`. `--return-tokens-as-token-ids` makes it "
+            "the default."),
       field("priority", request.priority, kind::integer64(),
             "Lower runs first, under `--scheduling-policy priority`."),
       field("cache_salt", request.cache_salt, kind::text(kMaxSaltBytes),
@@ -187,6 +189,7 @@ void Call::finish(const Context& context, const http::Request& http_request) {
   if (const auto id = http_request.header("X-Request-Id")) request_id = *id;
   if (context.options.force_include_usage) stream_options = {true, true};
   if (context.service.codec().tokenizer() == nullptr) return_token_ids = true;
+  request.streams = stream;
   request.arrival = http_request.arrival;
 }
 

@@ -22,7 +22,7 @@ struct Call {
   std::optional<StreamOptions> stream_options;
   std::optional<std::string> request_id;
   bool return_token_ids = false;
-  bool label_tokens_by_id = false;
+  std::optional<bool> label_tokens_by_id;
 
   Fields fields();
 

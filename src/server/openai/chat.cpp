@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
 #include "server/conversation_input.h"
 #include "server/errors.h"
 #include "server/openai/reply.h"
@@ -15,6 +17,10 @@ using serving::Output;
 Kind<std::string> tool_choice_kind() {
   Kind<std::string> choice = kind::one_of({"none", "auto"});
   choice.words += ", as tool calls are not supported";
+  choice.read = [read = std::move(choice.read)](const Json& value) {
+    kind::expect_value(!value.is_object(), value);
+    return read(value);
+  };
   return choice;
 }
 
@@ -42,17 +48,19 @@ struct ChatCall {
               "Must be \"none\" if there are `tools`.")
             .defaults_to("\"auto\""),
         unbuilt("functions", {"[]"}),
+        unbuilt("function_call", {R"("none")", R"("auto")"}),
         unbuilt("echo", {"false"}),
         unbuilt("modalities", {R"(["text"])"}),
     };
   }
 
-  void finish() {
+  void finish(const Options& options) {
     if (conversation.has_tools() && tool_choice != "none") {
       throw RequestError("tool_choice",
                          "tool_choice \"auto\", the default with tools, needs a tool call parser, "
                          "which is not supported. With \"none\", the model still sees the tools.");
     }
+    if (options.hide_unused_tools && tool_choice == "none") conversation.tools = nullptr;
     if (top_logprobs != 0 && !logprobs) {
       throw RequestError("top_logprobs", "top_logprobs can only be given when logprobs is true.");
     }
@@ -131,15 +139,16 @@ void create_chat_completion(const Context& context, const ExchangePtr& exchange)
       read_body(std::move(exchange->request().body),
                 call.conversation.fields() + call.own_fields() + call.common.fields());
   call.common.finish(context, exchange->request());
-  call.finish();
+  call.finish(context.options);
 
-  const serving::TextCodec& codec = context.service.codec();
-  const std::string prompt = call.conversation.render(codec);
+  const std::string prompt = call.conversation.render(context.service.codec());
   serving::Request& request = call.common.request;
-  request.prompts.push_back(codec.encode(prompt, call.add_special_tokens, "messages"));
+  request.prompts.push_back(
+      context.service.encode_prompt(request, prompt, call.add_special_tokens, "messages"));
   context.service.truncate(request);
 
-  auto reply = std::make_shared<ChatReply>(context, call.common, call.conversation.next_role());
+  auto reply = std::make_shared<ChatReply>(
+      context, call.common, call.conversation.next_role(context.options.response_role));
   openai::generate(
       context, exchange, std::move(call.common), std::move(reply),
       {{"prompts", "messages"},

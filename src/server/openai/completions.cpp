@@ -9,6 +9,7 @@
 #include "base/utf8.h"
 #include "server/errors.h"
 #include "server/openai/reply.h"
+#include "serving/planner.h"
 #include "serving/text_codec.h"
 
 namespace quire::server {
@@ -74,6 +75,20 @@ Echo echo_of(const text::Tokenizer* tokenizer, std::span<const TokenId> tokens,
   return echo;
 }
 
+// Each choice repeats its prompt, as it was given or as its tokens spell it.
+void check_echo_size(const CompletionCall& call, const text::Tokenizer& tokenizer) {
+  const serving::Request& request = call.common.request;
+  size_t bytes = 0;
+  for (size_t i = 0; i < request.prompts.size(); ++i) {
+    const auto* text = std::get_if<std::string>(&call.prompts[i]);
+    bytes += text != nullptr ? text->size() : serving::decoded_bytes(tokenizer, request.prompts[i]);
+  }
+  if (bytes * request.choices > kMaxRepeatedBytes) {
+    throw RequestError("echo", "echo would repeat more than {} MiB of text over all choices.",
+                       kMaxRepeatedBytes >> 20);
+  }
+}
+
 // Fills in the request's prompts, and returns their echoes if they are asked for.
 std::vector<Echo> prepare_prompts(CompletionCall& call, const serving::Service& service) {
   const serving::TextCodec& codec = service.codec();
@@ -81,11 +96,17 @@ std::vector<Echo> prepare_prompts(CompletionCall& call, const serving::Service& 
   std::vector<size_t> lengths;
   for (Prompt& prompt : call.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
-    prompts.push_back(text != nullptr ? codec.encode(*text, call.add_special_tokens, "prompt")
-                                      : std::move(std::get<std::vector<TokenId>>(prompt)));
+    try {
+      prompts.push_back(text != nullptr ? service.encode_prompt(call.common.request, *text,
+                                                                call.add_special_tokens, "prompt")
+                                        : std::move(std::get<std::vector<TokenId>>(prompt)));
+    } catch (const RequestError& fault) {
+      throw serving::blame_prompt(fault, prompts.size(), call.prompts.size());
+    }
     lengths.push_back(prompts.back().size());
   }
   service.truncate(call.common.request);
+  if (call.echo && codec.tokenizer() != nullptr) check_echo_size(call, *codec.tokenizer());
 
   std::vector<Echo> echoes;
   for (size_t i = 0; call.echo && i < prompts.size(); ++i) {

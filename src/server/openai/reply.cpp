@@ -56,7 +56,7 @@ serving::Service::Sink whole_sink(const Context& context, ExchangePtr exchange,
   return serving::collect([&context, exchange = std::move(exchange),
                            reply = std::move(reply)](std::vector<Output> outputs) {
     if (exchange->closed()) return;
-    context.workers.run([exchange, reply, outputs = std::move(outputs)] {
+    context.lanes.replies.run([exchange, reply, outputs = std::move(outputs)] {
       answer_or_refuse(*exchange, [&] { exchange->respond(reply->whole(outputs)); });
     });
   });
@@ -67,7 +67,8 @@ serving::Service::Sink whole_sink(const Context& context, ExchangePtr exchange,
 Reply::Reply(const Context& context, const Call& call, const Names& names)
     : context_(context),
       call_(call),
-      logprobs_(context.service.codec().tokenizer(), call.label_tokens_by_id),
+      logprobs_(context.service.codec().tokenizer(),
+                call.label_tokens_by_id.value_or(context.options.label_tokens_by_id)),
       id_(std::string(names.id_prefix) + call.request_id.value_or(random_id())),
       created_(std::time(nullptr)),
       whole_object_(names.whole_object),
