@@ -28,20 +28,26 @@ std::string error_message(std::string_view body) {
   return std::string(trim(body.substr(0, 200)));
 }
 
+std::string_view advice(int status, std::string_view base) {
+  if (status == 401) return " (give the key with --api-key or OPENAI_API_KEY)";
+  return status == 404 && !base.ends_with("/v1") ? " (--url usually ends in /v1)" : "";
+}
+
 http::Response call(const ApiClient& client, std::string_view route, http::Request request) {
-  request.url = client.url.substr(0, client.url.find_last_not_of('/') + 1) + std::string(route);
+  const std::string base = client.url.substr(0, client.url.find_last_not_of('/') + 1);
+  request.url = base + std::string(route);
+  const std::string shown = http::without_credentials(request.url);
   request.bearer_token = client.api_key;
   request.proxy_for_loopback = false;
   http::Response response;
   try {
     response = http::send(request);
   } catch (const http::TransientError& fault) {
-    throw Error("no reply from {}: {}", request.url, fault.what());
+    throw Error("no reply from {}: {}", shown, fault.what());
   }
   if (response.succeeded()) return response;
-  throw Error("{} answered with status {}: {}{}", request.url, response.status,
-              error_message(response.body),
-              response.status == 401 ? " (give the key with --api-key or OPENAI_API_KEY)" : "");
+  throw Error("{} answered with status {}: {}{}", shown, response.status,
+              error_message(response.body), advice(response.status, base));
 }
 
 // Reads server-sent events, however the network splits them.
@@ -113,7 +119,8 @@ int stream(const ApiClient& client, std::string_view route, Json body, const cha
 std::string ApiClient::first_model() const {
   const std::string body = call(*this, "/models", {.timeout = std::chrono::seconds(30)}).body;
   const Json name = find(Json::accept(body) ? parse_json(body) : Json(), "/data/0/id");
-  if (!name.is_string()) throw Error("{} lists no model; name one with --model-name", url);
+  if (!name.is_string())
+    throw Error("{} lists no model; name one with --model-name", http::without_credentials(url));
   return name.get<std::string>();
 }
 

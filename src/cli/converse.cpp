@@ -75,20 +75,20 @@ class Conversation : public Command {
 
  protected:
   FlagGroup client_group() {
-    return {
-        "Client",
-        {
-            {"--url", any_text(client_.url, "URL"), "The base of the server's API."},
-            {"--model-name", any_text(client_.model, "NAME"),
-             "The default is the first model that the server lists."},
-            {"--api-key", any_text(client_.api_key, "KEY"), "The server's key.", "OPENAI_API_KEY"},
-            {"--quick -q", any_text(quick_, "TEXT"),
-             "Send this one text, print the reply and exit."},
-            {"--max-tokens", integer(client_.max_tokens, 1),
-             "The longest reply. The server chooses by default."},
-            {"--stats", toggle(client_.counts_tokens),
-             "After each reply, print its speed to standard error."},
-        }};
+    return {"Client",
+            {
+                {"--url", any_text(client_.url, "URL"), "The base of the server's API."},
+                {"--model-name", any_text(client_.model, "NAME"),
+                 "The default is the first model that the server lists."},
+                {"--api-key", secret(any_text(client_.api_key, "KEY")), "The server's key.",
+                 "OPENAI_API_KEY"},
+                {"--quick -q", any_text(quick_, "TEXT"),
+                 "Send this one text, print the reply and exit."},
+                {"--max-tokens", integer(client_.max_tokens, 1),
+                 "The longest reply. The server chooses by default."},
+                {"--stats", toggle(client_.counts_tokens),
+                 "After each reply, print its speed to standard error."},
+            }};
   }
 
   const ApiClient& client() const { return client_; }

@@ -34,6 +34,7 @@ FlagGroup other_vllm_flags() {
               {"--max-log-len", ignored(Shape::word)},
 
               {"--enable-auto-tool-choice", missing(Shape::toggle)},
+              {"--enable-server-load-tracking", missing(Shape::toggle)},
               {"--headless", missing(Shape::toggle)},
               {"--lora-modules", missing(Shape::words)},
               {"--root-path", missing(Shape::word)},
@@ -43,6 +44,7 @@ FlagGroup other_vllm_flags() {
               {"--ssl-certfile", missing(Shape::word)},
               {"--ssl-keyfile", missing(Shape::word)},
               {"--tool-call-parser", missing(Shape::word)},
+              {"--trust-request-chat-template", missing(Shape::toggle)},
               {"--uds", missing(Shape::word)},
           }};
 }
@@ -71,8 +73,8 @@ class Serve final : public Command {
             {"--host", any_text(server_.host, "HOST"),
              "The address to listen on. The default is all interfaces."},
             {"--port", integer(server_.port, 0), "0 takes a free port, which the log names."},
-            {"--api-key", list(server_.api_keys, "KEY"), "Requests must bring one of these keys.",
-             "VLLM_API_KEY"},
+            {"--api-key", secret(list(server_.api_keys, "KEY")),
+             "Requests must bring one of these keys.", "VLLM_API_KEY"},
             {"--served-model-name", list(server_.model_names, "NAME"),
              "The names that requests may use. Replies use the first. The default is MODEL."},
             {"--allowed-origins", cors_list(server_.cors.origins, "ORIGIN"),
@@ -108,8 +110,8 @@ class Serve final : public Command {
     return {
         "Requests",
         {
-            {"--chat-template", any_text(serving_.chat_template, "FILE|JINJA"),
-             "Takes the place of the model's chat template."},
+            {"--chat-template", any_text(serving_.chat_template, "FILE|NAME|JINJA"),
+             "Takes the place of the model's chat template, or picks one of its named templates."},
             {"--chat-template-content-format",
              choice(serving_.content_format,
                     {{"auto", automatic}, {"string", string}, {"openai", parts}}),
@@ -118,9 +120,17 @@ class Serve final : public Command {
              "Variables for the template. A request's own win."},
             {"--generation-config", generation_source(serving_.generation),
              "Where sampling defaults come from: the model's generation_config.json, no file, or "
-             "that in FOLDER."},
+             "that in FOLDER, whose max_new_tokens is then a hard cap."},
             {"--override-generation-config", json_object(serving_.generation.overrides),
-             "Members that replace those of generation_config.json."},
+             "Members that replace those of generation_config.json: temperature, top_p, top_k, "
+             "min_p, repetition_penalty, presence_penalty, frequency_penalty, eos_token_id, and "
+             "max_new_tokens, which is a hard cap on every request. Others are refused."},
+            {"--response-role", any_text(server_.response_role, "ROLE"),
+             "The role of a chat reply."},
+            {"--exclude-tools-when-tool-choice-none", toggle(server_.hide_unused_tools),
+             "Keep tools out of the prompt if tool_choice is none."},
+            {"--return-tokens-as-token-ids", toggle(server_.label_tokens_by_id),
+             "In logprobs, write a token as token_id:N, unless the request says otherwise."},
             {"--max-logprobs", integer(serving_.max_logprobs, -1),
              "The most alternatives that a request may ask for. -1 sets no limit."},
             {"--enable-prompt-tokens-details", toggle(server_.prompt_tokens_details),

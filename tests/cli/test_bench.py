@@ -134,3 +134,9 @@ def test_flags_reach_the_download(bench, shape, tmp_path):
     assert hub.files_served() == ["config.json"]
     assert {seen.headers["Authorization"] for seen in hub.seen} == {"Bearer typed"}
     assert (tmp_path / "models--heron--tiny/snapshots" / commit / "config.json").exists()
+
+
+@pytest.mark.parametrize("kind", ["latency", "throughput"])
+def test_sequences_count_towards_the_size(bench, kind):
+    lengths = ["--input-len", 2, "--output-len", 1]
+    assert "too many to hold" in bench(kind, *lengths, "--n", 10**8, status=1).stderr

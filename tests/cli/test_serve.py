@@ -63,3 +63,15 @@ def test_the_clients_talk_to_the_server(build_dir, shape, quire):
         result = quire("chat", *flags, "--stats", env={"OPENAI_API_KEY": "sesame"})
         assert result.stdout == reply["choices"][0]["message"]["content"] + "\n"
         assert f"({reply['usage']['completion_tokens']} tokens)" in result.stderr
+
+
+def test_a_wrong_url_gets_advice_and_keeps_its_password(build_dir, shape, quire):
+    with serve(build_dir, shape, *SMALL_SERVER) as server:
+        url = server.url.replace("://", "://heron:sesame@")
+        line = quire("chat", "--url", url, "-q", "Kelp", status=1).stderr
+        assert "ends in /v1" in line and "://***@127.0.0.1" in line and "sesame" not in line
+
+
+def test_the_log_escapes_controls_and_bad_utf8(build_dir, shape):
+    with serve(build_dir, shape, *SMALL_SERVER, "--served-model-name", "é\udce9\n\x1b") as server:
+        assert r"Serving é\xe9\n\x1b at" in server.log()

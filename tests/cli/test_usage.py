@@ -29,6 +29,8 @@ ACCEPTED = """
 --attention-backend FLASH_ATTN --distributed-executor-backend mp --api-server-count 2
 --task generate --guided-decoding-backend xgrammar --rope-scaling {} --override-pooler-config {}
 --swap-space 4 --disable-log-requests --num-scheduler-steps 8 --max-seq-len-to-capture 8192
+--model-impl auto --config-format hf --response-role r --return-tokens-as-token-ids
+--exclude-tools-when-tool-choice-none --kv-events-config {}
 """
 
 REFUSED = """
@@ -40,7 +42,9 @@ REFUSED = """
 --kv-offloading-size 1; --logprobs-mode raw_logits; --enable-auto-tool-choice
 --tool-call-parser hermes; --reasoning-parser qwen3; --structured-outputs-config.backend guidance
 --enable-lora; --lora-modules a=b; --otlp-traces-endpoint e; --enable-sleep-mode
---shutdown-timeout 5; --sse-keep-alive-interval 5
+--shutdown-timeout 5; --sse-keep-alive-interval 5; --kv-events-config.publisher zmq
+--trust-request-chat-template; --enable-server-load-tracking; --model-impl transformers
+--disable-sliding-window; --config-format mistral
 """
 
 
@@ -103,3 +107,12 @@ def test_a_slip_gets_one_line(quire, words, message):
 def test_a_bad_variable_is_named(quire):
     env = {"VLLM_CPU_KVCACHE_SPACE": "lots"}
     assert "VLLM_CPU_KVCACHE_SPACE 'lots'" in quire("serve", "./absent", status=2, env=env).stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["--api-key", "a", "-sesame"], ["--api-key=a", "sesame"], ["--hf-token", "a", "sesame"]],
+)
+def test_a_word_after_a_secret_is_not_repeated(quire, words):
+    line = quire("serve", "./absent", *words, status=2).stderr
+    assert "sesame" not in line and words[0].split("=")[0] in line

@@ -29,6 +29,9 @@ void Runner::check_fits(int64_t tokens) const {
 }
 
 Measurement Runner::run(std::span<const Job> jobs) {
+  for (const Job& job : jobs) {
+    check_size(std::ssize(jobs) * options_.sequences, std::ssize(job.prompt) + job.output_tokens);
+  }
   std::vector<engine::Request> requests = make_requests(jobs);
   std::unique_lock lock(mutex_);
   unfinished_ = requests.size();

@@ -13,6 +13,7 @@ namespace quire::cli::bench {
 namespace {
 
 constexpr int64_t kMaxWorkloadTokens = int64_t{1} << 30;
+constexpr int64_t kSequenceOverhead = 128;  // What a sequence costs beside its tokens, in tokens.
 
 constexpr size_t kShortestTurn = 4;
 constexpr size_t kLongestPrompt = 1024;
@@ -30,12 +31,6 @@ int draw_length(int length, double spread, Random& random) {
 void append_random(std::vector<TokenId>& tokens, int count, int vocab_size, Random& random) {
   std::uniform_int_distribution draw(0, vocab_size - 1);
   for (int i = 0; i < count; ++i) tokens.push_back(TokenId{draw(random)});
-}
-
-void check_size(int count, int64_t longest) {
-  if (longest > kMaxWorkloadTokens / count) {
-    throw Error("{} prompts of up to {} tokens are too many to hold", count, longest);
-  }
 }
 
 struct Exchange {
@@ -72,6 +67,12 @@ std::optional<Job> to_job(const Exchange& exchange, const text::Tokenizer& token
 }
 
 }  // namespace
+
+void check_size(int64_t sequences, int64_t longest) {
+  if (longest + kSequenceOverhead > kMaxWorkloadTokens / sequences) {
+    throw Error("{} sequences of up to {} tokens are too many to hold", sequences, longest);
+  }
+}
 
 int64_t RandomShape::longest() const {
   return prefix_tokens + widened(input_tokens, spread) + widened(output_tokens, spread);

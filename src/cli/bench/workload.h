@@ -29,6 +29,9 @@ struct RandomShape {
   int64_t longest() const;
 };
 
+// Throws an Error if so many sequences would exhaust memory.
+void check_size(int64_t sequences, int64_t longest);
+
 std::vector<Job> random_jobs(int count, const RandomShape& shape, int vocab_size, Random& random);
 
 // The first two turns of conversations in a ShareGPT file, chosen and filtered as vLLM does. They

@@ -41,6 +41,7 @@ struct Value {
   // Takes the final value. Throws an Error that continues "--flag VALUE ...".
   std::function<void(const Words&)> store;
   Support support = Support::built;
+  bool secret = false;  // No message repeats it, or a stray word after it.
 };
 
 struct Flag {

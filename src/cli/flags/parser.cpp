@@ -53,13 +53,32 @@ class CommandLine {
     return word;
   }
 
+  // A word that makes no sense after a secret may be a part of it.
+  void refuse_if_after_secret() const {
+    if (secret_ == nullptr) return;
+    throw UsageError(
+        "the word after the value of {0} is not a known flag, and is not shown in case it is "
+        "secret; write a value that starts with a dash as {0}=VALUE",
+        secret_->name());
+  }
+
+  Spelling find(std::string_view spelled) const {
+    try {
+      return find_flag(table_, spelled);
+    } catch (const UsageError&) {
+      refuse_if_after_secret();
+      throw;
+    }
+  }
+
   void read_flag(std::string word) {
     if (word.size() == 3 && word[1] != '-' &&
         std::isdigit(static_cast<unsigned char>(word[2])) != 0) {
       word.insert(2, "=");  // -O3
     }
     const size_t equals = word.find('=');
-    const Spelling spelling = find_flag(table_, std::string_view(word).substr(0, equals));
+    const Spelling spelling = find(std::string_view(word).substr(0, equals));
+    secret_ = spelling.flag->value.secret ? spelling.flag : nullptr;
     model_by_flag_ |= spelling.flag == model_;
     assignments_.assign(spelling, equals == std::string::npos ? read_values(*spelling.flag)
                                                               : Words{word.substr(equals + 1)});
@@ -78,13 +97,16 @@ class CommandLine {
 
   void read_model(const std::string& word) {
     if (model_ == nullptr || assignments_.find(*model_) != nullptr) {
+      refuse_if_after_secret();
       throw UsageError("unexpected argument '{:.100}'", word);
     }
     assignments_.assign({model_}, {word});
+    secret_ = nullptr;
   }
 
   const FlagTable& table_;
   const Flag* model_;
+  const Flag* secret_ = nullptr;  // The flag just read, if its value is secret.
   std::span<const std::string> rest_;
   Assignments assignments_;
   bool flags_ended_ = false;
@@ -102,7 +124,7 @@ void store(const Flag& flag, const std::string& label, const Words& words) {
     flag.value.store(words);
   } catch (const Error& fault) {
     // Lists are not repeated, because one of them holds API keys.
-    const bool quoted = flag.value.shape == Shape::word;
+    const bool quoted = flag.value.shape == Shape::word && !flag.value.secret;
     throw UsageError("{} {}{}", label, quoted ? fmt::format("'{:.100}' ", words.front()) : "",
                      fault.what());
   }

@@ -80,6 +80,11 @@ Value one_of(Words names, std::string fallback, std::function<void(size_t)> stor
               });
 }
 
+Value secret(Value value) {
+  value.secret = true;
+  return value;
+}
+
 Value ignored(Shape shape) {
   return {shape, "", "", [](const Words&) {}, Support::ignored};
 }

@@ -34,6 +34,8 @@ Value json_object(std::string& target);
 // One of `names`, whose index goes to `store`.
 Value one_of(Words names, std::string fallback, std::function<void(size_t)> store);
 
+Value secret(Value value);
+
 Value ignored(Shape shape);
 // Accepts only the words of `neutral`, "false" for a toggle, and "{}" for JSON.
 Value missing(Shape shape, Words neutral = {});
