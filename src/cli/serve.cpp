@@ -3,7 +3,7 @@
 #include "cli/engine_flags.h"
 #include "cli/flags/json_words.h"
 #include "cli/flags/values.h"
-#include "hub/settings.h"
+#include "cli/request_flags.h"
 #include "server/server.h"
 
 namespace quire::cli {
@@ -16,13 +16,6 @@ Value cors_list(Words& target, std::string placeholder) {
   return value;
 }
 
-Value generation_source(serving::GenerationOptions& target) {
-  return word("auto|vllm|FOLDER", "auto", [&target](const std::string& given) {
-    target.use_config = given != "vllm";
-    if (given != "auto" && given != "vllm") target.folder = hub::expand_home(given);
-  });
-}
-
 FlagGroup other_vllm_flags() {
   return {"Other server flags of vLLM",
           {
@@ -33,8 +26,9 @@ FlagGroup other_vllm_flags() {
               {"--enable-log-requests", ignored(Shape::toggle)},
               {"--max-log-len", ignored(Shape::word)},
 
-              {"--enable-auto-tool-choice", missing(Shape::toggle)},
               {"--enable-server-load-tracking", missing(Shape::toggle)},
+              {"--enable-sleep-mode", missing(Shape::toggle)},
+              {"--otlp-traces-endpoint", missing(Shape::word)},
               {"--headless", missing(Shape::toggle)},
               {"--lora-modules", missing(Shape::words)},
               {"--root-path", missing(Shape::word)},
@@ -43,8 +37,6 @@ FlagGroup other_vllm_flags() {
               {"--ssl-ca-certs", missing(Shape::word)},
               {"--ssl-certfile", missing(Shape::word)},
               {"--ssl-keyfile", missing(Shape::word)},
-              {"--tool-call-parser", missing(Shape::word)},
-              {"--trust-request-chat-template", missing(Shape::toggle)},
               {"--uds", missing(Shape::word)},
           }};
 }
@@ -52,7 +44,7 @@ FlagGroup other_vllm_flags() {
 class Serve final : public Command {
  public:
   FlagTable flags() override {
-    FlagTable table{server_group(), request_group()};
+    FlagTable table{server_group(), request_flags(serving_, server_)};
     engine_flags_.add_to(table);
     table.push_back(other_vllm_flags());
     return table;
@@ -102,41 +94,6 @@ class Serve final : public Command {
                                     {"error", false},
                                     {"critical", false}}),
              "From warning up, the same as --disable-uvicorn-access-log."},
-        }};
-  }
-
-  FlagGroup request_group() {
-    using enum serving::ContentFormat;
-    return {
-        "Requests",
-        {
-            {"--chat-template", any_text(serving_.chat_template, "FILE|NAME|JINJA"),
-             "Takes the place of the model's chat template, or picks one of its named templates."},
-            {"--chat-template-content-format",
-             choice(serving_.content_format,
-                    {{"auto", automatic}, {"string", string}, {"openai", parts}}),
-             "Whether the template gets a message's content as a string or as a list of parts."},
-            {"--default-chat-template-kwargs", json_object(serving_.template_variables),
-             "Variables for the template. A request's own win."},
-            {"--generation-config", generation_source(serving_.generation),
-             "Where sampling defaults come from: the model's generation_config.json, no file, or "
-             "that in FOLDER, whose max_new_tokens is then a hard cap."},
-            {"--override-generation-config", json_object(serving_.generation.overrides),
-             "Members that replace those of generation_config.json: temperature, top_p, top_k, "
-             "min_p, repetition_penalty, presence_penalty, frequency_penalty, eos_token_id, and "
-             "max_new_tokens, which is a hard cap on every request. Others are refused."},
-            {"--response-role", any_text(server_.response_role, "ROLE"),
-             "The role of a chat reply."},
-            {"--exclude-tools-when-tool-choice-none", toggle(server_.hide_unused_tools),
-             "Keep tools out of the prompt if tool_choice is none."},
-            {"--return-tokens-as-token-ids", toggle(server_.label_tokens_by_id),
-             "In logprobs, write a token as token_id:N, unless the request says otherwise."},
-            {"--max-logprobs", integer(serving_.max_logprobs, -1),
-             "The most alternatives that a request may ask for. -1 sets no limit."},
-            {"--enable-prompt-tokens-details", toggle(server_.prompt_tokens_details),
-             "Report cached tokens in the usage."},
-            {"--enable-force-include-usage", toggle(server_.force_include_usage),
-             "Put the usage on every chunk of a stream."},
         }};
   }
 

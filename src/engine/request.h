@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/ids.h"
+#include "engine/constraint.h"
 #include "program/step.h"
 
 namespace quire::engine {
@@ -23,6 +25,7 @@ struct Request {
   std::vector<TokenId> early_bans;  // Nor can these, though they stop nothing.
   int64_t priority = 0;             // Lower runs first, under the priority policy.
   std::string cache_salt;           // Requests share cached prefixes only if their salts are equal.
+  std::shared_ptr<Constraint> constraint;
 };
 
 struct ScoredToken {
@@ -38,6 +41,7 @@ enum class Finish {
   stop_token,  // It is the last of the tokens.
   length,
   aborted,
+  stuck,  // Its constraint failed, or left no token to draw.
 };
 
 // What is new for one request. Every request's last update, and no other, has `finish` set.
@@ -49,6 +53,7 @@ struct Update {
   std::vector<ScoredToken> prompt_scores;
   int cached_tokens = 0;  // Of the prompt, found in the prefix cache.
   std::optional<Finish> finish;
+  std::string fault;  // Why it is stuck.
 };
 
 // Gauges, and counters since the start.

@@ -40,6 +40,10 @@ std::string Problem::json() const {
   });
 }
 
+void refuse(http::Exchange& exchange, const Problem& problem) {
+  exchange.respond(problem.response());
+}
+
 void answer_or_refuse(http::Exchange& exchange, const std::function<void()>& answer) {
   try {
     answer();

@@ -35,6 +35,9 @@ struct Problem {
   http::Response response() const { return {status, json()}; }
 };
 
+// Answers with the problem, in the words of the request's protocol.
+void refuse(http::Exchange& exchange, const Problem& problem);
+
 // Runs `answer`, and turns whatever it throws into the response.
 void answer_or_refuse(http::Exchange& exchange, const std::function<void()>& answer);
 

@@ -122,10 +122,10 @@ struct Metrics::Series {
   Counter& preemptions = counter("num_preemptions_total", "Sequences put back for lack of cache.");
   Counter& prefix_queries = counter("prefix_cache_queries_total", "Tokens sought in the cache.");
   Counter& prefix_hits = counter("prefix_cache_hits_total", "Tokens found in the cache.");
-  std::map<Reason, Counter*> ended{{Reason::stop, ended_by("stop")},
-                                   {Reason::length, ended_by("length")},
-                                   {Reason::aborted, ended_by("abort")},
-                                   {Reason::failed, ended_by("error")}};
+  std::map<Reason, Counter*> ended{
+      {Reason::stop, ended_by("stop")},     {Reason::tool_calls, ended_by("stop")},
+      {Reason::stuck, ended_by("error")},   {Reason::length, ended_by("length")},
+      {Reason::aborted, ended_by("abort")}, {Reason::failed, ended_by("error")}};
 
   Histogram& first_token_time = histogram("time_to_first_token_seconds",
                                           "From arrival to the first token.", kFirstTokenBounds);

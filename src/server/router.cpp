@@ -1,7 +1,6 @@
 #include "server/router.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/log.h"
 #include "hub/http.h"
@@ -14,41 +13,6 @@ namespace {
 
 constexpr size_t kMaxJsonBytes = size_t{32} << 20;
 constexpr size_t kMaxUnusedBodyBytes = size_t{4} << 10;
-
-struct Route {
-  enum class Kind {
-    probe,  // Needs no key, is not logged, and is answered at once.
-    quick,  // Answered at once.
-    json,   // Takes a JSON body, and runs on a worker.
-  };
-
-  std::string_view path;
-  std::string_view methods;
-  Kind kind;
-  void (*answer)(const Context&, const ExchangePtr&);
-
-  bool takes(const std::string& method) const {
-    return fmt::format(" {},", methods).find(' ' + method + ',') != std::string::npos;
-  }
-};
-
-constexpr auto kRoutes = std::to_array<Route>({
-    {"/v1/chat/completions", "POST", Route::Kind::json, create_chat_completion},
-    {"/v1/completions", "POST", Route::Kind::json, create_completion},
-    {"/v1/models", "GET, HEAD", Route::Kind::quick, list_models},
-    {"/tokenize", "POST", Route::Kind::json, tokenize},
-    {"/detokenize", "POST", Route::Kind::json, detokenize},
-    {"/health", "GET, HEAD", Route::Kind::probe, report_health},
-    {"/ping", "GET, HEAD, POST", Route::Kind::probe, report_health},
-    {"/version", "GET, HEAD", Route::Kind::probe, report_version},
-    {"/metrics", "GET, HEAD", Route::Kind::probe, report_metrics},
-});
-
-const Route* find_route(std::string_view path) {
-  if (path.ends_with('/')) path.remove_suffix(1);
-  const auto* route = std::ranges::find(kRoutes, path, &Route::path);
-  return route == kRoutes.end() ? nullptr : route;
-}
 
 bool is_probe(const Route* route) { return route != nullptr && route->kind == Route::Kind::probe; }
 
@@ -78,6 +42,12 @@ std::string printable(std::string_view path) {
 }
 
 }  // namespace
+
+const Route* Router::find_route(std::string_view path) const {
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const auto route = std::ranges::find(routes_, path, &Route::path);
+  return route == routes_.end() ? nullptr : &*route;
+}
 
 void Router::screen(http::Exchange& exchange) {
   answer_or_refuse(exchange, [&] {

@@ -18,7 +18,10 @@ class Router final : public http::Handler {
   void note_answer(const http::Request& request, int status) override;
 
  private:
+  const Route* find_route(std::string_view path) const;
+
   Context context_;
+  std::vector<Route> routes_ = all_routes(context_.options);
   ApiKeys keys_;
 };
 

@@ -15,16 +15,18 @@
 namespace quire::server {
 
 class Metrics;
+struct Operations;
 struct Lanes;
 
 // What routes work with. It outlives every request.
 struct Context {
   serving::Service& service;
   Lanes& lanes;
-  const Metrics* metrics;  // Null if they are off.
-  Options options;         // With at least one model name.
-  std::string model_root;  // The folder or the Hub name.
-  int64_t started;         // Unix time.
+  const Metrics* metrics;            // Null if they are off.
+  Options options;                   // With at least one model name.
+  std::string model_root;            // The folder or the Hub name.
+  int64_t started;                   // Unix time.
+  Operations* operations = nullptr;  // Traces, load and draining. Null outside a server.
 
   const std::string& model_name() const { return options.model_names.front(); }
 
@@ -37,6 +39,28 @@ inline constexpr size_t kMaxRepeatedBytes = size_t{64} << 20;
 
 using ExchangePtr = std::shared_ptr<http::Exchange>;
 
+struct Route {
+  enum class Kind {
+    probe,  // Needs no key, is not logged, and is answered at once.
+    quick,  // Answered at once.
+    json,   // Takes a JSON body, and runs on a worker.
+  };
+
+  std::string_view path;
+  std::string_view methods;
+  Kind kind;
+  void (*answer)(const Context&, const ExchangePtr&);
+
+  bool takes(const std::string& method) const {
+    return fmt::format(" {},", methods).find(' ' + method + ',') != std::string::npos;
+  }
+};
+
+std::vector<Route> all_routes(const Options& options);
+
+// Those among them that are for running the server: probes, metrics, sleep.
+std::vector<Route> operation_routes(const Options& options);
+
 Field model_field(std::string& name);
 
 void create_completion(const Context& context, const ExchangePtr& exchange);
@@ -44,9 +68,6 @@ void create_chat_completion(const Context& context, const ExchangePtr& exchange)
 void list_models(const Context& context, const ExchangePtr& exchange);
 void tokenize(const Context& context, const ExchangePtr& exchange);
 void detokenize(const Context& context, const ExchangePtr& exchange);
-void report_health(const Context& context, const ExchangePtr& exchange);
-void report_version(const Context& context, const ExchangePtr& exchange);
-void report_metrics(const Context& context, const ExchangePtr& exchange);
 
 // The field tables of docs/api.md.
 std::string describe_generation();

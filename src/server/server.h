@@ -30,13 +30,15 @@ struct Options {
   // All are accepted, and replies use the first. Empty takes the model's name.
   std::vector<std::string> model_names;
   std::string response_role = "assistant";
-  bool hide_unused_tools = false;      // Keep tools from the template if tool_choice is "none".
-  bool label_tokens_by_id = false;     // The default of return_tokens_as_token_ids.
-  bool prompt_tokens_details = false;  // Report cached tokens in `usage`.
-  bool force_include_usage = false;    // Put `usage` on every chunk of a stream.
-  bool request_id_headers = false;     // Send X-Request-Id even if the request has none.
-  bool engine_metrics = true;          // Export the `vllm:` metrics.
-  bool access_log = true;              // Log a line for each reply, but for probes and metrics.
+  bool hide_unused_tools = false;        // Keep tools from the template if tool_choice is "none".
+  bool label_tokens_by_id = false;       // The default of return_tokens_as_token_ids.
+  bool trust_request_templates = false;  // Let a request bring its own chat template.
+  bool store_responses = false;          // Keep the Responses API's results for later requests.
+  bool prompt_tokens_details = false;    // Report cached tokens in `usage`.
+  bool force_include_usage = false;      // Put `usage` on every chunk of a stream.
+  bool request_id_headers = false;       // Send X-Request-Id even if the request has none.
+  bool engine_metrics = true;            // Export the `vllm:` metrics.
+  bool access_log = true;                // Log a line for each reply, but for probes and metrics.
 };
 
 // Takes the port, loads the model and serves it. Throws an Error if it cannot start. Otherwise it

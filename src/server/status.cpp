@@ -78,4 +78,14 @@ void report_metrics(const Context& context, const ExchangePtr& exchange) {
                      .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 
+std::vector<Route> operation_routes(const Options& /*options*/) {
+  using enum Route::Kind;
+  return {
+      {"/health", "GET, HEAD", probe, report_health},
+      {"/ping", "GET, HEAD, POST", probe, report_health},
+      {"/version", "GET, HEAD", probe, report_version},
+      {"/metrics", "GET, HEAD", probe, report_metrics},
+  };
+}
+
 }  // namespace quire::server

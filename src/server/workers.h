@@ -31,6 +31,7 @@ class Workers {
 struct Lanes {
   Workers small_bodies{8};
   Workers large_bodies{2};  // Few, because reading a body takes many times its size in memory.
+  Workers grammars{2};
   Workers replies{4};
 };
 

@@ -30,6 +30,7 @@ Output ChoiceDecoder::decode(engine::Update update) {
     if (output.ending) output.tokens.resize(i + 1);
   }
   if (update.finish && !output.ending) end(*update.finish, output);
+  if (output.ending) output.ending->fault = std::move(update.fault);
   return output;
 }
 
@@ -50,6 +51,9 @@ void ChoiceDecoder::end(engine::Finish finish, Output& output) {
       break;
     case engine::Finish::length:
       output.ending = {Ending::Reason::length};
+      break;
+    case engine::Finish::stuck:
+      output.ending = {Ending::Reason::stuck};
       break;
     case engine::Finish::aborted:
       output.ending = {Ending::Reason::aborted};

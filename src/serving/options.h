@@ -6,6 +6,7 @@
 #include <string>
 
 #include "serving/engine_options.h"
+#include "serving/structure.h"
 
 namespace quire::serving {
 
@@ -38,6 +39,10 @@ struct Options {
   std::optional<std::string> chat_template;  // A file, a named template, or the template itself.
   ContentFormat content_format = ContentFormat::automatic;
   std::string template_variables;  // A JSON object. A request's own variables win.
+
+  std::string tool_parser;       // Empty takes the one that the chat template implies.
+  std::string reasoning_parser;  // Likewise.
+  StructureOptions structure;
 
   GenerationOptions generation;
   uint64_t seed = 0;      // Requests that bring no seed draw one from this.

@@ -9,6 +9,15 @@ namespace quire::serving {
 void Output::append(Output next) {
   choice = next.choice;
   text += next.text;
+  reasoning += next.reasoning;
+  for (ToolCall& call : next.tool_calls) {
+    if (!tool_calls.empty() && tool_calls.back().index == call.index) {
+      tool_calls.back().arguments += call.arguments;
+    } else {
+      tool_calls.push_back(std::move(call));
+    }
+  }
+  reasoning_tokens += next.reasoning_tokens;
   std::ranges::move(next.tokens, std::back_inserter(tokens));
   offsets.insert(offsets.end(), next.offsets.begin(), next.offsets.end());
   if (!next.prompt_scores.empty()) prompt_scores = std::move(next.prompt_scores);

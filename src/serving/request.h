@@ -2,14 +2,18 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/ids.h"
 #include "program/sampling.h"
+#include "serving/structure.h"
 
 namespace quire::serving {
+
+struct Parsing;
 
 using Clock = std::chrono::steady_clock;
 
@@ -44,6 +48,17 @@ struct Request {
   std::optional<float> frequency_penalty;
   std::vector<TokenBias> biases;  // The last for a token wins.
   std::optional<uint64_t> seed;   // Choice i of each prompt uses seed + i.
+
+  std::optional<std::vector<TokenId>> allowed_tokens;
+  std::vector<std::string> bad_words;
+  std::optional<Structure> structure;
+  std::optional<ReasoningMarkers> reasoning;
+  // How to find reasoning and tool calls in the text. Null leaves it whole.
+  std::shared_ptr<const Parsing> parsing;
+
+  // Search with a beam as wide as `choices`, in place of sampling.
+  bool beam_search = false;
+  float length_penalty = 1;
 
   // With the prompt, this must fit the context. 0 only scores the prompt.
   std::optional<int> max_tokens;

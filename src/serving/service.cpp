@@ -3,6 +3,8 @@
 #include <future>
 #include <utility>
 
+#include "serving/beam_search.h"
+#include "serving/constraints.h"
 #include "serving/dispatcher.h"
 #include "serving/planner.h"
 #include "serving/text_codec.h"
@@ -21,23 +23,19 @@ Planner::Model planner_model(const LoadedModel& model, const TextCodec& codec,
 
 }  // namespace
 
-Generation::~Generation() {
-  if (const std::shared_ptr<Job> job = job_.lock()) {
-    for (size_t i = 0; i < job->choices.size(); ++i) job->engine->abort(job->id_of(i));
-  }
-}
-
 struct Service::Parts {
   Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults, const Options& options)
       : info{model.scheduler, model.dtype, model.vocab_size, model.step_weight_bytes},
         codec(std::move(text)),
         planner(planner_model(model, codec, std::move(defaults)), options),
+        constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),
         backend(std::move(model.backend)),
         dispatcher(std::move(model.executable), model.scheduler, options.queue) {}
 
   ModelInfo info;
   TextCodec codec;
   Planner planner;
+  Constraints constraints;
   std::unique_ptr<Backend> backend;
   Dispatcher dispatcher;
 };
@@ -82,10 +80,20 @@ std::vector<TokenId> Service::encode_prompt(const Request& request, std::string_
 
 void Service::truncate(Request& request) const { parts_->planner.truncate(request); }
 
+bool Service::must_compile(const Request& request) const {
+  return parts_->constraints.must_compile(request);
+}
+
+const std::vector<TokenId>& Service::eos_tokens() const { return parts_->planner.eos_tokens(); }
+
 Generation Service::generate(Request request, Sink sink) {
+  if (request.beam_search) return search_beams(*this, std::move(request), std::move(sink));
   if (!request.stop_strings.empty()) codec().tokenizer_for("stop_strings");
   truncate(request);
   std::vector<engine::Request> sequences = parts_->planner.plan(request);
+  if (const Constraints::Maker make = parts_->constraints.compile(request)) {
+    for (engine::Request& sequence : sequences) sequence.constraint = make();
+  }
 
   auto job = std::make_shared<Job>(Job{std::move(sink), request.arrival, request.choices});
   const StopScanner stops(request.stop_strings, request.keep_stop_text);
@@ -97,7 +105,11 @@ Generation Service::generate(Request request, Sink sink) {
                             .max_tokens = sequence.max_tokens});
   }
   parts_->dispatcher.submit(job, std::move(sequences));
-  return Generation(job);
+  return Generation([weak = std::weak_ptr(job)] {
+    if (const std::shared_ptr<Job> open = weak.lock()) {
+      for (size_t i = 0; i < open->choices.size(); ++i) open->engine->abort(open->id_of(i));
+    }
+  });
 }
 
 std::vector<Output> Service::complete(Request request) {

@@ -21,7 +21,6 @@
 namespace quire::serving {
 
 class TextCodec;
-struct Job;
 
 // The request is sound, but the queue is full or the engine has failed.
 class Unavailable : public Error {
@@ -41,13 +40,15 @@ struct ModelInfo {
 // Keeps a request going. Destroying it aborts the choices that have not ended.
 class [[nodiscard]] Generation {
  public:
-  explicit Generation(std::weak_ptr<Job> job) : job_(std::move(job)) {}
-  Generation(Generation&&) noexcept = default;
+  explicit Generation(std::function<void()> abort) : abort_(std::move(abort)) {}
+  Generation(Generation&& other) noexcept : abort_(std::exchange(other.abort_, nullptr)) {}
   Generation& operator=(Generation&&) = delete;
-  ~Generation();
+  ~Generation() {
+    if (abort_) abort_();
+  }
 
  private:
-  std::weak_ptr<Job> job_;
+  std::function<void()> abort_;
 };
 
 // A model, ready to generate: prompts in, text out. Any number of threads may use it.
@@ -82,14 +83,30 @@ class Service {
   // that wants to know the result. Throws a RequestError.
   void truncate(Request& request) const;
 
-  // Returns at once. Every choice gets an Output with an ending, aborted ones too, so the sink may
-  // be called after the Generation is gone. Throws Unavailable, or a RequestError whose field is a
-  // member of Request.
+  // Whether generate() may take long, as it first compiles the request's grammar.
+  bool must_compile(const Request& request) const;
+
+  // Every token that ends the model's turn.
+  const std::vector<TokenId>& eos_tokens() const;
+
+  // Does not wait for the model. Every choice gets an Output with an ending, aborted ones too, so
+  // the sink may be called after the Generation is gone. Throws Unavailable, or a RequestError
+  // whose field is a member of Request.
   Generation generate(Request request, Sink sink);
 
   // Waits for the whole result: one Output for each choice, in order. Also throws Unavailable if
   // the engine fails meanwhile.
   std::vector<Output> complete(Request request);
+
+  // Each of these three waits for the engine, so none may be called from a sink.
+  // Forgets all cached prefixes. Fails, and changes nothing, while a request is running.
+  bool reset_prefix_cache();
+  // Aborts all requests and frees the weights and the cache. Until wake(), generate() throws
+  // Unavailable. Does nothing if asleep already.
+  void sleep();
+  // Throws an Error, and stays asleep, if the model no longer fits the device.
+  void wake();
+  bool asleep() const;
 
   // Why the engine stopped, if it has.
   std::optional<std::string> failure() const;

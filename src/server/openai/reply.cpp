@@ -19,16 +19,9 @@ using Reason = serving::Ending::Reason;
 
 constexpr std::string_view kDone = "data: [DONE]\n\n";
 
-bool failed(const Output& output) {
-  return output.ending && output.ending->reason == Reason::failed;
-}
-
-Problem engine_failure(const Context& context) {
-  return Problem::internal("The engine has failed: " + context.service.failure().value_or(""));
-}
-
 std::string_view finish_reason(Reason reason) {
   if (reason == Reason::stop) return "stop";
+  if (reason == Reason::tool_calls) return "tool_calls";
   return reason == Reason::length ? "length" : "abort";
 }
 
@@ -36,30 +29,6 @@ void write_counts(JsonWriter& json, int64_t prompt_tokens, int64_t output_tokens
   json.member("prompt_tokens", prompt_tokens);
   json.member("total_tokens", prompt_tokens + output_tokens);
   json.member("completion_tokens", output_tokens);
-}
-
-serving::Service::Sink stream_sink(const Context& context, ExchangePtr exchange,
-                                   std::shared_ptr<Reply> reply) {
-  return [&context, exchange = std::move(exchange),
-          reply = std::move(reply)](const Output& output) {
-    if (failed(output)) {
-      exchange->write(fmt::format("data: {}\n\n{}", engine_failure(context).json(), kDone), true);
-    } else {
-      exchange->write(reply->events(output), output.last);
-    }
-  };
-}
-
-// A whole reply can run to many megabytes, so a worker writes it.
-serving::Service::Sink whole_sink(const Context& context, ExchangePtr exchange,
-                                  std::shared_ptr<Reply> reply) {
-  return serving::collect([&context, exchange = std::move(exchange),
-                           reply = std::move(reply)](std::vector<Output> outputs) {
-    if (exchange->closed()) return;
-    context.lanes.replies.run([exchange, reply, outputs = std::move(outputs)] {
-      answer_or_refuse(*exchange, [&] { exchange->respond(reply->whole(outputs)); });
-    });
-  });
 }
 
 }  // namespace
@@ -78,7 +47,6 @@ Reply::Reply(const Context& context, const Call& call, const Names& names)
 }
 
 http::Response Reply::whole(std::span<const Output> outputs) {
-  if (std::ranges::any_of(outputs, failed)) return engine_failure(context_).response();
   tallies_.resize(outputs.size());
   for (const Output& output : outputs) count(output);
   std::string body = json_object([&](JsonWriter& json) {
@@ -103,6 +71,10 @@ std::string_view Reply::events(const Output& output) {
   write_chunks(output, opens);
   if (output.last) close_stream();
   return events_;
+}
+
+std::string Reply::failure_events(const Problem& problem) {
+  return fmt::format("data: {}\n\n{}", problem.json(), kDone);
 }
 
 void Reply::write_ending(JsonWriter& json, const Output& output) const {
@@ -195,23 +167,13 @@ void Reply::close_stream() {
 
 void generate(const Context& context, const ExchangePtr& exchange, Call call,
               std::shared_ptr<Reply> reply, FieldNames names) {
-  if (exchange->closed()) return;  // The client left while its prompt was tokenized.
-  auto sink = (call.stream ? stream_sink : whole_sink)(context, exchange, std::move(reply));
-  try {
-    exchange->keep(std::make_shared<serving::Generation>(
-        context.service.generate(std::move(call.request), std::move(sink))));
-  } catch (const RequestError& fault) {
-    names.insert({{"choices", "n"},
-                  {"biases", "logit_bias"},
-                  {"stop_strings", "stop"},
-                  {"stop_tokens", "stop_token_ids"}});
-    const auto name = names.find(fault.field());
-    throw RequestError(name == names.end() ? fault.field() : name->second, "{}", fault.what());
-  }
-  if (!call.stream) return;
-  exchange->add_header("Cache-Control", "no-cache");
-  exchange->add_header("X-Accel-Buffering", "no");  // Or nginx holds the events back.
-  exchange->start_stream("text/event-stream; charset=utf-8");
+  names.insert({{"choices", "n"},
+                {"biases", "logit_bias"},
+                {"stop_strings", "stop"},
+                {"stop_tokens", "stop_token_ids"},
+                {"allowed_tokens", "allowed_token_ids"},
+                {"beam_search", "use_beam_search"}});
+  server::generate(context, exchange, std::move(call.request), std::move(reply), std::move(names));
 }
 
 }  // namespace quire::server::openai

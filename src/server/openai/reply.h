@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/generate.h"
 #include "server/json_writer.h"
 #include "server/openai/call.h"
 #include "server/openai/logprobs.h"
@@ -18,7 +19,7 @@ namespace quire::server::openai {
 
 // Puts a request's outputs into the protocol's words. This class has the envelope, usage and the
 // order of a stream. A subclass has what a choice looks like.
-class Reply {
+class Reply : public Answer {
  public:
   struct Names {
     std::string_view id_prefix;
@@ -27,12 +28,10 @@ class Reply {
   };
 
   Reply(const Context& context, const Call& call, const Names& names);
-  virtual ~Reply() = default;
 
-  http::Response whole(std::span<const serving::Output> outputs);
-
-  // The events for one output. They last until the next call.
-  std::string_view events(const serving::Output& output);
+  http::Response whole(std::span<const serving::Output> outputs) override;
+  std::string_view events(const serving::Output& output) override;
+  std::string failure_events(const Problem& problem) override;
 
  protected:
   // Each writes members of an object.
@@ -85,10 +84,8 @@ class Reply {
   std::string events_;
 };
 
-// What a route calls the members of serving::Request, where it differs from the other routes.
-using FieldNames = std::map<std::string, std::string>;
-
-// Generates, and answers the exchange through `reply`. Throws before anything is sent.
+// Generates, and answers the exchange through `reply`. `names` has those that differ from the other
+// route's.
 void generate(const Context& context, const ExchangePtr& exchange, Call call,
               std::shared_ptr<Reply> reply, FieldNames names);
 

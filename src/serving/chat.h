@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+#include "serving/service.h"
+#include "text/chat_template.h"
+
+namespace quire::serving {
+
+struct ToolChoice {
+  enum class Mode { none, automatic, required, named };
+
+  Mode mode = Mode::automatic;
+  std::string name;      // For Mode::named.
+  bool parallel = true;  // Allow more than one call in a turn.
+};
+
+// A conversation, whatever protocol it came in. Messages and tools have the form that chat
+// templates expect, which is that of OpenAI's chat completions. It points into the caller's JSON.
+struct Chat {
+  const Json* messages = nullptr;
+  const Json* tools = nullptr;
+  ToolChoice tool_choice;
+  const Json* variables = nullptr;  // An object: documents and whatever else the template reads.
+  std::optional<std::string> reasoning_effort;
+  std::optional<int> reasoning_budget;  // In tokens.
+  bool include_reasoning = true;
+  text::ChatTemplate::Options turn;
+  bool add_special_tokens = false;
+};
+
+// Gives `request` its prompt, and all that the chat's tools and the model's reasoning call for.
+// Set the request's other members first. Throws a RequestError.
+void prepare_chat(const Service& service, const Chat& chat, Request& request);
+
+// The size of the prompt, even if it is beyond the context.
+int count_prompt_tokens(const Service& service, const Chat& chat);
+
+}  // namespace quire::serving
