@@ -29,11 +29,15 @@ struct Chat {
   bool include_reasoning = true;
   text::ChatTemplate::Options turn;
   bool add_special_tokens = false;
+  std::optional<std::string> template_source;  // Replaces the model's chat template.
 };
 
 // Gives `request` its prompt, and all that the chat's tools and the model's reasoning call for.
 // Set the request's other members first. Throws a RequestError.
 void prepare_chat(const Service& service, const Chat& chat, Request& request);
+
+// The text of the prompt that prepare_chat() makes. Throws a RequestError.
+std::string render_chat(const Service& service, const Chat& chat);
 
 // The size of the prompt, even if it is beyond the context.
 int count_prompt_tokens(const Service& service, const Chat& chat);
