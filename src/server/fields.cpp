@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/errors.h"
+#include "server/json_writer.h"
 
 namespace quire::server {
 namespace {
@@ -94,6 +95,21 @@ void check_value_count(std::string_view body) {
   }
 }
 
+std::string_view or_anything(std::string_view schema) { return schema.empty() ? "{}" : schema; }
+
+// Null counts as absent, so it suits any field that is not required.
+void write_property(JsonWriter& json, const Field& field) {
+  const bool unbuilt = field.status == Field::Status::unbuilt;
+  json.key("anyOf").array([&] {
+    if (!unbuilt || !field.schema.empty()) json.literal(or_anything(field.schema));
+    if (field.status != Field::Status::required) json.literal(R"({"type":"null"})");
+  });
+  std::string words = unbuilt ? "Not supported." : fmt::format("Must be {}.", field.values);
+  if (!field.meaning.empty()) words = fmt::format("{} {}", field.meaning, words);
+  if (!field.fallback.empty()) words += fmt::format(" The default is {}.", field.fallback);
+  json.member("description", words);
+}
+
 }  // namespace
 
 Fields operator+(Fields left, Fields right) {
@@ -108,6 +124,13 @@ Field required(Field field) {
 
 Field unbuilt(std::string_view name, std::vector<std::string_view> neutral) {
   Field result{.name = name, .values = join(neutral, "`"), .status = Field::Status::unbuilt};
+  if (!neutral.empty()) {
+    result.schema = json_object([&](JsonWriter& json) {
+      json.key("enum").array([&] {
+        for (const std::string_view value : neutral) json.literal(value);
+      });
+    });
+  }
   result.read = [neutral = std::move(neutral)](const Json& value) {
     const auto equals = [&](std::string_view text) {
       return means_the_same(value, parse_json(text));
@@ -159,6 +182,20 @@ std::string describe(const Fields& fields) {
   return refused.empty() ? table : table + refused + ".\n";
 }
 
+std::string schema_of(const Fields& fields) {
+  std::vector<std::string_view> required_names;
+  return json_object([&](JsonWriter& json) {
+    json.member("type", "object");
+    json.key("properties").object([&] {
+      for (const Field& field : fields) {
+        json.key(field.name).object([&] { write_property(json, field); });
+        if (field.status == Field::Status::required) required_names.push_back(field.name);
+      }
+    });
+    if (!required_names.empty()) json.member("required", required_names);
+  });
+}
+
 namespace kind {
 
 void expect_type(bool holds, const Json& value) {
@@ -175,11 +212,29 @@ void for_each(const Json& list, int max_size, const std::function<void(const Jso
   for (const Json& element : list) visit(element);
 }
 
+std::string list_schema(std::string_view element, int max_size) {
+  return json_object([&](JsonWriter& json) {
+    json.member("type", "array");
+    json.key("items").literal(or_anything(element));
+    if (max_size != kNoLimit) json.member("maxItems", max_size);
+  });
+}
+
+std::string either_schema(const std::vector<std::string>& alternatives) {
+  return json_object([&](JsonWriter& json) {
+    json.key("anyOf").array([&] {
+      for (const std::string& schema : alternatives) json.literal(or_anything(schema));
+    });
+  });
+}
+
 Kind<bool> boolean() {
-  return {"true or false", [](const Json& value) {
+  return {"true or false",
+          [](const Json& value) {
             expect_type(value.is_boolean(), value);
             return value.get<bool>();
-          }};
+          },
+          R"({"type":"boolean"})"};
 }
 
 Kind<int> integer(int low, int high) {
@@ -189,21 +244,26 @@ Kind<int> integer(int low, int high) {
             const int64_t number = read_integer(value);
             expect_value(number >= low && number <= high, value);
             return static_cast<int>(number);
-          }};
+          },
+          fmt::format(R"({{"type":"integer","minimum":{},"maximum":{}}})", low, high)};
 }
 
-Kind<int64_t> integer64() { return {"a 64-bit integer", read_integer}; }
+Kind<int64_t> integer64() {
+  return {"a 64-bit integer", read_integer, R"({"type":"integer","format":"int64"})"};
+}
 
 Kind<TokenId> token_id() {
   return as(integer(0), [](int id) { return TokenId{id}; });
 }
 
 Kind<float> number(float low, float high) {
-  return {fmt::format("a number from {} to {}", low, high), [=](const Json& value) {
+  return {fmt::format("a number from {} to {}", low, high),
+          [=](const Json& value) {
             expect_type(value.is_number(), value);
             expect_value(value.get<double>() >= low && value.get<double>() <= high, value);
             return value.get<float>();
-          }};
+          },
+          fmt::format(R"({{"type":"number","minimum":{},"maximum":{}}})", low, high)};
 }
 
 Kind<float> positive_number(std::optional<float> high) {
@@ -213,7 +273,9 @@ Kind<float> positive_number(std::optional<float> high) {
             const float result = read(value);
             expect_value(value.get<double>() > 0, value);
             return std::max(result, Limits::min());
-          }};
+          },
+          fmt::format(R"({{"type":"number","exclusiveMinimum":0,"maximum":{}}})",
+                      high.value_or(Limits::max()))};
 }
 
 Kind<std::string> text(int max_bytes) {
@@ -223,31 +285,40 @@ Kind<std::string> text(int max_bytes) {
             const auto& content = value.get_ref<const std::string&>();
             expect_value(std::ssize(content) <= max_bytes, value);
             return content;
-          }};
+          },
+          max_bytes == kNoLimit ? R"({"type":"string"})"
+                                : fmt::format(R"({{"type":"string","maxLength":{}}})", max_bytes)};
 }
 
 Kind<std::string> one_of(std::vector<std::string_view> choices) {
   std::string words = join(choices, "\"");
-  return {std::move(words), [choices = std::move(choices)](const Json& value) {
+  std::string schema = json_object([&](JsonWriter& json) { json.member("enum", choices); });
+  return {std::move(words),
+          [choices = std::move(choices)](const Json& value) {
             std::string choice = text().read(value);
             expect_value(std::ranges::find(choices, choice) != choices.end(), value);
             return choice;
-          }};
+          },
+          std::move(schema)};
 }
 
 Kind<const Json*> object(int max_members) {
-  return {fmt::format("an object of up to {} members", max_members), [=](const Json& value) {
+  return {fmt::format("an object of up to {} members", max_members),
+          [=](const Json& value) {
             expect_type(value.is_object(), value);
             expect_value(std::cmp_less_equal(value.size(), max_members), value);
             return &value;
-          }};
+          },
+          fmt::format(R"({{"type":"object","maxProperties":{}}})", max_members)};
 }
 
 Kind<const Json*> list_of_objects() {
-  return {"a list of objects", [](const Json& list) {
+  return {"a list of objects",
+          [](const Json& list) {
             for_each(list, kNoLimit, [](const Json& each) { expect_type(each.is_object(), each); });
             return &list;
-          }};
+          },
+          list_schema(R"({"type":"object"})")};
 }
 
 }  // namespace kind

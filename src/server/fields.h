@@ -1,7 +1,7 @@
 #pragma once
 
-// A request field is declared once. Parsing, validation, the wording of errors and the tables of
-// docs/api.md all follow from that.
+// A request field is declared once. Parsing, validation, the wording of errors, the tables in the
+// docs and /openapi.json all follow from that.
 
 #include <concepts>
 #include <cstdint>
@@ -26,6 +26,7 @@ template <typename T>
 struct Kind {
   std::string words;  // They complete "The field must be".
   std::function<T(const Json&)> read;
+  std::string schema;  // JSON Schema, as text. Empty says nothing of the values.
 };
 
 struct Field {
@@ -37,6 +38,7 @@ struct Field {
   std::string_view meaning;
   std::function<void(const Json&)> read;
   Status status = Status::optional;
+  std::string schema;
 
   // For a default that the target's value does not show.
   Field defaults_to(std::string text) && {
@@ -52,7 +54,10 @@ Fields operator+(Fields left, Fields right);
 // A field that is read into `target`, whose present value is the default.
 template <typename Target, typename T>
 Field field(std::string_view name, Target& target, Kind<T> kind, std::string_view meaning) {
-  Field result{.name = name, .values = std::move(kind.words), .meaning = meaning};
+  Field result{.name = name,
+               .values = std::move(kind.words),
+               .meaning = meaning,
+               .schema = std::move(kind.schema)};
   if constexpr (std::is_arithmetic_v<Target>) result.fallback = fmt::format("{}", target);
   result.read = [&target, read = std::move(kind.read)](const Json& value) { target = read(value); };
   return result;
@@ -73,6 +78,9 @@ void read_fields(const Json& object, const Fields& fields, std::string_view path
 // Markdown: a table of the fields, and a list of those that are not built.
 std::string describe(const Fields& fields);
 
+// The JSON Schema, as text, of an object with these fields.
+std::string schema_of(const Fields& fields);
+
 namespace kind {
 
 inline constexpr int kNoLimit = std::numeric_limits<int>::max();
@@ -83,6 +91,10 @@ void expect_value(bool holds, const Json& value);
 
 // Calls `visit` for each element of a list that has at most `max_size`.
 void for_each(const Json& list, int max_size, const std::function<void(const Json&)>& visit);
+
+// Schemas made of others: a list of `element`, and a value that meets any of `alternatives`.
+std::string list_schema(std::string_view element, int max_size = kNoLimit);
+std::string either_schema(const std::vector<std::string>& alternatives);
 
 Kind<bool> boolean();
 Kind<int> integer(int low, int high = kNoLimit);
@@ -103,15 +115,17 @@ Kind<std::vector<T>> list_of(Kind<T> element, std::string_view plural, int max_s
             std::vector<T> result;
             for_each(list, max_size, [&](const Json& value) { result.push_back(read(value)); });
             return result;
-          }};
+          },
+          list_schema(element.schema, max_size)};
 }
 
 // The same values, passed through `convert`.
 template <typename T, std::invocable<T> Convert>
 Kind<std::invoke_result_t<Convert, T>> as(Kind<T> kind, Convert convert) {
-  return {std::move(kind.words), [read = std::move(kind.read), convert](const Json& value) {
-            return convert(read(value));
-          }};
+  return {
+      std::move(kind.words),
+      [read = std::move(kind.read), convert](const Json& value) { return convert(read(value)); },
+      std::move(kind.schema)};
 }
 
 }  // namespace kind

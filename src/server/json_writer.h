@@ -44,6 +44,9 @@ class JsonWriter {
     });
   }
 
+  // A value that is JSON text already.
+  void literal(std::string_view text);
+
   JsonWriter& key(std::string_view name);
 
   template <typename T>
@@ -64,7 +67,6 @@ class JsonWriter {
   }
 
  private:
-  void literal(std::string_view text);
   void integer(int64_t number);
 
   std::string& out_;

@@ -17,6 +17,9 @@ namespace quire::server {
 class Metrics;
 struct Operations;
 struct Lanes;
+class ResponseStore;
+
+std::shared_ptr<ResponseStore> make_response_store();
 
 // What routes work with. It outlives every request.
 struct Context {
@@ -27,6 +30,7 @@ struct Context {
   std::string model_root;            // The folder or the Hub name.
   int64_t started;                   // Unix time.
   Operations* operations = nullptr;  // Traces, load and draining. Null outside a server.
+  std::shared_ptr<ResponseStore> responses = make_response_store();
 
   const std::string& model_name() const { return options.model_names.front(); }
 
@@ -46,10 +50,16 @@ struct Route {
     json,   // Takes a JSON body, and runs on a worker.
   };
 
-  std::string_view path;
+  std::string_view path;  // One of its segments may be {id}.
   std::string_view methods;
   Kind kind;
   void (*answer)(const Context&, const ExchangePtr&);
+  // For /openapi.json: what it does, and the schema_of() its body's fields.
+  std::string_view summary;
+  std::string (*body_schema)() = nullptr;
+
+  // A slash at the end of `request_path` makes no difference.
+  bool matches(std::string_view request_path) const;
 
   bool takes(const std::string& method) const {
     return fmt::format(" {},", methods).find(' ' + method + ',') != std::string::npos;
