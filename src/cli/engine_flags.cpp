@@ -110,7 +110,6 @@ FlagGroup other_vllm_flags() {
               {"--kv-events-config", missing(Shape::json)},
               {"--kv-offloading-size", missing(Shape::word, {"0"})},
               {"--kv-transfer-config", missing(Shape::json)},
-              {"--logprobs-mode", missing(Shape::word, {"raw_logprobs"})},
               {"--model-impl", missing(Shape::word, {"auto", "vllm"})},
               {"--nnodes", missing(Shape::word, {"1"})},
               {"--node-rank", missing(Shape::word, {"0"})},

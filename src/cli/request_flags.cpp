@@ -49,6 +49,7 @@ Value structure_settings(serving::Options& serving) {
 
 FlagGroup request_flags(serving::Options& serving, server::Options& server) {
   using enum serving::ContentFormat;
+  using enum Sampling::Scores;
   return {
       "Requests",
       {
@@ -89,6 +90,13 @@ FlagGroup request_flags(serving::Options& serving, server::Options& server) {
            "In logprobs, write a token as token_id:N, unless the request says otherwise."},
           {"--max-logprobs", integer(serving.max_logprobs, -1),
            "The most alternatives that a request may ask for. -1 sets no limit."},
+          {"--logprobs-mode",
+           choice(serving.scores, {{"raw_logprobs", raw_logprobs},
+                                   {"raw_logits", raw_logits},
+                                   {"processed_logprobs", processed_logprobs},
+                                   {"processed_logits", processed_logits}}),
+           "What is reported for a drawn token. Processed scores follow biases, penalties, "
+           "temperature and filters."},
           {"--enable-prompt-tokens-details", toggle(server.prompt_tokens_details),
            "Report cached tokens in the usage."},
           {"--enable-force-include-usage", toggle(server.force_include_usage),

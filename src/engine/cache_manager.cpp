@@ -73,4 +73,10 @@ void CacheManager::release(Sequence& sequence) {
   sequence.cache.published = 0;
 }
 
+bool CacheManager::reset() {
+  if (available() < pool_.size()) return false;
+  pool_.forget_idle();
+  return true;
+}
+
 }  // namespace quire::engine

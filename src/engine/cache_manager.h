@@ -33,6 +33,9 @@ class CacheManager {
 
   void release(Sequence& sequence);
 
+  // Forgets every prefix. Fails if any page is held.
+  bool reset();
+
  private:
   const Digest& digest(Sequence& sequence, int page);
   std::vector<PageId> find_prefix(Sequence& sequence);

@@ -1,106 +1,98 @@
 #include "engine/engine.h"
 
-#include <deque>
 #include <exception>
-#include <iterator>
+#include <future>
 #include <utility>
 
 #include <pthread.h>
 
-#include "engine/scheduler.h"
+#include "base/error.h"
+#include "engine/step_loop.h"
 
 namespace quire::engine {
-namespace {
-
-int count_tokens(const Step& step) {
-  int tokens = 0;
-  for (const Span& span : step.spans) tokens += span.length;
-  return tokens;
-}
-
-}  // namespace
 
 Engine::Engine(std::unique_ptr<Executable> executable, const SchedulerConfig& config,
                Listener listener)
-    : executable_(std::move(executable)), config_(config), listener_(std::move(listener)) {
-  thread_ = std::thread([this] {
-    pthread_setname_np(pthread_self(), "quire-engine");
-    try {
-      run_steps();
-    } catch (const std::exception& fault) {
-      listener_({.time = std::chrono::steady_clock::now(), .failure = fault.what()});
-    }
-  });
-}
+    : thread_(&Engine::run, this, std::move(executable), config, std::move(listener)) {}
 
 Engine::~Engine() {
   {
-    const std::lock_guard lock(mutex_);
-    inbox_.stopping = true;
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
   }
   wake_.notify_one();
   thread_.join();
 }
 
 void Engine::submit(std::vector<Request> requests) {
-  {
-    const std::lock_guard lock(mutex_);
-    std::move(requests.begin(), requests.end(), std::back_inserter(inbox_.requests));
-  }
-  wake_.notify_one();
+  post([requests = std::move(requests)](StepLoop& loop) mutable {
+    for (Request& request : requests) loop.add(std::move(request));
+  });
 }
 
 void Engine::abort(RequestId id) {
+  post([id](StepLoop& loop) { loop.abort(id); });
+}
+
+bool Engine::reset_prefix_cache() {
+  bool done = false;
+  call([&](StepLoop& loop) { done = loop.reset_prefix_cache(); });
+  return done;
+}
+
+void Engine::replace(std::unique_ptr<Executable> executable) {
+  call([&](StepLoop& loop) { loop.replace(std::move(executable)); });
+}
+
+void Engine::post(Command command) {
   {
-    const std::lock_guard lock(mutex_);
-    inbox_.aborts.push_back(id);
+    const std::scoped_lock lock(mutex_);
+    if (stopping_) return;
+    commands_.push_back(std::move(command));
   }
   wake_.notify_one();
 }
 
-Engine::Inbox Engine::take_inbox(bool wait) {
-  std::unique_lock lock(mutex_);
-  wake_.wait(lock, [&] {
-    return !wait || inbox_.stopping || !inbox_.requests.empty() || !inbox_.aborts.empty();
+void Engine::call(const Command& command) {
+  auto promise = std::make_shared<std::promise<void>>();
+  std::future<void> done = promise->get_future();
+  post([&command, promise = std::move(promise)](StepLoop& loop) {
+    command(loop);
+    promise->set_value();
   });
-  return std::exchange(inbox_, {});
+  try {
+    done.get();
+  } catch (const std::future_error&) {  // The command was dropped.
+    throw Error("the engine has failed");
+  }
 }
 
-void Engine::run_steps() {
-  Scheduler scheduler(config_);
-  std::deque<int> tokens_in_flight;
-  const auto send = [&](Report report) {
-    report.time = std::chrono::steady_clock::now();
-    report.statistics = scheduler.statistics();
-    listener_(std::move(report));
-  };
+// Nothing once the engine is stopping.
+std::optional<std::vector<Engine::Command>> Engine::take_commands(bool wait) {
+  std::unique_lock lock(mutex_);
+  wake_.wait(lock, [&] { return !wait || stopping_ || !commands_.empty(); });
+  if (stopping_) return std::nullopt;
+  return std::exchange(commands_, {});
+}
 
-  while (true) {
-    Inbox inbox = take_inbox(scheduler.idle());
-    if (inbox.stopping) break;
-    Report changes;
-    for (Request& request : inbox.requests) scheduler.add(std::move(request));
-    for (const RequestId id : inbox.aborts) {
-      if (std::optional<Update> last = scheduler.abort(id))
-        changes.updates.push_back(std::move(*last));
+void Engine::run(std::unique_ptr<Executable> executable, const SchedulerConfig& config,
+                 const Listener& listener) {
+  pthread_setname_np(pthread_self(), "quire-engine");
+  StepLoop loop(std::move(executable), config, listener,
+                [this](RequestId id) { post([id](StepLoop& ready) { ready.resume(id); }); });
+  try {
+    bool busy = false;
+    while (const auto commands = take_commands(!busy)) {
+      for (const Command& command : *commands) command(loop);
+      busy = loop.advance();
     }
-
-    while (const std::optional<Step> step = scheduler.plan()) {
-      executable_->launch(*step);
-      tokens_in_flight.push_back(count_tokens(*step));
-    }
-    // Sent before the wait, which may be long.
-    changes.started = scheduler.take_started();
-    if (!inbox.requests.empty() || !changes.updates.empty() || !changes.started.empty()) {
-      send(std::move(changes));
-    }
-
-    if (tokens_in_flight.empty()) continue;
-    send({.updates = scheduler.commit(executable_->collect()),
-          .step_tokens = tokens_in_flight.front()});
-    tokens_in_flight.pop_front();
+    loop.drain();
+  } catch (const std::exception& fault) {
+    listener({.time = std::chrono::steady_clock::now(), .failure = fault.what()});
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+    commands_.clear();
   }
-  for (; !tokens_in_flight.empty(); tokens_in_flight.pop_front()) executable_->collect();
 }
 
 }  // namespace quire::engine

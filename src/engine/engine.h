@@ -27,6 +27,8 @@ struct Report {
   std::optional<std::string> failure;
 };
 
+class StepLoop;
+
 // Runs the scheduler and an executable on a thread of its own, which sleeps when there is no work.
 class Engine {
  public:
@@ -35,7 +37,7 @@ class Engine {
 
   // The executable's cache is allocated, with `config.pages` pages.
   Engine(std::unique_ptr<Executable> executable, const SchedulerConfig& config, Listener listener);
-  // Waits for the steps in flight. Open requests get no more updates.
+  // Waits for the steps in flight. Requests that are still open then get no last update.
   ~Engine();
 
   // Both may be called from any thread, the listener's too, and return at once.
@@ -44,22 +46,26 @@ class Engine {
   // The request ends with Finish::aborted, unless it has ended already.
   void abort(RequestId id);
 
+  // These two wait for the engine's thread, so the listener may not call them. They throw an Error
+  // if the device has failed.
+  // Forgets all cached prefixes. Fails while a request is running.
+  bool reset_prefix_cache();
+  // Aborts every request and destroys the executable. With null, new requests are aborted too.
+  void replace(std::unique_ptr<Executable> executable);
+
  private:
-  struct Inbox {
-    std::vector<Request> requests;
-    std::vector<RequestId> aborts;
-    bool stopping = false;
-  };
+  using Command = std::function<void(StepLoop&)>;
 
-  Inbox take_inbox(bool wait);
-  void run_steps();
+  void post(Command command);
+  void call(const Command& command);
+  std::optional<std::vector<Command>> take_commands(bool wait);
+  void run(std::unique_ptr<Executable> executable, const SchedulerConfig& config,
+           const Listener& listener);
 
-  std::unique_ptr<Executable> executable_;
-  SchedulerConfig config_;
-  Listener listener_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  Inbox inbox_;
+  std::vector<Command> commands_;
+  bool stopping_ = false;
   std::thread thread_;
 };
 

@@ -10,15 +10,21 @@ PagePool::PagePool(int pages) : pages_(pages) {
   published_.reserve(pages);  // A rehash in the step loop would show as a stall.
 }
 
+void PagePool::evict_oldest() {
+  Page& evicted = pages_[raw(idle_.front())];
+  published_.erase(*evicted.digest);
+  evicted.digest.reset();
+  blank_.push_back(idle_.front());
+  idle_.pop_front();
+}
+
+void PagePool::forget_idle() {
+  while (!idle_.empty()) evict_oldest();
+}
+
 PageId PagePool::allocate() {
   QUIRE_CHECK(available() > 0);
-  if (blank_.empty()) {
-    Page& evicted = pages_[raw(idle_.front())];
-    published_.erase(*evicted.digest);
-    evicted.digest.reset();
-    blank_.push_back(idle_.front());
-    idle_.pop_front();
-  }
+  if (blank_.empty()) evict_oldest();
   const PageId page = blank_.back();
   blank_.pop_back();
   pages_[raw(page)].holders = 1;

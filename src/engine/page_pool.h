@@ -35,6 +35,9 @@ class PagePool {
   void publish(PageId page, const Digest& digest);
   std::optional<PageId> find(const Digest& digest) const;
 
+  // Evicts every page that nobody holds.
+  void forget_idle();
+
  private:
   struct Page {
     int holders = 0;
@@ -49,6 +52,8 @@ class PagePool {
       return word;
     }
   };
+
+  void evict_oldest();
 
   std::vector<Page> pages_;
   std::vector<PageId> blank_;  // A stack, so that memory already touched is used again first.

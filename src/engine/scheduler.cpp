@@ -28,12 +28,42 @@ void Scheduler::add(Request request) {
   waiting_.emplace(rank, &entry->second);
 }
 
-std::optional<Update> Scheduler::abort(RequestId id) {
+Sequence* Scheduler::find_open(RequestId id) {
   const auto found = sequences_.find(id);
-  if (found == sequences_.end() || found->second.has_ended()) return std::nullopt;
-  Update last = found->second.abort();
-  retire(found->second);
+  return found == sequences_.end() || found->second.has_ended() ? nullptr : &found->second;
+}
+
+std::optional<Update> Scheduler::abort(RequestId id) {
+  Sequence* sequence = find_open(id);
+  if (sequence == nullptr) return std::nullopt;
+  Update last = sequence->abort();
+  retire(*sequence);
   return last;
+}
+
+std::vector<Update> Scheduler::abort_all() {
+  std::vector<Update> updates;
+  for (const auto* queue : {&running_, &waiting_}) {
+    while (!queue->empty()) updates.push_back(*abort(queue->begin()->second->id()));
+  }
+  return updates;
+}
+
+std::vector<RequestId> Scheduler::masked_requests() const {
+  std::vector<RequestId> ids;
+  const InFlight& step = in_flight_.back();
+  for (size_t i = 0; i < step.spans.size(); ++i) {
+    if (step.spans[i].mask != Span::kNoMask) ids.push_back(step.owners[i]->id());
+  }
+  return ids;
+}
+
+void Scheduler::postpone(RequestId id) {
+  if (Sequence* sequence = find_open(id)) sequence->postpone();
+}
+
+void Scheduler::resume(RequestId id) {
+  if (Sequence* sequence = find_open(id)) sequence->resume();
 }
 
 std::optional<Step> Scheduler::plan() {
@@ -109,7 +139,9 @@ void Scheduler::add_span(Sequence& sequence, Draft& draft) {
   draft.tokens_left -= span.length;
   draft.outputs_left -= span.outputs;
   // Publishing now lets a burst of requests with one prefix compute it once, within this step.
-  if (length > 1) cache_.publish(sequence, sequence.position());
+  // The last token before a masked draw may have to be run again, so its page stays private.
+  if (length > 1)
+    cache_.publish(sequence, sequence.position() - (span.mask == Span::kNoMask ? 0 : 1));
 }
 
 std::vector<Update> Scheduler::commit(const StepResult& result) {
@@ -124,7 +156,8 @@ std::vector<Update> Scheduler::commit(const StepResult& result) {
     const Span& span = step.spans[i];
     Sequence& sequence = *step.owners[i];
     QUIRE_CHECK(span.outputs <= std::ssize(outputs));
-    if (!sequence.has_ended()) cache_.publish(sequence, span.position + span.length);
+    if (!sequence.has_ended())
+      cache_.publish(sequence, std::min(span.position + span.length, sequence.position()));
     if (std::optional<Update> update = sequence.commit(span, outputs.first(span.outputs), result)) {
       updates.push_back(std::move(*update));
     }

@@ -35,6 +35,19 @@ class Scheduler {
   // Takes the result of the oldest step in flight.
   std::vector<Update> commit(const StepResult& result);
 
+  // Whose masks the newest step in flight needs, in order.
+  std::vector<RequestId> masked_requests() const;
+
+  // For one of those whose mask is not ready, once every earlier step is committed: its draw is
+  // dropped, and it sits steps out until it is resumed. Both pass over a request that has ended.
+  void postpone(RequestId id);
+  void resume(RequestId id);
+
+  std::vector<Update> abort_all();
+
+  // Fails while any request holds a page.
+  bool reset_prefix_cache() { return cache_.reset(); }
+
   // The requests that have left the queue for the first time since the last call.
   std::vector<RequestId> take_started() { return std::exchange(started_, {}); }
 
@@ -56,6 +69,7 @@ class Scheduler {
     std::vector<Sequence*> owners;
   };
 
+  Sequence* find_open(RequestId id);
   bool make_room();
   void admit_waiting(Draft& draft);
   void add_span(Sequence& sequence, Draft& draft);

@@ -15,7 +15,8 @@ struct SchedulerConfig {
   // If off, a prompt waits for a step with room for all of it, and `limits.tokens` covers the
   // context.
   bool chunked_prefill = true;
-  int max_chunk = 0;  // The most tokens of one request in a step. 0 sets no limit.
+  int max_chunk = 0;   // The most tokens of one request in a step. 0 sets no limit.
+  int vocab_size = 0;  // Sizes the masks of constraints.
 };
 
 }  // namespace quire::engine

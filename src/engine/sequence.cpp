@@ -27,6 +27,7 @@ ScoredToken scored(const Output& output, const StepResult& result) {
 Sequence::Sequence(Request request, Rank rank)
     : request_(std::move(request)),
       rank_(rank),
+      constrained_(std::exchange(request_.constraint, nullptr) != nullptr),
       tokens_(std::move(request_.prompt)),
       prompt_length_(static_cast<int>(tokens_.size())) {
   if (request_.sampling.prompt_logprobs == Sampling::kNoLogprobs) scored_until_ = prompt_length_;
@@ -46,7 +47,7 @@ Sequence::Sequence(Request request, Rank rank)
 int Sequence::remaining() const {
   // A request for no tokens still draws one, and drops it, so that it ends like any other.
   const bool drawn_enough = planned_length() - prompt_length_ >= std::max(request_.max_tokens, 1);
-  return drawn_enough ? 0 : planned_length() - position_;
+  return drawn_enough || paused_ || drops_draw_ ? 0 : planned_length() - position_;
 }
 
 int Sequence::first_output() const {
@@ -79,7 +80,8 @@ const Span& Sequence::plan(int length, Step& step) {
                         .length = length,
                         .outputs = std::max(0, end - first_output()),
                         .draws = draws,
-                        .biases = draws ? add_biases(step) : Range{}});
+                        .biases = draws ? add_biases(step) : Range{},
+                        .mask = draws && constrained_ ? step.masks++ : Span::kNoMask});
   position_ = end;
   scored_until_ = std::max(scored_until_, end);
   draws_in_flight_ += draws ? 1 : 0;
@@ -94,7 +96,7 @@ std::optional<Update> Sequence::commit(const Span& span, std::span<const Output>
   for (const Output& output : outputs.first(outputs.size() - (span.draws ? 1 : 0))) {
     prompt_scores_.push_back(scored(output, result));
   }
-  if (!span.draws) return std::nullopt;
+  if (!span.draws || std::exchange(drops_draw_, false)) return std::nullopt;
   --draws_in_flight_;
   return accept(scored(outputs.back(), result));
 }
@@ -115,6 +117,14 @@ Update Sequence::accept(ScoredToken drawn) {
   }
   ended_ = update.finish.has_value();
   return update;
+}
+
+void Sequence::postpone() {
+  QUIRE_CHECK(spans_in_flight_ == 1 && draws_in_flight_ == 1);
+  --position_;
+  --draws_in_flight_;
+  drops_draw_ = true;
+  paused_ = true;
 }
 
 Update Sequence::abort() {

@@ -36,6 +36,7 @@ class Sequence {
   RequestId id() const { return request_.id; }
   Rank rank() const { return rank_; }
   const std::string& salt() const { return request_.cache_salt; }
+  bool constrained() const { return constrained_; }
   std::span<const TokenId> tokens() const { return tokens_; }
   std::optional<RowId> row() const { return row_; }
   bool has_started() const { return cached_tokens_.has_value(); }
@@ -52,7 +53,10 @@ class Sequence {
   // Takes a row, with `cached` tokens in its pages already.
   void start(RowId row, int cached, Step& step);
   // Gives the row up. The sequence may start again later.
-  void stop() { row_.reset(); }
+  void stop() {
+    row_.reset();
+    resume();
+  }
 
   // Adds the next span to the step, with any pages that the device has not been told of.
   const Span& plan(int length, Step& step);
@@ -60,6 +64,10 @@ class Sequence {
   // Takes the outputs of the oldest span in flight.
   std::optional<Update> commit(const Span& span, std::span<const Output> outputs,
                                const StepResult& result);
+
+  // The draw in flight has no mask to go by. It is dropped, and is planned again after resume().
+  void postpone();
+  void resume() { paused_ = false; }
 
   Update abort();
 
@@ -72,6 +80,7 @@ class Sequence {
 
   Request request_;  // Less its prompt, which has moved to tokens_.
   Rank rank_;
+  bool constrained_;
   std::vector<TokenId> tokens_;
   int prompt_length_;
   std::vector<TokenBias> early_biases_;  // Those of the request, with the stop tokens banned.
@@ -85,6 +94,8 @@ class Sequence {
       0;  // Prompt positions before this are scored, or will be by a step in flight.
   std::vector<ScoredToken> prompt_scores_;
   std::optional<int> cached_tokens_;  // When it first started.
+  bool drops_draw_ = false;
+  bool paused_ = false;
   bool ended_ = false;
 };
 

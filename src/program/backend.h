@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/dtype.h"
+#include "program/mask.h"
 #include "program/program.h"
 #include "program/step.h"
 
@@ -61,6 +62,11 @@ class Executable {
   // Queues a step, which has at least one span, and returns without waiting. Steps run in order,
   // and at most kMaxStepsInFlight are uncollected.
   virtual void launch(const Step& step) = 0;
+
+  // A step with masks runs the model and then waits for this call, which comes once every earlier
+  // step is collected and before the next is launched. `write` may block, and is called as late as
+  // possible.
+  virtual void supply_masks(const MaskWriter& write) = 0;
 
   // Waits for the oldest uncollected step.
   virtual StepResult collect() = 0;

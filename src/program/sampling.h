@@ -7,8 +7,8 @@
 namespace quire {
 
 // How a request turns logits into tokens. All arithmetic is in fp32 or better, in this order:
-//  1. Logprobs are taken from the untouched logits.
-//  2. The span's biases are added.
+//  1. Logprobs are taken from the untouched logits, unless `scores` says otherwise.
+//  2. Tokens that the span's mask leaves out go to minus infinity, and its biases are added.
 //  3. For each token of the prompt or the output so far, a positive logit is divided by
 //     `repetition_penalty` and any other is multiplied by it. Each token of the output so far then
 //     loses `frequency_penalty` times its count, and `presence_penalty`.
@@ -20,6 +20,10 @@ namespace quire {
 //     probabilities exceeds `uniform_draw(seed, position)` of their total.
 // Whatever the logits hold, NaN included, the token is within the vocabulary.
 struct Sampling {
+  // What is reported as a drawn token's logprob, and ranks its alternatives. Processed scores are
+  // taken after step 5, or step 3 at temperature 0, and a dropped token has minus infinity.
+  enum class Scores : int32_t { raw_logprobs, raw_logits, processed_logprobs, processed_logits };
+
   static constexpr int32_t kNoLogprobs = -1;
 
   uint64_t seed = 0;
@@ -34,6 +38,16 @@ struct Sampling {
   // Anything up to the size of the vocabulary.
   int32_t logprobs = kNoLogprobs;
   int32_t prompt_logprobs = kNoLogprobs;
+  Scores scores = Scores::raw_logprobs;
+
+  constexpr bool reports_processed() const {
+    return logprobs != kNoLogprobs &&
+           (scores == Scores::processed_logprobs || scores == Scores::processed_logits);
+  }
+
+  constexpr bool reports_logits() const {
+    return scores == Scores::raw_logits || scores == Scores::processed_logits;
+  }
 
   constexpr bool has_penalties() const {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;

@@ -46,6 +46,8 @@ struct PageGrant {
 // for a row. Earlier positions are in the cache, or in shared pages that another span of this step
 // fills. That span is then longer than one token, so pure decoding has no such dependency.
 struct Span {
+  static constexpr int32_t kNoMask = -1;
+
   RowId row;
   int32_t position;
   int32_t length;
@@ -53,7 +55,8 @@ struct Span {
   // that follows it in the row, except that the last draws that token if `draws` is set.
   int32_t outputs;
   bool draws;
-  Range biases;  // In Step::biases, for the draw. No token appears twice.
+  Range biases;            // In Step::biases, for the draw. No token appears twice.
+  int32_t mask = kNoMask;  // Which of the step's masks limits the draw.
 };
 
 // Setups apply first, then grants, then the spans run.
@@ -63,6 +66,7 @@ struct Step {
   std::vector<Span> spans;
   std::vector<TokenId> tokens;
   std::vector<TokenBias> biases;
+  int32_t masks = 0;  // How many are to follow. They depend on tokens that are still being drawn.
 };
 
 struct TokenLogprob {

@@ -125,8 +125,8 @@ void Dispatcher::advance(engine::Update update, Round& round) {
 
   Output output = job->choices[index].decoder.decode(std::move(update));
   output.choice = index;
-  if (!output.tokens.empty() || finish != engine::Finish::aborted)
-    count_output(*job, output, round);
+  const bool cut_off = finish == engine::Finish::aborted || finish == engine::Finish::stuck;
+  if (!cut_off) count_output(*job, output, round);
   if (output.ending) {
     if (!finish) engine_.abort(entry->first);
     if (round.activity.failure) output.ending->reason = Ending::Reason::failed;

@@ -56,6 +56,8 @@ class Dispatcher {
 
   std::optional<std::string> failure() const;
 
+  engine::Engine& engine() { return engine_; }
+
  private:
   struct Inbox {
     std::vector<std::shared_ptr<Job>> jobs;

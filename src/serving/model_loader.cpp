@@ -48,7 +48,7 @@ std::filesystem::path locate_model(const EngineOptions& options) {
 LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const auto config = models::Config::read(folder / "config.json", options.config_overrides);
-  const auto weights =
+  const std::shared_ptr<const models::Weights> weights =
       options.random_weights ? models::random_weights() : models::stored_weights(folder);
   auto [program, model_context] = models::build_model(config, *weights);
   fuse(program);
@@ -65,11 +65,18 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   model.step_weight_bytes = count_step_weights(program) * size_of(model.dtype);
   const DeviceInfo device = model.backend->device();
   StepLimits limits = choose_limits(options, device, model_context);
-  model.executable = model.backend->compile(
-      program, *weights, {model.dtype, limits, options.graphs, options.batch_invariant});
+  const CompileOptions compile_options{model.dtype, limits, options.graphs,
+                                       options.batch_invariant};
+  model.executable = model.backend->compile(program, *weights, compile_options);
 
   const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
   model.executable->allocate_cache(cache.pages);
+  model.reload = [&backend = *model.backend, program = std::move(program), weights, compile_options,
+                  cache] {
+    std::unique_ptr<Executable> executable = backend.compile(program, *weights, compile_options);
+    executable->allocate_cache(cache.pages);
+    return executable;
+  };
   limits.context = cache.context;
   model.scheduler = {
       .limits = limits,
@@ -79,6 +86,7 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
       .prefix_caching = options.prefix_caching,
       .chunked_prefill = options.chunked_prefill,
       .max_chunk = options.max_chunk,
+      .vocab_size = model.vocab_size,
   };
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct LoadedModel {
   int vocab_size;
   std::vector<TokenId> eos_tokens;  // Those of config.json.
   uint64_t step_weight_bytes;       // The weights that every step reads.
+  // Makes another such executable, from the same open files, while the back end lives.
+  std::function<std::unique_ptr<Executable>()> reload;
 };
 
 // Finds the model's folder, downloading what is missing.

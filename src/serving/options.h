@@ -47,6 +47,7 @@ struct Options {
   GenerationOptions generation;
   uint64_t seed = 0;      // Requests that bring no seed draw one from this.
   int max_logprobs = 20;  // -1 allows the whole vocabulary.
+  Sampling::Scores scores = Sampling::Scores::raw_logprobs;
   QueueBounds queue;
 };
 

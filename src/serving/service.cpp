@@ -1,6 +1,8 @@
 #include "serving/service.h"
 
+#include <atomic>
 #include <future>
+#include <mutex>
 #include <utility>
 
 #include "serving/beam_search.h"
@@ -29,14 +31,20 @@ struct Service::Parts {
         codec(std::move(text)),
         planner(planner_model(model, codec, std::move(defaults)), options),
         constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),
+        scores(options.scores),
         backend(std::move(model.backend)),
+        reload(std::move(model.reload)),
         dispatcher(std::move(model.executable), model.scheduler, options.queue) {}
 
   ModelInfo info;
   TextCodec codec;
   Planner planner;
   Constraints constraints;
+  Sampling::Scores scores;
   std::unique_ptr<Backend> backend;
+  std::function<std::unique_ptr<Executable>()> reload;
+  std::mutex sleep_mutex;  // Held while falling asleep or waking.
+  std::atomic<bool> asleep = false;
   Dispatcher dispatcher;
 };
 
@@ -87,12 +95,19 @@ bool Service::must_compile(const Request& request) const {
 const std::vector<TokenId>& Service::eos_tokens() const { return parts_->planner.eos_tokens(); }
 
 Generation Service::generate(Request request, Sink sink) {
+  if (asleep()) throw Unavailable("The model is asleep.");
+  if (request.beam_search && parts_->scores != Sampling::Scores::raw_logprobs) {
+    throw RequestError("beam_search",
+                       "Beam search needs raw logprobs, and this server reports other scores.");
+  }
   if (request.beam_search) return search_beams(*this, std::move(request), std::move(sink));
   if (!request.stop_strings.empty()) codec().tokenizer_for("stop_strings");
   truncate(request);
   std::vector<engine::Request> sequences = parts_->planner.plan(request);
-  if (const Constraints::Maker make = parts_->constraints.compile(request)) {
-    for (engine::Request& sequence : sequences) sequence.constraint = make();
+  const Constraints::Maker make_constraint = parts_->constraints.compile(request);
+  for (engine::Request& sequence : sequences) {
+    sequence.sampling.scores = parts_->scores;
+    if (make_constraint) sequence.constraint = make_constraint();
   }
 
   auto job = std::make_shared<Job>(Job{std::move(sink), request.arrival, request.choices});
@@ -122,6 +137,23 @@ std::vector<Output> Service::complete(Request request) {
   if (const auto reason = failure()) throw Unavailable("The engine has failed: {}", *reason);
   return outputs;
 }
+
+bool Service::reset_prefix_cache() { return parts_->dispatcher.engine().reset_prefix_cache(); }
+
+void Service::sleep() {
+  if (!parts_->reload) throw Error("This model could not be loaded again, so it cannot sleep.");
+  const std::scoped_lock lock(parts_->sleep_mutex);
+  if (!parts_->asleep.exchange(true)) parts_->dispatcher.engine().replace(nullptr);
+}
+
+void Service::wake() {
+  const std::scoped_lock lock(parts_->sleep_mutex);
+  if (!asleep()) return;
+  parts_->dispatcher.engine().replace(parts_->reload());
+  parts_->asleep = false;
+}
+
+bool Service::asleep() const { return parts_->asleep; }
 
 std::optional<std::string> Service::failure() const { return parts_->dispatcher.failure(); }
 

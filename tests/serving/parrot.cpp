@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 
 class Parrot final : public Executable {
  public:
-  Parrot(TokenId eos, std::function<void(const Sampling&)> on_start)
-      : eos_(eos), on_start_(std::move(on_start)) {}
+  Parrot(TokenId eos, int vocab_size, std::function<void(const Sampling&)> on_start)
+      : eos_(eos), vocab_size_(vocab_size), on_start_(std::move(on_start)) {}
 
   size_t page_bytes() const override { return 1; }
   size_t cache_budget(double /*share*/) const override { return 0; }
@@ -39,6 +39,20 @@ class Parrot final : public Executable {
         pending.cue = std::max(pending.cue, seed);
       }
       run(span, row, span.biases.of(step.biases), pending.result);
+      if (span.mask != Span::kNoMask) pending.masked.push_back(pending.result.outputs.size() - 1);
+    }
+  }
+
+  void supply_masks(const MaskWriter& write) override {
+    Pending& pending = pending_.back();
+    const size_t words = mask_words(vocab_size_);
+    std::vector<uint32_t> masks(pending.masked.size() * words);
+    write(masks);
+    for (size_t i = 0; i < pending.masked.size(); ++i) {
+      Output& output = pending.result.outputs[pending.masked[i]];
+      for (int id = 0; !allows(&masks[i * words], output.token); ++id) output.token = TokenId{id};
+      if (output.alternatives.count > 0)
+        pending.result.alternatives[output.alternatives.first].token = output.token;
     }
   }
 
@@ -59,6 +73,7 @@ class Parrot final : public Executable {
 
   struct Pending {
     StepResult result;
+    std::vector<size_t> masked;  // Outputs.
     uint64_t cue = 0;
   };
 
@@ -90,6 +105,7 @@ class Parrot final : public Executable {
   }
 
   TokenId eos_;
+  int vocab_size_;
   std::function<void(const Sampling&)> on_start_;
   std::map<RowId, Row> rows_;
   std::deque<Pending> pending_;
@@ -102,11 +118,13 @@ serving::LoadedModel parrot(const text::Tokenizer& tokenizer, int context,
   constexpr int kRows = 256;
   constexpr int kPageSize = 16;
   constexpr int kPadding = 8;  // Ids that the tokenizer does not know.
-  return {.executable = std::make_unique<Parrot>(*tokenizer.eos(), std::move(on_start)),
+  const int vocab_size = tokenizer.size() + kPadding;
+  return {.executable = std::make_unique<Parrot>(*tokenizer.eos(), vocab_size, std::move(on_start)),
           .scheduler = {.limits = {kRows, 2048, 2048, context, kPageSize},
-                        .pages = kRows * ceil_div(context, kPageSize)},
+                        .pages = kRows * ceil_div(context, kPageSize),
+                        .vocab_size = vocab_size},
           .dtype = DType::f32,
-          .vocab_size = tokenizer.size() + kPadding};
+          .vocab_size = vocab_size};
 }
 
 }  // namespace quire::test

@@ -15,8 +15,9 @@ inline constexpr uint64_t kStuckSeed = 2000;
 inline constexpr uint64_t kFailingSeed = 3000;
 
 // A model that repeats its prompt and then says EOS, over and over, so a test can force any text.
-// A token with a bias of 100 is drawn instead. Each token has the logprob -0.5, and its other
-// alternatives are the lowest ids, at minus infinity. `on_start` sees each sequence's settings.
+// A token with a bias of 100 is drawn instead, and the lowest id that a mask allows if it bans
+// either. Each token has the logprob -0.5, and its other alternatives are the lowest ids, at minus
+// infinity. `on_start` sees each sequence's settings.
 serving::LoadedModel parrot(const text::Tokenizer& tokenizer, int context,
                             std::function<void(const Sampling&)> on_start = {});
 

@@ -71,7 +71,17 @@ class CpuExecutable final : public Executable {
     steps_.push_back(step);
   }
 
+  void supply_masks(const MaskWriter& write) override {
+    QUIRE_CHECK(steps_.size() == 1 && !finished_);
+    finished_ = run_oldest(write);
+  }
+
   StepResult collect() override {
+    return finished_ ? *std::exchange(finished_, std::nullopt) : run_oldest({});
+  }
+
+ private:
+  StepResult run_oldest(const MaskWriter& write_masks) {
     QUIRE_CHECK(!steps_.empty());
     const Step step = std::move(steps_.front());
     steps_.pop_front();
@@ -81,10 +91,11 @@ class CpuExecutable final : public Executable {
     for (const Op& op : program_.ops) {
       std::visit([&](const auto& specific) { run(specific, batch); }, op);
     }
+    masks_.resize(static_cast<size_t>(step.masks) * mask_words(program_.vocab_size()));
+    if (step.masks > 0) write_masks(masks_);
     return sample(batch);
   }
 
- private:
   int rows_of(ValueId value, const Batch& batch) const {
     const bool per_token = program_[value].rows == ValueSpec::Rows::tokens;
     return static_cast<int>(per_token ? batch.tokens.size() : batch.outputs.size());
@@ -154,7 +165,8 @@ class CpuExecutable final : public Executable {
   StepResult sample(const Batch& batch) {
     std::vector<Sampler::Result> samples(batch.outputs.size());
     processor_.pool.for_each(static_cast<int>(samples.size()), [&](int row, int thread) {
-      samples[row] = samplers_[thread].sample(values_[program_.logits][row], batch.outputs[row]);
+      samples[row] =
+          samplers_[thread].sample(values_[program_.logits][row], batch.outputs[row], masks_);
     });
 
     StepResult result;
@@ -179,6 +191,8 @@ class CpuExecutable final : public Executable {
   AttentionRunner attention_;
   std::vector<Sampler> samplers_;  // For each thread.
   std::deque<Step> steps_;
+  std::vector<uint32_t> masks_;
+  std::optional<StepResult> finished_;  // A step with masks runs when they are supplied.
 };
 
 }  // namespace

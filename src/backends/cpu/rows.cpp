@@ -55,7 +55,8 @@ void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
                                .token = static_cast<int>(batch.tokens.size()),
                                .next_position = position + 1,
                                .draws = span.draws && position + 1 == end,
-                               .biases = span.biases.of(step.biases)});
+                               .biases = span.biases.of(step.biases),
+                               .mask = span.mask});
     }
     batch.tokens.push_back({&row, position});
   }

@@ -34,6 +34,7 @@ struct Batch {
     int next_position;
     bool draws;
     std::span<const TokenBias> biases;
+    int mask;
   };
 
   std::vector<Sequence> sequences;

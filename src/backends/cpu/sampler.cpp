@@ -6,6 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "program/mask.h"
+
 namespace quire::cpu {
 namespace {
 
@@ -13,24 +15,53 @@ constexpr auto kLikelier = [](const auto& left, const auto& right) {
   return left.logit != right.logit ? left.logit > right.logit : left.token < right.token;
 };
 
+constexpr float kLeastWeight = std::numeric_limits<float>::min();
+
+void apply_mask(const uint32_t* mask, std::span<float> logits) {
+  for (size_t first = 0; first < logits.size(); first += 32, ++mask) {
+    const std::span run = logits.subspan(first, std::min<size_t>(32, logits.size() - first));
+    if (*mask == 0) {
+      std::ranges::fill(run, -kInfinity);
+      continue;
+    }
+    for (uint32_t banned = ~*mask; banned != 0; banned &= banned - 1) {
+      if (const size_t bit = std::countr_zero(banned); bit < run.size()) run[bit] = -kInfinity;
+    }
+  }
+}
+
 }  // namespace
 
-Sampler::Result Sampler::sample(std::span<const float> logits, const Batch::Output& request) {
+Sampler::Result Sampler::sample(std::span<const float> logits, const Batch::Output& request,
+                                std::span<const uint32_t> masks) {
   const Sampling& sampling = request.row->sampling;
   TokenId& token = request.row->tokens[request.next_position];
-  if (request.draws) token = draw(adjust(logits, request), sampling, request.next_position);
+  if (request.draws) {
+    const std::span<const float> adjusted = adjust(logits, request, masks);
+    const std::optional<Cutoff> cutoff = weigh(adjusted, sampling);
+    token = cutoff ? pick(cutoff->weight, uniform_draw(sampling.seed, request.next_position))
+                   : first_best(adjusted);
+    if (sampling.reports_processed())
+      logits = cutoff ? process(adjusted, sampling.temperature, *cutoff) : adjusted;
+  }
 
   Result result{.output = {.token = token}};
   const int alternatives = request.draws ? sampling.logprobs : sampling.prompt_logprobs;
-  if (alternatives != Sampling::kNoLogprobs) add_logprobs(logits, alternatives, result);
+  if (alternatives != Sampling::kNoLogprobs)
+    add_logprobs(logits, alternatives, request.draws && sampling.reports_logits(), result);
   return result;
 }
 
-std::span<const float> Sampler::adjust(std::span<const float> logits,
-                                       const Batch::Output& request) {
+std::span<const float> Sampler::adjust(std::span<const float> logits, const Batch::Output& request,
+                                       std::span<const uint32_t> masks) {
   const bool has_penalties = request.row->sampling.has_penalties();
-  if (request.biases.empty() && !has_penalties) return logits;
+  const bool has_mask = request.mask != Span::kNoMask;
+  if (request.biases.empty() && !has_penalties && !has_mask) return logits;
   adjusted_.assign(logits.begin(), logits.end());
+  if (has_mask)
+    apply_mask(
+        &masks[static_cast<size_t>(request.mask) * mask_words(static_cast<int>(logits.size()))],
+        adjusted_);
   for (const auto& [token, bias] : request.biases) adjusted_[raw(token)] += bias;
   if (has_penalties) penalize(*request.row, request.next_position);
   return adjusted_;
@@ -56,12 +87,18 @@ void Sampler::penalize(const Row& row, int length) {
   }
 }
 
-TokenId Sampler::draw(std::span<const float> logits, const Sampling& sampling, int position) {
+TokenId Sampler::first_best(std::span<const float> logits) const {
+  const size_t first =
+      kernels_.find_above(logits, std::nextafter(kernels_.largest(logits), -kInfinity));
+  return static_cast<TokenId>(first < logits.size() ? first : 0);
+}
+
+// Fills `weights_`, unless the draw is greedy.
+std::optional<Sampler::Cutoff> Sampler::weigh(std::span<const float> logits,
+                                              const Sampling& sampling) {
+  if (sampling.temperature == 0) return std::nullopt;
   const float top = kernels_.largest(logits);
-  if (sampling.temperature == 0 || std::isinf(top)) {
-    const size_t first = kernels_.find_above(logits, std::nextafter(top, -kInfinity));
-    return static_cast<TokenId>(first < logits.size() ? first : 0);
-  }
+  if (std::isinf(top)) return std::nullopt;
 
   float least_logit = -kInfinity;
   if (sampling.top_k > 0 && sampling.top_k < std::ssize(logits)) {
@@ -71,9 +108,20 @@ TokenId Sampler::draw(std::span<const float> logits, const Sampling& sampling, i
   weights_.resize(logits.size());
   kernels_.exponentiate(logits, top, factor, least_logit, weights_.data());
 
-  float floor = std::clamp(sampling.min_p, std::numeric_limits<float>::min(), 1.F);
+  float floor = std::clamp(sampling.min_p, kLeastWeight, 1.F);
   if (sampling.top_p < 1) floor = nucleus_floor(floor, sampling.top_p);
-  return pick(floor, uniform_draw(sampling.seed, position));
+  return Cutoff{least_logit, floor};
+}
+
+// `logits` may be `adjusted_` itself. A weight that is merely too small for a float drops nothing.
+std::span<const float> Sampler::process(std::span<const float> logits, float temperature,
+                                        Cutoff cutoff) {
+  adjusted_.resize(logits.size());
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const bool too_light = cutoff.weight > kLeastWeight && weights_[i] < cutoff.weight;
+    adjusted_[i] = too_light || logits[i] < cutoff.logit ? -kInfinity : logits[i] / temperature;
+  }
+  return adjusted_;
 }
 
 // The largest weight such that the tokens which reach it hold `top_p` of those that reach `floor`.
@@ -128,12 +176,15 @@ TokenId Sampler::pick(float floor, double uniform) {
   return static_cast<TokenId>(drawn);
 }
 
-void Sampler::add_logprobs(std::span<const float> logits, int alternatives, Result& result) {
+void Sampler::add_logprobs(std::span<const float> logits, int alternatives, bool as_logits,
+                           Result& result) {
   const float top = kernels_.largest(logits);
   weights_.resize(logits.size());
   kernels_.exponentiate(logits, top, 1, -kInfinity, weights_.data());
   const double log_total = std::log(kernels_.sum_at_least(weights_, 0));
-  const auto logprob = [&](double logit) { return static_cast<float>(logit - top - log_total); };
+  const auto logprob = [&](double logit) {
+    return static_cast<float>(as_logits ? logit : logit - top - log_total);
+  };
 
   const float own = logits[raw(result.output.token)];
   result.output.logprob = logprob(own);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,7 +20,9 @@ class alignas(kCacheLine) Sampler {
     std::vector<TokenLogprob> alternatives;
   };
 
-  Result sample(std::span<const float> logits, const Batch::Output& request);
+  // `masks` holds all those of the step.
+  Result sample(std::span<const float> logits, const Batch::Output& request,
+                std::span<const uint32_t> masks);
 
  private:
   struct Candidate {
@@ -27,12 +30,22 @@ class alignas(kCacheLine) Sampler {
     int32_t token;
   };
 
-  std::span<const float> adjust(std::span<const float> logits, const Batch::Output& request);
+  // A token is kept if it reaches both.
+  struct Cutoff {
+    float logit;
+    float weight;
+  };
+
+  std::span<const float> adjust(std::span<const float> logits, const Batch::Output& request,
+                                std::span<const uint32_t> masks);
   void penalize(const Row& row, int length);
-  TokenId draw(std::span<const float> logits, const Sampling& sampling, int position);
+  std::optional<Cutoff> weigh(std::span<const float> logits, const Sampling& sampling);
+  TokenId first_best(std::span<const float> logits) const;
+  std::span<const float> process(std::span<const float> logits, float temperature, Cutoff cutoff);
   float nucleus_floor(float floor, float top_p);
   TokenId pick(float floor, double uniform);
-  void add_logprobs(std::span<const float> logits, int alternatives, Result& result);
+  void add_logprobs(std::span<const float> logits, int alternatives, bool as_logits,
+                    Result& result);
   std::span<Candidate> most_likely(std::span<const float> logits, size_t count);
 
   const Kernels& kernels_;

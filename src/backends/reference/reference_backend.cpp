@@ -45,7 +45,14 @@ class ReferenceExecutable final : public Executable {
     for (const Op& op : program_.ops) {
       values_[raw(output_of(op))] = std::visit([&](const auto& any) { return run(any); }, op);
     }
-    results_.push_back(sample(step));
+    step_ = step;
+    if (step.masks == 0) results_.push_back(sample({}));
+  }
+
+  void supply_masks(const MaskWriter& write) override {
+    std::vector<uint32_t> masks(step_.masks * mask_words(program_.vocab_size()));
+    write(masks);
+    results_.push_back(sample(masks));
   }
 
   StepResult collect() override {
@@ -182,21 +189,27 @@ class ReferenceExecutable final : public Executable {
     return out;
   }
 
-  StepResult sample(const Step& step) {
+  StepResult sample(std::span<const uint32_t> masks) {
+    const int words = mask_words(program_.vocab_size());
     StepResult result;
-    for (const Span& span : step.spans) {
+    for (const Span& span : step_.spans) {
       Row& row = rows_[raw(span.row)];
+      const Sampling& sampling = row.sampling;
       const int end = span.position + span.length;
       for (int next = end - span.outputs + 1; next <= end; ++next) {
         const Vector& logits = value(program_.logits)[result.outputs.size()];
-        const bool draws = span.draws && next == end;
-        if (draws) {
-          row.tokens.resize(next);
-          row.tokens.push_back(draw(logits, row.sampling, span.biases.of(step.biases), row.tokens,
-                                    row.prompt_length));
+        if (!span.draws || next < end) {
+          report(logits, row.tokens.at(next), sampling.prompt_logprobs, result);
+          continue;
         }
-        report(logits, row.tokens.at(next),
-               draws ? row.sampling.logprobs : row.sampling.prompt_logprobs, result);
+        row.tokens.resize(next);
+        const auto mask =
+            span.mask == Span::kNoMask ? masks.first(0) : masks.subspan(span.mask * words, words);
+        const auto [token, processed] = draw(logits, sampling, span.biases.of(step_.biases),
+                                             row.tokens, row.prompt_length, mask);
+        row.tokens.push_back(token);
+        report(sampling.reports_processed() ? processed : logits, token, sampling.logprobs, result,
+               sampling.reports_logits());
       }
     }
     return result;
@@ -207,7 +220,8 @@ class ReferenceExecutable final : public Executable {
   std::vector<Matrix> weights_;
   std::vector<Row> rows_;
   std::map<std::tuple<CacheId, PageId, int>, Vector> cache_;
-  std::vector<Token> tokens_;  // Of the step that is running.
+  Step step_;  // The one that is running.
+  std::vector<Token> tokens_;
   std::vector<Matrix> values_;
   std::deque<StepResult> results_;
 };

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <map>
 #include <numeric>
 
+#include "program/mask.h"
+
 namespace quire::reference {
 namespace {
+
+constexpr float kDropped = -std::numeric_limits<float>::infinity();
 
 void penalize(std::vector<float>& logits, const Sampling& sampling, std::span<const TokenId> tokens,
               int prompt_length) {
@@ -41,33 +46,40 @@ double find_cutoff(std::vector<double> weights, const Sampling& sampling) {
 
 }  // namespace
 
-TokenId draw(std::span<const float> logits, const Sampling& sampling,
-             std::span<const TokenBias> biases, std::span<const TokenId> tokens,
-             int prompt_length) {
+Draw draw(std::span<const float> logits, const Sampling& sampling,
+          std::span<const TokenBias> biases, std::span<const TokenId> tokens, int prompt_length,
+          std::span<const uint32_t> mask) {
   std::vector<float> scores(logits.begin(), logits.end());
+  for (int id = 0; id < std::ssize(scores); ++id) {
+    if (!mask.empty() && !allows(mask.data(), TokenId{id})) scores[id] = kDropped;
+  }
   for (const auto& [token, bias] : biases) scores[raw(token)] += bias;
   penalize(scores, sampling, tokens, prompt_length);
   const auto best = std::ranges::max_element(scores);
   const auto greedy = static_cast<TokenId>(best - scores.begin());
-  if (sampling.temperature == 0) return greedy;
+  if (sampling.temperature == 0) return {greedy, scores};
 
   std::vector<double> weights;
   weights.reserve(scores.size());
   for (const double score : scores)
     weights.push_back(std::exp((score - *best) / sampling.temperature));
   const double cutoff = find_cutoff(weights, sampling);
-  std::ranges::replace_if(weights, [&](double weight) { return weight < cutoff; }, 0);
+  for (size_t id = 0; id < weights.size(); ++id) {
+    scores[id] = weights[id] < cutoff ? kDropped : scores[id] / sampling.temperature;
+    if (weights[id] < cutoff) weights[id] = 0;
+  }
 
   double remaining = uniform_draw(sampling.seed, static_cast<int32_t>(tokens.size())) *
                      std::reduce(weights.begin(), weights.end());
   for (size_t id = 0; id < weights.size(); ++id) {
     remaining -= weights[id];
-    if (remaining < 0) return static_cast<TokenId>(id);
+    if (remaining < 0) return {static_cast<TokenId>(id), scores};
   }
-  return greedy;
+  return {greedy, scores};
 }
 
-void report(std::span<const float> logits, TokenId token, int alternatives, StepResult& result) {
+void report(std::span<const float> logits, TokenId token, int alternatives, StepResult& result,
+            bool as_logits) {
   Output& output = result.outputs.emplace_back(Output{token});
   if (alternatives == Sampling::kNoLogprobs) return;
 
@@ -75,7 +87,7 @@ void report(std::span<const float> logits, TokenId token, int alternatives, Step
   double total = 0;
   for (const float logit : logits) total += std::exp(logit - top);
   const auto logprob = [&](int id) {
-    return static_cast<float>(logits[id] - top - std::log(total));
+    return as_logits ? logits[id] : static_cast<float>(logits[id] - top - std::log(total));
   };
   output.logprob = logprob(raw(token));
   output.rank = 1 + static_cast<int32_t>(std::ranges::count_if(

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/constraint.h"
+
+namespace quire::engine {
+
+// Computes each constrained request's next mask as soon as its last token is known, which is while
+// the model runs the step that will need it. One thread calls it.
+class MaskWorkers {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // How long a step waits for its masks. It does not wait at all for a request whose last mask
+  // took longer than this.
+  static constexpr std::chrono::milliseconds kPatience{20};
+
+  // `on_ready` is called, on a worker, once a mask that was late is there.
+  MaskWorkers(int vocab_size, std::function<void(RequestId)> on_ready);
+
+  void add(RequestId id, std::shared_ptr<Constraint> constraint);
+  void remove(RequestId id) { tasks_.erase(id); }
+
+  // Begins the request's first mask, or with a token, the one after it. Both this and `allowed`
+  // pass over a request that has no constraint.
+  void begin(RequestId id, std::optional<TokenId> drawn = std::nullopt);
+
+  // Whether the mask that was last taken allowed the token.
+  bool allowed(RequestId id, TokenId token) const;
+
+  struct Outcome {
+    bool late = false;
+    std::optional<std::string> fault;
+  };
+
+  // Unless the outcome is empty, `out` is left as it is.
+  Outcome take(RequestId id, Clock::time_point deadline, std::span<uint32_t> out);
+
+ private:
+  // A worker owns it from begin() until `ready`.
+  struct Task {
+    RequestId id;
+    std::shared_ptr<Constraint> constraint;
+    std::optional<TokenId> drawn;
+    std::vector<uint32_t> mask;
+    std::optional<std::string> fault;
+    // Guarded by the mutex.
+    bool ready = false;
+    bool slow = false;
+    bool missed = false;
+  };
+
+  void work(const std::stop_token& stop);
+  void compute(Task& task) const;
+
+  int vocab_size_;
+  std::function<void(RequestId)> on_ready_;
+  std::unordered_map<RequestId, std::shared_ptr<Task>> tasks_;
+  std::mutex mutex_;
+  std::condition_variable_any queued_;
+  std::condition_variable finished_;
+  std::deque<std::weak_ptr<Task>> queue_;
+  std::vector<std::jthread> threads_;  // Started by the first constraint.
+};
+
+}  // namespace quire::engine
