@@ -53,9 +53,29 @@ class LookupModel final : public WeightSource {
   std::vector<std::vector<float>> columns;
 };
 
+// More rows than a GPU has blocks for the sampler, so that a block takes several.
 constexpr engine::SchedulerConfig kConfig{
-    .limits = {.rows = 24, .tokens = 64, .outputs = 40, .context = 64, .page_size = 16},
-    .pages = 96};
+    .limits = {.rows = 200, .tokens = 512, .outputs = 300, .context = 64, .page_size = 16},
+    .pages = 500};
+
+// Allows about this share of the tokens, and always the last.
+struct FixedMask final : engine::Constraint {
+  FixedMask(Random& random, int vocab_size, double share) : bits(mask_words(vocab_size)) {
+    for (int id = 0; id < vocab_size; ++id) {
+      if (random.chance(share) || id == vocab_size - 1) bits[id / 32] |= 1U << id % 32;
+    }
+  }
+
+  void restrict(std::span<uint32_t> mask) override { std::ranges::copy(bits, mask.begin()); }
+  void accept(TokenId /*token*/) override {}
+
+  std::vector<uint32_t> bits;
+};
+
+std::span<const uint32_t> mask_of(const engine::Request& request) {
+  if (!request.constraint) return {};
+  return dynamic_cast<const FixedMask&>(*request.constraint).bits;
+}
 
 engine::Request random_request(Random& random, int vocab_size) {
   engine::Request request{
@@ -79,20 +99,34 @@ engine::Request random_request(Random& random, int vocab_size) {
                       {TokenId{vocab_size - 1}, 15},
                       {TokenId{5}, -std::numeric_limits<float>::infinity()}};
   }
+  if (random.chance(0.3))
+    request.constraint =
+        std::make_shared<FixedMask>(random, vocab_size, random.pick({0., 0.01, 0.9}));
+  if (random.chance(0.4))
+    request.sampling.scores = static_cast<Sampling::Scores>(random.between(1, 3));
   return request;
 }
 
-void expect_scores(const engine::ScoredToken& got, std::span<const float> logits,
-                   int alternatives) {
+void expect_score(float got, float truth) {
+  if (std::isinf(truth)) {
+    EXPECT_EQ(got, truth);
+  } else {
+    // A low temperature makes scores so large that a float's own spacing exceeds the usual bound.
+    EXPECT_NEAR(got, truth, std::max(2e-5, std::abs(truth) * 1e-6));
+  }
+}
+
+void expect_scores(const engine::ScoredToken& got, std::span<const float> logits, int alternatives,
+                   bool as_logits = false) {
   if (alternatives == Sampling::kNoLogprobs) return;
   StepResult truth;
-  reference::report(logits, got.token, alternatives, truth);
-  EXPECT_NEAR(got.logprob, truth.outputs[0].logprob, 2e-5);
+  reference::report(logits, got.token, alternatives, truth, as_logits);
+  expect_score(got.logprob, truth.outputs[0].logprob);
   EXPECT_EQ(got.rank, truth.outputs[0].rank);
   ASSERT_EQ(got.alternatives.size(), truth.alternatives.size());
   for (size_t i = 0; i < got.alternatives.size(); ++i) {
     ASSERT_EQ(got.alternatives[i].token, truth.alternatives[i].token) << "alternative " << i;
-    ASSERT_NEAR(got.alternatives[i].logprob, truth.alternatives[i].logprob, 2e-5);
+    expect_score(got.alternatives[i].logprob, truth.alternatives[i].logprob);
   }
 }
 
@@ -114,12 +148,14 @@ class Sampler : public testing::TestWithParam<Target> {
       std::vector<TokenId> tokens = prompt;
       for (const engine::ScoredToken& got : answers[i].tokens) {
         const auto logits = model.logits_after(tokens.back());
-        const TokenId truth = reference::draw(logits, sampling, requests[i].biases, tokens,
-                                              static_cast<int>(prompt.size()));
+        const auto [truth, processed] =
+            reference::draw(logits, sampling, requests[i].biases, tokens,
+                            static_cast<int>(prompt.size()), mask_of(requests[i]));
         EXPECT_TRUE(got.token == truth || sampling.temperature > 0);
         ++draws;
         different += got.token == truth ? 0 : 1;
-        expect_scores(got, logits, sampling.logprobs);
+        expect_scores(got, sampling.reports_processed() ? processed : logits, sampling.logprobs,
+                      sampling.reports_logits());
         tokens.push_back(got.token);
       }
     }
@@ -183,7 +219,7 @@ void expect_distribution(Sampling sampling, const std::vector<double>& weights) 
   for (int i = 0; i < kDraws; ++i) {
     sampling.seed = i / 20;  // Neighbouring seeds and neighbouring positions.
     const std::vector<TokenId> history(i % 20);
-    ++counts[raw(reference::draw(logits, sampling, {}, history, 0))];
+    ++counts[raw(reference::draw(logits, sampling, {}, history, 0).token)];
   }
   double total = 0;
   for (const double weight : weights) total += weight;

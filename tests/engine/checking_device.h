@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -22,7 +23,8 @@ struct ToyModel {
   static TokenId draw(uint64_t prefix, uint64_t seed, std::span<const TokenBias> banned) {
     auto token = static_cast<int>(scramble(prefix + seed) % kVocabulary);
     const auto is_banned = [&](TokenBias bias) { return raw(bias.token) == token; };
-    while (std::ranges::any_of(banned, is_banned)) token = (token + 1) % kVocabulary;
+    for (int tries = 0; tries < kVocabulary && std::ranges::any_of(banned, is_banned); ++tries)
+      token = (token + 1) % kVocabulary;
     return TokenId{token};
   }
 };
@@ -43,13 +45,33 @@ class CheckingDevice final : public Executable {
 
   void launch(const Step& step) override {
     require(std::ssize(queue_) < kMaxStepsInFlight, "too many steps in flight");
+    require(queue_.empty() || queue_.back().masks == 0, "a launch before the last step's masks");
     check_limits(step);
     queue_.push_back(step);
+  }
+
+  // The toy vocabulary fits one word. A mask becomes bans, and the step is then complete.
+  void supply_masks(const MaskWriter& write) override {
+    require(queue_.size() == 1 && queue_[0].masks > 0, "masks at the wrong time");
+    Step& step = queue_[0];
+    std::vector<uint32_t> masks(std::exchange(step.masks, 0));
+    write(masks);
+    for (Span& span : step.spans) {
+      if (span.mask == Span::kNoMask) continue;
+      const auto own = span.biases.of(step.biases);
+      std::vector<TokenBias> bans(own.begin(), own.end());
+      for (int id = 0; id < ToyModel::kVocabulary; ++id) {
+        if (!allows(&masks.at(span.mask), TokenId{id})) bans.push_back({TokenId{id}});
+      }
+      span.biases = {static_cast<int32_t>(step.biases.size()), static_cast<int32_t>(bans.size())};
+      step.biases.insert(step.biases.end(), bans.begin(), bans.end());
+    }
   }
 
   StepResult collect() override {
     const Step step = queue_.at(0);
     queue_.pop_front();
+    require(step.masks == 0, "a step collected without its masks");
     for (const RowSetup& setup : step.setups) {
       const auto tokens = setup.tokens.of(step.tokens);
       rows_.at(raw(setup.row)) = {{tokens.begin(), tokens.end()}, setup.sampling};
@@ -127,6 +149,8 @@ class CheckingDevice final : public Executable {
     for (int p = end - span.outputs; p < end; ++p) {
       const uint64_t prefix = slot(span.row, p);
       if (span.draws && p == end - 1) {
+        if (span.mask != Span::kNoMask && std::ssize(row.tokens) == end + 1)
+          row.tokens.pop_back();  // Postponed.
         require(std::ssize(row.tokens) == end, "a draw in mid-sequence");
         row.tokens.push_back(
             ToyModel::draw(prefix, row.sampling.seed, span.biases.of(step.biases)));

@@ -1,4 +1,5 @@
-// Random arrivals, aborts and memory pressure, against what each request would give alone.
+// Random arrivals, aborts, late masks and memory pressure, against what each request would give
+// alone.
 
 #include <algorithm>
 #include <map>
@@ -22,6 +23,17 @@ struct Transcript {
   std::optional<Finish> finish;
 };
 
+// The simulation writes the masks itself: each bans the token whose id is the length of the output
+// so far.
+struct Marker final : Constraint {
+  void restrict(std::span<uint32_t> /*mask*/) override {}
+  void accept(TokenId /*token*/) override {}
+};
+
+TokenId masked_token(size_t outputs) {
+  return static_cast<TokenId>(outputs % ToyModel::kVocabulary);
+}
+
 Transcript run_alone(const Request& request) {
   Transcript expected{.finish = Finish::length};
   uint64_t prefix = ToyModel::extend(0, request.prompt.front());
@@ -32,6 +44,7 @@ Transcript run_alone(const Request& request) {
   }
   for (int i = 0; i < request.max_tokens && expected.finish == Finish::length; ++i) {
     std::vector<TokenBias> banned = request.biases;
+    if (request.constraint) banned.push_back({masked_token(i)});
     if (i < request.min_tokens) {
       for (const TokenId stop : request.stop_tokens) banned.push_back({stop});
     }
@@ -69,10 +82,12 @@ class Simulation {
     for (int turn = 0; turn < 150; ++turn) {
       while (random_.chance(0.25)) arrive();
       if (!expected_.empty() && random_.chance(0.1)) abort_one();
+      if (random_.chance(0.2)) resume_all();
       if (random_.chance(0.8)) launch();
       if (scheduler_.steps_in_flight() > 0 && random_.chance(0.7)) collect();
     }
     while (!scheduler_.idle()) {
+      resume_all();
       while (launch()) {
       }
       if (scheduler_.steps_in_flight() == 0) throw Error("requests are open, but nothing can run");
@@ -102,6 +117,7 @@ class Simulation {
     if (random_.chance(0.4)) request.stop_tokens = {TokenId{2}, TokenId{2}};
     if (random_.chance(0.2)) request.biases = {{TokenId{3}, -100}};
     if (random_.chance(0.3)) request.min_tokens = random_.between(0, request.max_tokens);
+    if (random_.chance(0.3)) request.constraint = std::make_shared<Marker>();
 
     expected_.push_back(run_alone(request));
     histories_.push_back(request.prompt);
@@ -121,13 +137,36 @@ class Simulation {
   }
 
   bool launch() {
-    const std::optional<Step> step = scheduler_.plan();
-    if (step) device_.launch(*step);
-    return step.has_value();
+    const std::optional<Step> step = awaits_masks_ ? std::nullopt : scheduler_.plan();
+    if (!step) return false;
+    device_.launch(*step);
+    awaits_masks_ = step->masks > 0;
+    return true;
   }
 
   void collect() {
+    if (awaits_masks_ && scheduler_.steps_in_flight() == 1) {
+      device_.supply_masks([this](std::span<uint32_t> masks) { write_masks(masks); });
+      awaits_masks_ = false;
+      return;
+    }
     for (const Update& update : scheduler_.commit(device_.collect())) record(update);
+  }
+
+  void write_masks(std::span<uint32_t> masks) {
+    const std::vector<RequestId> ids = scheduler_.masked_requests();
+    ASSERT_EQ(ids.size(), masks.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      masks[i] = ~(1U << raw(masked_token(seen_[raw(ids[i])].tokens.size())));
+      if (random_.chance(0.8)) continue;
+      masks[i] = ~0U;
+      scheduler_.postpone(ids[i]);
+      postponed_.push_back(ids[i]);
+    }
+  }
+
+  void resume_all() {
+    for (const RequestId id : std::exchange(postponed_, {})) scheduler_.resume(id);
   }
 
   void record(const Update& update) {
@@ -155,6 +194,8 @@ class Simulation {
   SchedulerConfig config_;
   Scheduler scheduler_;
   test::CheckingDevice device_;
+  bool awaits_masks_ = false;
+  std::vector<RequestId> postponed_;
   std::vector<Transcript> expected_;
   std::vector<Transcript> seen_;
   std::vector<std::vector<TokenId>> histories_;

@@ -1,5 +1,6 @@
 #include "support/run_requests.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/scheduler.h"
@@ -11,11 +12,27 @@ Outcome run_requests(Executable& executable, const engine::SchedulerConfig& conf
   engine::Scheduler scheduler(config);
   for (size_t i = 0; i < requests.size(); ++i) {
     requests[i].id = RequestId{i};
-    scheduler.add(std::move(requests[i]));
+    scheduler.add(requests[i]);
   }
   std::vector<Answer> answers(requests.size());
+  const auto write_masks = [&](std::span<uint32_t> masks) {
+    std::ranges::fill(masks, ~0U);
+    const std::vector<RequestId> ids = scheduler.masked_requests();
+    const size_t words = masks.size() / ids.size();
+    for (size_t i = 0; i < ids.size(); ++i)
+      requests[raw(ids[i])].constraint->restrict(masks.subspan(i * words, words));
+  };
+  bool awaits_masks = false;
   while (!scheduler.idle()) {
-    while (const std::optional<Step> step = scheduler.plan()) executable.launch(*step);
+    while (const std::optional<Step> step = awaits_masks ? std::nullopt : scheduler.plan()) {
+      executable.launch(*step);
+      awaits_masks = step->masks > 0;
+    }
+    if (awaits_masks && scheduler.steps_in_flight() == 1) {
+      executable.supply_masks(write_masks);
+      awaits_masks = false;
+      continue;
+    }
     for (engine::Update& update : scheduler.commit(executable.collect())) {
       Answer& answer = answers[raw(update.id)];
       if (!update.prompt_scores.empty()) answer.prompt_scores = std::move(update.prompt_scores);

@@ -20,7 +20,8 @@ struct Outcome {
   engine::Statistics statistics;
 };
 
-// Runs requests to their end through a new scheduler, on this thread. Sets their ids.
+// Runs requests to their end through a new scheduler, on this thread. Sets their ids. A
+// constraint is not told of the tokens that are drawn.
 Outcome run_requests(Executable& executable, const engine::SchedulerConfig& config,
                      std::vector<engine::Request> requests);
 
