@@ -28,11 +28,12 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"serve", "MODEL ", "Serve a model over the OpenAI API", make_serve},
     {"chat", "", "Chat with a running server", make_chat},
     {"complete", "", "Have a running server continue texts", make_complete},
+    {"run-batch", "-i FILE -o FILE --model MODEL ", "Answer a file of requests", make_run_batch},
     {"bench latency", "--model MODEL ", "Time one batch of requests", make_bench_latency},
     {"bench throughput", "--model MODEL ", "Time many requests at once", make_bench_throughput},
 });
 
-constexpr auto kMissingCommands = std::to_array<std::string_view>({"bench serve", "run-batch"});
+constexpr auto kMissingCommands = std::to_array<std::string_view>({"bench serve"});
 
 std::string overview() {
   std::string text = "Usage: quire COMMAND [FLAGS]\n\nCommands:\n";

@@ -6,7 +6,7 @@ import pytest
 PAGE = Path(__file__).resolve().parents[2] / "docs/cli.md"
 MARKER = "<!-- The rest of this page is the output of `quire --help=markdown`. -->\n"
 
-COMMANDS = ["serve", "chat", "complete", "bench latency", "bench throughput"]
+COMMANDS = ["serve", "chat", "complete", "run-batch", "bench latency", "bench throughput"]
 
 # vLLM's `serve` flags, each with a value that Quire can honour.
 ACCEPTED = """
@@ -89,7 +89,8 @@ def test_what_is_not_built_is_refused_by_name(quire):
         ([], "name a command"),
         (["sevre"], "did you mean serve?"),
         (["bench"], "bench latency, bench throughput"),
-        (["run-batch"], "not supported yet"),
+        (["bench", "serve"], "not supported yet"),
+        (["run-batch", "./absent", "-o", "-"], "--input-file is required"),
         (["serve"], "name a model"),
         (["serve", "--api-key", "k", "./absent"], "before the flags"),
         (["serve", "./absent", "--max-modle-len=1"], "did you mean --max-model-len?"),
