@@ -4,7 +4,14 @@
 
 namespace quire::serving {
 
-// Service::generate, for a request that asks for a beam search.
+class Planner;
+
+// Service::generate, for a request that asks for a beam search. The choices of each prompt come
+// whole, the best first, once the search of every prompt is over. Choices that are aborted are
+// empty. `planner` is used only during the call.
+Generation search_beams(Service& service, Planner& planner, Request request, Service::Sink sink);
+
+// The same, with a planner that knows no default or cap for the number of tokens.
 Generation search_beams(Service& service, Request request, Service::Sink sink);
 
 }  // namespace quire::serving
