@@ -1,3 +1,3 @@
 quire_library(server
   PUBLIC quire_serving
-  PRIVATE Boost::headers PkgConfig::prometheus)
+  PRIVATE Boost::headers CURL::libcurl OpenSSL::SSL PkgConfig::prometheus)

@@ -43,7 +43,7 @@ void answer_preflight(const CorsOptions& options, bool origin_allowed, std::stri
   const auto headers = exchange.request().header("Access-Control-Request-Headers");
   if (!origin_allowed || !allows(options.methods, method) ||
       !allows_headers(options, headers.value_or(""))) {
-    exchange.respond(Problem::plain(400, "Disallowed CORS origin, method or headers.").response());
+    refuse(exchange, Problem::plain(400, "Disallowed CORS origin, method or headers."));
     return;
   }
   exchange.add_header("Access-Control-Allow-Methods", std::string(method));

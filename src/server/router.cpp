@@ -45,7 +45,8 @@ std::string printable(std::string_view path) {
 
 const Route* Router::find_route(std::string_view path) const {
   if (path.ends_with('/')) path.remove_suffix(1);
-  const auto route = std::ranges::find(routes_, path, &Route::path);
+  const auto route =
+      std::ranges::find_if(routes_, [&](const Route& each) { return each.matches(path); });
   return route == routes_.end() ? nullptr : &*route;
 }
 
@@ -60,10 +61,10 @@ void Router::screen(http::Exchange& exchange) {
       exchange.add_header("WWW-Authenticate", "Bearer");
       exchange.respond({401, R"({"error":"Unauthorized"})"});
     } else if (route == nullptr) {
-      exchange.respond(refusal(404, fmt::format("There is no route {}.", printable(request.path))));
+      reject(exchange, 404, fmt::format("There is no route {}.", printable(request.path)));
     } else if (!route->takes(request.method)) {
       exchange.add_header("Allow", std::string(route->methods));
-      exchange.respond(refusal(405, fmt::format("{} takes {}.", route->path, route->methods)));
+      reject(exchange, 405, fmt::format("{} takes {}.", route->path, route->methods));
     } else if (route->kind == Route::Kind::json) {
       check_content_type(request);
     }
@@ -90,9 +91,11 @@ void Router::handle(const ExchangePtr& exchange) {
   }
 }
 
-http::Response Router::refusal(int status, std::string_view reason) {
-  return Problem::plain(status, reason).response();
+void Router::reject(http::Exchange& exchange, int status, std::string_view reason) {
+  refuse(exchange, Problem::plain(status, reason));
 }
+
+void Router::note_end(http::Exchange& /*exchange*/) {}
 
 void Router::note_answer(const http::Request& request, int status) {
   if (!context_.options.access_log || is_probe(find_route(request.path))) return;

@@ -14,8 +14,9 @@ class Router final : public http::Handler {
   void screen(http::Exchange& exchange) override;
   size_t body_limit(const http::Request& request) const override;
   void handle(const ExchangePtr& exchange) override;
-  http::Response refusal(int status, std::string_view reason) override;
+  void reject(http::Exchange& exchange, int status, std::string_view reason) override;
   void note_answer(const http::Request& request, int status) override;
+  void note_end(http::Exchange& exchange) override;
 
  private:
   const Route* find_route(std::string_view path) const;

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "server/http/timeouts.h"
+#include "server/http/tls_options.h"
 #include "serving/options.h"
 #include "serving/service.h"
 
@@ -21,11 +24,15 @@ struct CorsOptions {
 };
 
 struct Options {
-  std::string host;                   // A name or an address. Empty listens on all interfaces.
-  uint16_t port = 8000;               // 0 takes a free one. The log gives the URL.
+  std::string host;         // A name or an address. Empty listens on all interfaces.
+  uint16_t port = 8000;     // 0 takes a free one. The log gives the URL.
+  std::string socket_path;  // Of a Unix socket, which takes the place of those two.
+  std::string root_path;    // A prefix that paths may have, such as "/llm". No slash ends it.
   std::vector<std::string> api_keys;  // Any one passes. With none, the server is open.
   CorsOptions cors;
+  http::TlsOptions tls;
   http::Timeouts timeouts;
+  std::chrono::milliseconds drain_time{0};  // For open requests to finish, after a signal.
 
   // All are accepted, and replies use the first. Empty takes the model's name.
   std::vector<std::string> model_names;
@@ -39,11 +46,19 @@ struct Options {
   bool request_id_headers = false;       // Send X-Request-Id even if the request has none.
   bool engine_metrics = true;            // Export the `vllm:` metrics.
   bool access_log = true;                // Log a line for each reply, but for probes and metrics.
+
+  bool request_log = false;  // Log each request's settings, and at debug level its prompts.
+  std::optional<int> max_logged_length;  // Of a prompt, in characters and in tokens.
+  std::chrono::milliseconds statistics_interval = std::chrono::seconds(10);
+  std::string traces_endpoint;      // Of an OTLP collector. Empty exports no traces.
+  bool track_load = false;          // Count open requests for /load.
+  bool development_routes = false;  // Those that sleep, wake and reset the cache.
+  bool may_sleep = false;
 };
 
 // Takes the port, loads the model and serves it. Throws an Error if it cannot start. Otherwise it
-// ends the process, without waiting for the device: with status 0 on SIGINT or SIGTERM, even while
-// loading, and with status 1 if the engine fails. Call it before starting any thread.
+// ends the process, without waiting for the device: with status 0 on SIGINT or SIGTERM, after
+// draining, and with status 1 if the engine fails. Call it before starting any thread.
 [[noreturn]] void serve(const serving::Options& serving_options, const Options& options);
 
 // The same, for a service that `load` makes from the model of this name.

@@ -15,8 +15,8 @@ ENDLESS = {"prompt": "Rain", "max_tokens": 60000, "ignore_eos": True, "seed": SL
 
 
 @contextlib.contextmanager
-def run_parrot(build_dir, folder, *timeouts):
-    with run([build_dir / "tests" / "parrot_server", folder, *timeouts]) as server:
+def run_parrot(build_dir, folder, *flags, env=None):
+    with run([build_dir / "tests" / "parrot_server", folder, *flags], env) as server:
         server.wait_until_ready()
         yield server
 

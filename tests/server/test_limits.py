@@ -108,7 +108,7 @@ def test_gathered_logprobs_are_bounded(parrot):
 
 
 def test_an_idle_connection_is_closed_but_not_a_busy_one(build_dir, parrot_folder):
-    with run_parrot(build_dir, parrot_folder, 300, 60_000) as server, send(server, ENDLESS):
+    with run_parrot(build_dir, parrot_folder, "--idle-ms", 300) as server, send(server, ENDLESS):
         wait_for_load(server, running=1)
         began = time.monotonic()
         assert read_to_end(send(server, {"prompt": "x"})).startswith(b"HTTP/1.1 200")
@@ -119,7 +119,7 @@ def test_an_idle_connection_is_closed_but_not_a_busy_one(build_dir, parrot_folde
 
 def test_a_stalled_request_is_closed_but_not_a_slow_one(build_dir, parrot_folder):
     request = raw_post({"prompt": "xyz"}, "Connection: close")
-    with run_parrot(build_dir, parrot_folder, 60_000, 500) as server:
+    with run_parrot(build_dir, parrot_folder, "--stall-ms", 500) as server:
         for part in (request[:20], request[:-1]):
             connection = connect(server)
             connection.sendall(part)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <ranges>
 
 namespace quire::server::http {
 namespace {
@@ -17,11 +19,40 @@ bool equal_ignoring_case(std::string_view left, std::string_view right) {
   });
 }
 
+std::string unescape(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    auto byte = static_cast<unsigned char>(text[i]);
+    if (byte == '%' && i + 2 < text.size()) {
+      const char* digits = text.data() + i + 1;
+      unsigned char escaped = 0;
+      if (std::from_chars(digits, digits + 2, escaped, 16).ptr == digits + 2) {
+        byte = escaped;
+        i += 2;
+      }
+    }
+    plain += static_cast<char>(byte);
+  }
+  return plain;
+}
+
 std::optional<std::string_view> Request::header(std::string_view name) const {
   for (const auto& [key, value] : headers) {
     if (equal_ignoring_case(key, name)) return value;
   }
   return std::nullopt;
+}
+
+std::vector<std::string> Request::parameters(std::string_view name) const {
+  std::vector<std::string> values;
+  for (const auto part : std::views::split(query, '&')) {
+    std::string pair(part.begin(), part.end());
+    std::ranges::replace(pair, '+', ' ');
+    const size_t equals = pair.find('=');
+    if (unescape(pair.substr(0, equals)) != name) continue;
+    values.push_back(equals == std::string::npos ? "" : unescape(pair.substr(equals + 1)));
+  }
+  return values;
 }
 
 Exchange::Exchange(Request request, std::function<void()> wake)
@@ -43,6 +74,7 @@ void Exchange::respond(Response response) {
 
 void Exchange::start_stream(std::string_view content_type) {
   std::unique_lock lock(mutex_);
+  if (answered_ || closed_) return;
   set_head(200, content_type, true);
   announce(std::move(lock));
 }

@@ -20,16 +20,23 @@ using Headers = std::vector<std::pair<std::string, std::string>>;
 
 bool equal_ignoring_case(std::string_view left, std::string_view right);
 
+// Undoes percent-encoding. A "%" that starts no escape stands for itself.
+std::string unescape(std::string_view text);
+
 struct Request {
   std::string method;
-  std::string path;  // Without the query.
+  std::string path;   // Without the query.
+  std::string query;  // As it was sent, without the "?".
   Headers headers;
   std::string body;
   std::unique_ptr<BodyBudget::Share> share;  // Reset once the body has been dealt with.
   std::string peer;
+  std::string id;  // Names it in the log and in traces. A route may put its reply's id here.
   std::chrono::steady_clock::time_point arrival;  // Of the body's last byte.
 
   std::optional<std::string_view> header(std::string_view name) const;
+  // Each value that the query gives to `name`, decoded.
+  std::vector<std::string> parameters(std::string_view name) const;
 };
 
 struct Response {
@@ -115,10 +122,13 @@ class Handler {
   // Answers, now or later.
   virtual void handle(const std::shared_ptr<Exchange>& exchange) = 0;
 
-  // The answer to a request that the transport cannot read.
-  virtual Response refusal(int status, std::string_view reason) = 0;
+  // Answers a request that the transport cannot read. It may not have been screened.
+  virtual void reject(Exchange& exchange, int status, std::string_view reason) = 0;
 
   virtual void note_answer(const Request& request, int status) = 0;
+
+  // The answer has been sent, or the client has gone.
+  virtual void note_end(Exchange& exchange) = 0;
 };
 
 }  // namespace quire::server::http

@@ -54,6 +54,7 @@ Request head_of(const Parser::value_type& message) {
   const std::string_view target(message.target().data(), message.target().size());
   Request request{.method = std::string(message.method_string()),
                   .path = std::string(target.substr(0, target.find('?')))};
+  if (request.path.size() < target.size()) request.query = target.substr(request.path.size() + 1);
   for (const auto& field : message) {
     request.headers.emplace_back(std::string(field.name_string()), std::string(field.value()));
   }
@@ -74,7 +75,7 @@ std::string in_units(size_t bytes) {
 
 void refuse(Exchange& exchange, const error_code& fault, Handler& handler) {
   const auto answer = [&](int status, const std::string& reason) {
-    exchange.respond(handler.refusal(status, reason));
+    handler.reject(exchange, status, reason);
   };
   if (fault == beast::http::error::body_limit) {
     answer(413,
