@@ -1,6 +1,7 @@
 #include "server/errors.h"
 
 #include "base/log.h"
+#include "server/anthropic/messages.h"
 #include "server/http/framing.h"
 #include "server/json_writer.h"
 #include "serving/service.h"
@@ -41,24 +42,28 @@ std::string Problem::json() const {
 }
 
 void refuse(http::Exchange& exchange, const Problem& problem) {
-  exchange.respond(problem.response());
+  if (exchange.request().path.starts_with(anthropic::kPath)) {
+    exchange.respond({problem.status, anthropic::error_json(problem)});
+  } else {
+    exchange.respond(problem.response());
+  }
 }
 
 void answer_or_refuse(http::Exchange& exchange, const std::function<void()>& answer) {
   try {
     answer();
   } catch (const ShapeError& fault) {
-    exchange.respond(blame(400, "Bad Request", fault).response());
-  } catch (const UnknownModel& fault) {
-    exchange.respond(blame(404, "NotFoundError", fault).response());
+    refuse(exchange, blame(400, "Bad Request", fault));
+  } catch (const NotFound& fault) {
+    refuse(exchange, blame(404, "NotFoundError", fault));
   } catch (const RequestError& fault) {
-    exchange.respond(blame(400, "BadRequestError", fault).response());
+    refuse(exchange, blame(400, "BadRequestError", fault));
   } catch (const serving::Unavailable& fault) {
     exchange.add_header("Retry-After", "1");
-    exchange.respond(Problem::plain(503, fault.what()).response());
+    refuse(exchange, Problem::plain(503, fault.what()));
   } catch (const std::exception& fault) {
     log::error("Could not answer {}: {}", exchange.request().path, fault.what());
-    exchange.respond(Problem::internal(fault.what()).response());
+    refuse(exchange, Problem::internal(fault.what()));
   }
 }
 

@@ -16,9 +16,15 @@ class ShapeError : public RequestError {
   using RequestError::RequestError;
 };
 
-class UnknownModel : public RequestError {
+// The request names something that is not here.
+class NotFound : public RequestError {
  public:
   using RequestError::RequestError;
+};
+
+class UnknownModel : public NotFound {
+ public:
+  using NotFound::NotFound;
 };
 
 struct Problem {

@@ -2,9 +2,22 @@
 
 #include <algorithm>
 
-namespace quire::server {
+#include "server/anthropic/messages.h"
+#include "server/conversation_input.h"
+#include "server/openai/call.h"
+#include "server/openapi.h"
+#include "server/responses/responses.h"
 
-std::shared_ptr<ResponseStore> make_response_store() { return nullptr; }
+namespace quire::server {
+namespace {
+
+std::string chat_completion_schema() {
+  return schema_of(ConversationInput().fields() + openai::Call().fields());
+}
+
+std::string tokenize_schema() { return schema_of(ConversationInput().fields()); }
+
+}  // namespace
 
 bool Route::matches(std::string_view request_path) const {
   constexpr std::string_view kId = "{id}";
@@ -19,13 +32,19 @@ bool Route::matches(std::string_view request_path) const {
 std::vector<Route> all_routes(const Options& options) {
   using enum Route::Kind;
   std::vector<Route> routes{
-      {"/v1/chat/completions", "POST", json, create_chat_completion},
-      {"/v1/completions", "POST", json, create_completion},
-      {"/v1/models", "GET, HEAD", quick, list_models},
-      {"/tokenize", "POST", json, tokenize},
-      {"/detokenize", "POST", json, detokenize},
+      {"/v1/chat/completions", "POST", json, create_chat_completion,
+       "The next turn of a conversation", chat_completion_schema},
+      {"/v1/completions", "POST", json, create_completion,
+       "Text that continues one or more prompts", completion_schema},
+      {"/v1/models", "GET, HEAD", quick, list_models, "A card for each served name"},
+      {"/tokenize", "POST", json, tokenize, "The tokens of a text or a conversation",
+       tokenize_schema},
+      {"/detokenize", "POST", json, detokenize, "The text of tokens"},
+      {"/openapi.json", "GET, HEAD", quick, report_openapi, "This description"},
   };
-  for (const Route& route : operation_routes(options)) routes.push_back(route);
+  for (const auto& more : {responses::routes(), anthropic::routes(), operation_routes(options)}) {
+    routes.insert(routes.end(), more.begin(), more.end());
+  }
   return routes;
 }
 

@@ -79,6 +79,9 @@ void list_models(const Context& context, const ExchangePtr& exchange);
 void tokenize(const Context& context, const ExchangePtr& exchange);
 void detokenize(const Context& context, const ExchangePtr& exchange);
 
+// The schema of a completion's body.
+std::string completion_schema();
+
 // The field tables of docs/api.md.
 std::string describe_generation();
 std::string describe_completion();

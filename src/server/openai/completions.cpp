@@ -21,18 +21,22 @@ using Prompt = std::variant<std::string, std::vector<TokenId>>;
 constexpr int kDefaultMaxTokens = 16;
 
 Kind<std::vector<Prompt>> prompts_kind() {
-  return {fmt::format("a string, a list of token ids, or a list of up to {} of either",
-                      serving::kMaxChoices),
-          [](const Json& value) {
-            const auto ids = kind::list_of(kind::token_id(), "token ids");
-            std::vector<Prompt> prompts;
-            const auto add = [&](const Json& one) {
-              prompts.push_back(one.is_array() ? Prompt(ids.read(one)) : kind::text().read(one));
-            };
-            const bool many = value.is_array() && !value.empty() && !value.front().is_number();
-            many ? kind::for_each(value, serving::kMaxChoices, add) : add(value);
-            return prompts;
-          }};
+  static const std::string prompt_schema =
+      kind::either_schema({kind::text().schema, kind::list_schema(kind::token_id().schema)});
+  return {
+      fmt::format("a string, a list of token ids, or a list of up to {} of either",
+                  serving::kMaxChoices),
+      [](const Json& value) {
+        const auto ids = kind::list_of(kind::token_id(), "token ids");
+        std::vector<Prompt> prompts;
+        const auto add = [&](const Json& one) {
+          prompts.push_back(one.is_array() ? Prompt(ids.read(one)) : kind::text().read(one));
+        };
+        const bool many = value.is_array() && !value.empty() && !value.front().is_number();
+        many ? kind::for_each(value, serving::kMaxChoices, add) : add(value);
+        return prompts;
+      },
+      kind::either_schema({prompt_schema, kind::list_schema(prompt_schema, serving::kMaxChoices)})};
 }
 
 struct CompletionCall {
@@ -190,6 +194,11 @@ void create_completion(const Context& context, const ExchangePtr& exchange) {
   }
   openai::generate(context, exchange, std::move(call.common), std::move(reply),
                    {{"prompts", "prompt"}});
+}
+
+std::string completion_schema() {
+  CompletionCall call;
+  return schema_of(call.own_fields() + call.common.fields());
 }
 
 std::string describe_completion() { return describe(CompletionCall().own_fields()); }

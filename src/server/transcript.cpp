@@ -1,0 +1,97 @@
+#include "server/transcript.h"
+
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace quire::server {
+namespace {
+
+// Twice what a conversation may have, since a message and its first part both count here.
+constexpr size_t kMaxPieces = 200'000;
+
+Json parts_of(const std::vector<std::string>& texts) {
+  Json parts = Json::array();
+  for (const std::string& text : texts) parts.push_back({{"type", "text"}, {"text", text}});
+  return parts;
+}
+
+}  // namespace
+
+void Transcript::start(std::string_view role) {
+  count(1, 0);
+  messages_.push_back({.role = std::string(role)});
+}
+
+void Transcript::add_text(std::string_view role, std::string text) {
+  Message& message = message_of(role);
+  if (text.empty()) return;
+  count(1, text.size());
+  message.texts.push_back(std::move(text));
+}
+
+void Transcript::add_reasoning(std::string_view text) {
+  if (text.empty()) return;
+  count(0, text.size());
+  std::string& reasoning = message_of("assistant").reasoning;
+  reasoning.append(reasoning.empty() ? "" : "\n").append(text);
+}
+
+void Transcript::add_call(std::string id, std::string name, std::string arguments) {
+  count(1, id.size() + name.size() + arguments.size());
+  message_of("assistant").calls.push_back({std::move(id), std::move(name), std::move(arguments)});
+}
+
+void Transcript::add_result(std::string call_id, std::vector<std::string> texts) {
+  start("tool");
+  count(0, call_id.size());
+  messages_.back().call_id = std::move(call_id);
+  for (std::string& text : texts) add_text("tool", std::move(text));
+}
+
+void Transcript::append(const Transcript& later) {
+  count(later.pieces_, later.text_bytes_);
+  messages_.insert(messages_.end(), later.messages_.begin(), later.messages_.end());
+}
+
+bool Transcript::ends_in_answer() const {
+  if (messages_.empty()) return false;
+  const Message& last = messages_.back();
+  return last.role == "assistant" && !last.texts.empty() && last.calls.empty();
+}
+
+size_t Transcript::bytes() const { return text_bytes_ + pieces_ * sizeof(Message); }
+
+Json Transcript::messages() const {
+  if (pieces_ > kMaxPieces) {
+    throw RequestError("messages", "The conversation has too many messages, parts and tool calls.");
+  }
+  Json result = Json::array();
+  for (const Message& message : messages_) {
+    Json entry{{"role", message.role}, {"content", parts_of(message.texts)}};
+    if (!message.reasoning.empty()) entry["reasoning"] = message.reasoning;
+    if (message.role == "tool") entry["tool_call_id"] = message.call_id;
+    for (const Call& call : message.calls) {
+      entry["tool_calls"].push_back(
+          {{"id", call.id},
+           {"type", "function"},
+           {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
+    }
+    result.push_back(std::move(entry));
+  }
+  return result;
+}
+
+Transcript::Message& Transcript::message_of(std::string_view role) {
+  if (messages_.empty() || messages_.back().role != role) start(role);
+  return messages_.back();
+}
+
+void Transcript::count(size_t pieces, size_t text_bytes) {
+  pieces_ += pieces;
+  text_bytes_ += text_bytes;
+}
+
+}  // namespace quire::server
