@@ -2,6 +2,8 @@
 // tile's columns. Each warp pulls its slices through a ring in shared memory, which it fills while
 // the previous kernel still runs: memory stays busy across the gap between two kernels.
 
+#include <algorithm>
+
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/linear.h"
 #include "backends/cuda/kernels/tensor_core.cuh"
@@ -16,7 +18,10 @@ constexpr int kTileRows = 16;
 constexpr int kSliceColumns = 64;
 constexpr int kSliceSize = kTileRows * kSliceColumns;
 constexpr int kSweepColumns = kWarps * kSliceColumns;
-constexpr int kStages = 4;
+
+// Slices in a warp's ring. The deep ring is faster, if the input rows leave room for it.
+constexpr int kDeep = 8;
+constexpr int kShallow = 4;
 
 // A gated tile has 8 rows of gates over the 8 rows of their values.
 constexpr int outputs_per_tile(const LinearArgs& args) {
@@ -47,8 +52,8 @@ struct Layout {
         input_size((args.rows + (args.norm.scale != nullptr ? 1 : 0)) * input_pitch),
         sums_size(kWarps * args.rows * kTileRows) {}
 
-  constexpr size_t bytes() const {
-    return (kWarps * kStages * kSliceSize + input_size) * sizeof(uint16_t) +
+  constexpr size_t bytes(int stages) const {
+    return (kWarps * stages * kSliceSize + input_size) * sizeof(uint16_t) +
            2 * sums_size * sizeof(float);
   }
 };
@@ -59,7 +64,7 @@ __device__ int swizzled(int row, int pack) {
 }
 
 // One warp's slices of all the block's tiles, in order.
-template <typename T>
+template <typename T, int kStages>
 class SliceStream {
  public:
   __device__ SliceStream(const LinearArgs& args, int sweeps, T* ring)
@@ -135,8 +140,8 @@ __device__ void normalize(const LinearArgs& args, int pitch, T* input, float* su
 }
 
 // Adds up this warp's share of one tile, and leaves it in `sums` by input row and tile row.
-template <typename T>
-__device__ void multiply_tile(SliceStream<T>& slices, const T* input, int rows,
+template <typename T, int kStages>
+__device__ void multiply_tile(SliceStream<T, kStages>& slices, const T* input, int rows,
                               const Layout& layout, float* sums) {
   const int lane = lane_index();
   const T* columns = input + min(lane % 8, rows - 1) * layout.input_pitch +
@@ -207,7 +212,7 @@ class Finisher {
   T residual_{0.0F};
 };
 
-template <typename T>
+template <typename T, int kStages>
 __global__ __launch_bounds__(kThreads,
                              3) void linear_kernel(const __grid_constant__ LinearArgs args) {
   release_next();
@@ -220,7 +225,7 @@ __global__ __launch_bounds__(kThreads,
   if (normalizes) {
     fetch_rows(args.norm.scale, 1, args.inputs, layout, input + args.rows * layout.input_pitch);
   }
-  SliceStream<T> slices(args, layout.sweeps, rings + warp_index() * kStages * kSliceSize);
+  SliceStream<T, kStages> slices(args, layout.sweeps, rings + warp_index() * kStages * kSliceSize);
 
   await_previous();
   fetch_rows(args.in, args.rows, args.inputs, layout, input);
@@ -240,18 +245,31 @@ __global__ __launch_bounds__(kThreads,
   }
 }
 
-}  // namespace
-
-bool can_stream_linear(const Gpu& gpu, const LinearArgs& args) {
-  return args.rows <= kMaxRows && Layout(args).bytes() <= gpu.shared_bytes;
-}
-
-void stream_linear(const Queue& queue, const LinearArgs& args) {
+template <typename T, int kStages>
+void launch_linear(const Queue& queue, const LinearArgs& args) {
   // The fewest blocks that finish as early as a block on each multiprocessor would.
   const int tiles = tile_count(args);
   const int blocks = ceil_div(tiles, ceil_div(tiles, queue.gpu.multiprocessors));
-  const Grid grid{dim3(blocks), kThreads, Layout(args).bytes()};
-  with_type(queue, [&]<typename T>() { launch<linear_kernel<T>>(queue, grid, args); });
+  // Blocks that start early go wherever there is room, and two on one multiprocessor would hold up
+  // the rest. So each asks for more than half of its shared memory.
+  const size_t bytes = std::max(Layout(args).bytes(kStages), queue.gpu.shared_bytes / 2 + 1024);
+  launch<linear_kernel<T, kStages>>(queue, {dim3(blocks), kThreads, bytes}, args);
+}
+
+}  // namespace
+
+bool can_stream_linear(const Gpu& gpu, const LinearArgs& args) {
+  return args.rows <= kMaxRows && Layout(args).bytes(kShallow) <= gpu.shared_bytes;
+}
+
+void stream_linear(const Queue& queue, const LinearArgs& args) {
+  with_type(queue, [&]<typename T>() {
+    if (Layout(args).bytes(kDeep) <= queue.gpu.shared_bytes * 3 / 4) {
+      launch_linear<T, kDeep>(queue, args);
+    } else {
+      launch_linear<T, kShallow>(queue, args);
+    }
+  });
 }
 
 }  // namespace quire::cuda
