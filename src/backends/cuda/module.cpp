@@ -1,7 +1,9 @@
 #include "backends/cuda/module.h"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
+#include <thread>
 
 #include "backends/cuda/executable.h"
 #include "backends/cuda/kernels/probe.h"
@@ -68,6 +70,8 @@ class CudaBackend final : public Backend {
     const Event start = make_event(cudaEventDefault);
     const Event end = make_event(cudaEventDefault);
     fill_with_noise(queue, memory, bytes);
+    // Straight after heavy work an H100 runs this read 16% slower, which is not the memory's limit.
+    std::this_thread::sleep_for(std::chrono::seconds(1));
 
     constexpr auto kDoing = "measuring the bandwidth";
     float best = std::numeric_limits<float>::max();

@@ -70,7 +70,10 @@ void* Arena::allocate_bytes(size_t bytes, std::string_view purpose, int fill) {
   if (bytes == 0) return nullptr;
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) out_of_memory(bytes, purpose);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // Clears it, or the next launch would seem to have failed.
+    out_of_memory(bytes, purpose);
+  }
   check(status, "allocating memory");
   blocks_.emplace_back(memory);
   check(cudaMemset(memory, fill, bytes), "clearing memory");

@@ -41,9 +41,10 @@ void fill_with_noise(const Queue& queue, void* memory, size_t bytes) {
                        static_cast<ulonglong2*>(memory));
 }
 
+// Not through `launch`, which shrinks the L1 cache and with it the loads that can be in flight.
 void read_through(const Queue& queue, void* memory, size_t bytes) {
-  launch<read_kernel>(queue.serial(), {dim3(bytes / kBlockBytes), kThreads},
-                      static_cast<ulonglong2*>(memory));
+  read_kernel<<<bytes / kBlockBytes, kThreads, 0, queue.stream>>>(static_cast<ulonglong2*>(memory));
+  check(cudaGetLastError(), "launching a kernel");
 }
 
 }  // namespace quire::cuda
