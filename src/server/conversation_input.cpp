@@ -4,69 +4,112 @@
 
 #include "server/errors.h"
 #include "server/routes.h"
+#include "serving/text_codec.h"
 
 namespace quire::server {
 namespace {
 
+using serving::ToolChoice;
+
 constexpr int kMaxTemplateVariables = 256;
 
-bool starts_a_turn(const ConversationInput& input) {
-  return input.add_generation_prompt.value_or(!input.continue_final_message);
+ToolChoice read_tool_choice(const Json& value) {
+  using enum ToolChoice::Mode;
+  if (!value.is_object()) {
+    const std::string mode = kind::one_of({"none", "auto", "required"}).read(value);
+    return {mode == "none" ? none : mode == "auto" ? automatic : required};
+  }
+  const auto function = value.find("function");
+  kind::expect_value(value.value("type", Json("function")) == "function" &&
+                         function != value.end() && function->contains("name"),
+                     value);
+  return {named, kind::text().read(function->at("name"))};
+}
+
+Kind<ToolChoice> tool_choice_kind() {
+  return {
+      R"("none", "auto", "required" or {"type": "function", "function": {"name": NAME}})",
+      read_tool_choice,
+      R"({"anyOf":[{"enum":["none","auto","required"]},{"type":"object","required":["function"],)"
+      R"("properties":{"type":{"enum":["function"]},"function":{"type":"object",)"
+      R"("required":["name"],"properties":{"name":{"type":"string"}}}}}]})"};
+}
+
+Kind<const Json*> messages_kind() {
+  Kind<const Json*> messages = kind::list_of_objects();
+  messages.schema = kind::list_schema(
+      R"({"type":"object","required":["role"],"properties":{"role":{"type":"string"},)"
+      R"("content":{"anyOf":[{"type":"string"},{"type":"array"},{"type":"null"}]},)"
+      R"("reasoning":{"type":"string"},"tool_call_id":{"type":"string"},)"
+      R"("tool_calls":{"type":"array","items":{"type":"object"}}}})");
+  return messages;
+}
+
+Kind<const Json*> tools_kind() {
+  Kind<const Json*> tools = kind::list_of_objects();
+  tools.schema = kind::list_schema(
+      R"({"type":"object","required":["function"],"properties":{"type":{"enum":["function"]},)"
+      R"("function":{"type":"object","required":["name"],"properties":{"name":{"type":"string"},)"
+      R"("description":{"type":"string"},"parameters":{"type":"object"},)"
+      R"("strict":{"type":"boolean"}}}}})");
+  return tools;
 }
 
 }  // namespace
 
 Fields ConversationInput::fields() {
   return {
-      field("messages", messages, kind::list_of_objects(), "The conversation. Chat requires it."),
+      field("messages", chat.messages, messages_kind(), "The conversation. Chat requires it."),
       field("add_generation_prompt", add_generation_prompt, kind::boolean(),
             "End the prompt with the start of the assistant's turn. On by default, unless the "
             "final message is continued."),
-      field("continue_final_message", continue_final_message, kind::boolean(),
+      field("continue_final_message", chat.turn.continue_final_message, kind::boolean(),
             "Leave the last message open, for the model to go on with."),
-      field("tools", tools, kind::list_of_objects(), "Given to the template, unless empty."),
+      field("tools", chat.tools, tools_kind(), "Functions that the model may call."),
+      field("tool_choice", chat.tool_choice, tool_choice_kind(),
+            "Whether the model must not, may or must call a tool.")
+          .defaults_to("\"auto\""),
       field("documents", documents, kind::list_of_objects(), "Given to the template."),
       field("chat_template_kwargs", template_variables, kind::object(kMaxTemplateVariables),
             "Variables for the template. They win over `--default-chat-template-kwargs`."),
-      field("reasoning_effort", reasoning_effort,
+      field("reasoning_effort", chat.reasoning_effort,
             kind::one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"}),
             "Given to the template. It also sets `enable_thinking`, if the request does not."),
-      unbuilt("chat_template"),
+      field("chat_template", chat.template_source, kind::text(),
+            "Replaces the model's. Needs `--trust-request-chat-template`."),
   };
 }
 
-bool ConversationInput::has_tools() const { return tools != nullptr && !tools->empty(); }
-
-std::string ConversationInput::render(const serving::TextCodec& codec) const {
-  if (messages == nullptr) throw ShapeError("messages", "messages is required.");
-  if (continue_final_message && starts_a_turn(*this)) {
+void ConversationInput::finish(const Options& options) {
+  if (chat.messages == nullptr) throw ShapeError("messages", "messages is required.");
+  chat.turn.add_generation_prompt =
+      add_generation_prompt.value_or(!chat.turn.continue_final_message);
+  if (chat.turn.continue_final_message && chat.turn.add_generation_prompt) {
     throw RequestError("continue_final_message",
                        "continue_final_message and add_generation_prompt cannot both be true.");
   }
-  Json variables = Json::object();
-  if (template_variables != nullptr) {
-    if (const auto name = serving::reserved_variable(*template_variables)) {
-      throw RequestError(
-          "chat_template_kwargs",
-          "chat_template_kwargs cannot hold {}, which is a field of the request itself.", *name);
-    }
-    for (const auto& [name, value] : template_variables->items()) {
-      if (!value.is_null()) variables[name] = value;
-    }
+  if (chat.template_source && !options.trust_request_templates) {
+    throw RequestError("chat_template",
+                       "chat_template is taken only by a server that was started with "
+                       "--trust-request-chat-template.");
   }
-  if (has_tools()) variables["tools"] = *tools;
-  if (documents != nullptr) variables["documents"] = *documents;
-  if (reasoning_effort) {
-    variables["reasoning_effort"] = *reasoning_effort;
-    variables.emplace("enable_thinking", *reasoning_effort != "none");
+  if (options.hide_unused_tools && chat.tool_choice.mode == ToolChoice::Mode::none) {
+    chat.tools = nullptr;
   }
-  return codec.render(*messages, variables,
-                      {.add_generation_prompt = starts_a_turn(*this),
-                       .continue_final_message = continue_final_message});
+  Json all = template_variables != nullptr ? *template_variables : Json::object();
+  if (const auto name = serving::reserved_variable(all)) {
+    throw RequestError(
+        "chat_template_kwargs",
+        "chat_template_kwargs cannot hold {}, which is a field of the request itself.", *name);
+  }
+  if (documents != nullptr) all["documents"] = *documents;
+  variables = std::make_shared<Json>(std::move(all));
+  chat.variables = variables.get();
 }
 
 std::string ConversationInput::next_role(const std::string& response_role) const {
-  return starts_a_turn(*this) ? response_role : messages->back().at("role").get<std::string>();
+  return chat.turn.add_generation_prompt ? response_role
+                                         : chat.messages->back().at("role").get<std::string>();
 }
 
 std::string describe_conversation() { return describe(ConversationInput().fields()); }

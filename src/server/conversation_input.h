@@ -1,31 +1,29 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "server/fields.h"
-#include "serving/text_codec.h"
+#include "server/server.h"
+#include "serving/chat.h"
 
 namespace quire::server {
 
 // The fields that make a prompt of a conversation. It points into the request's body.
 struct ConversationInput {
-  const Json* messages = nullptr;
-  const Json* tools = nullptr;
+  serving::Chat chat;
   const Json* documents = nullptr;
   const Json* template_variables = nullptr;
-  std::optional<std::string> reasoning_effort;
   std::optional<bool> add_generation_prompt;
-  bool continue_final_message = false;
+  std::shared_ptr<const Json> variables;  // What the chat points to.
 
   Fields fields();
 
-  bool has_tools() const;
+  // Completes `chat`, once the fields are read. Throws a RequestError.
+  void finish(const Options& options);
 
-  // Throws a RequestError.
-  std::string render(const serving::TextCodec& codec) const;
-
-  // Whose turn the prompt ends in. Called after render(), which checks the messages.
+  // Whose turn the prompt ends in. Called once the messages are checked.
   std::string next_role(const std::string& response_role) const;
 };
 

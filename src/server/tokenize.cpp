@@ -5,6 +5,7 @@
 #include "server/json_writer.h"
 #include "server/routes.h"
 #include "serving/planner.h"
+#include "serving/text_codec.h"
 
 namespace quire::server {
 namespace {
@@ -49,13 +50,14 @@ void tokenize(const Context& context, const ExchangePtr& exchange) {
   const auto body =
       read_body(std::move(exchange->request().body), call.fields() + conversation.fields());
   context.check_model(call.model);
-  if (call.prompt.has_value() == (conversation.messages != nullptr)) {
+  if (call.prompt.has_value() == (conversation.chat.messages != nullptr)) {
     throw ShapeError("prompt", "Exactly one of prompt and messages is required.");
   }
+  if (!call.prompt) conversation.finish(context.options);
   const serving::TextCodec& codec = context.service.codec();
   const std::vector<TokenId> tokens =
       call.prompt ? codec.encode(*call.prompt, call.add_special_tokens.value_or(true), "prompt")
-                  : codec.encode(conversation.render(codec),
+                  : codec.encode(serving::render_chat(context.service, conversation.chat),
                                  call.add_special_tokens.value_or(false), "messages");
 
   std::optional<std::vector<std::string_view>> spellings;

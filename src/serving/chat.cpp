@@ -1,39 +1,154 @@
 #include "serving/chat.h"
 
+#include <utility>
+
 #include <nlohmann/json.hpp>
 
+#include "base/strings.h"
+#include "serving/chat_tools.h"
+#include "serving/parsing.h"
 #include "serving/text_codec.h"
 
 namespace quire::serving {
 namespace {
 
-bool has_tools(const Chat& chat) { return chat.tools != nullptr && !chat.tools->empty(); }
+namespace parsers = text::parsers;
+using Mode = ToolChoice::Mode;
+using parsers::Place;
 
-Json template_variables(const Chat& chat) {
-  Json variables = Json::object();
+// A chat, checked and rendered.
+struct Rendering {
+  ChatFormat format;
+  std::vector<Tool> tools;
+  std::optional<bool> thinking;  // What the template was told.
+  ChatFormat::Prompt prompt;
+};
+
+Json template_variables(const TextCodec& codec, const Chat& chat) {
+  Json own = Json::object();
   if (chat.variables != nullptr) {
     for (const auto& [name, value] : chat.variables->items()) {
-      if (!value.is_null()) variables[name] = value;
+      if (!value.is_null()) own[name] = value;
     }
   }
-  if (has_tools(chat)) variables["tools"] = *chat.tools;
+  if (chat.tools != nullptr && !chat.tools->empty()) own["tools"] = *chat.tools;
   if (chat.reasoning_effort) {
-    variables["reasoning_effort"] = *chat.reasoning_effort;
-    variables.emplace("enable_thinking", *chat.reasoning_effort != "none");
+    own["reasoning_effort"] = *chat.reasoning_effort;
+    own.emplace("enable_thinking", *chat.reasoning_effort != "none");
   }
+  Json variables = codec.default_variables();
+  variables.update(own);
   return variables;
+}
+
+// Templates know the switch by either name.
+std::optional<bool> thinking_switch(const Json& variables) {
+  for (const char* name : {"enable_thinking", "thinking"}) {
+    const auto found = variables.find(name);
+    if (found != variables.end() && found->is_boolean()) return found->get<bool>();
+  }
+  return std::nullopt;
+}
+
+Rendering render(const TextCodec& codec, const Chat& chat) {
+  Rendering result{codec.chat_format(chat.template_source), read_tools(chat)};
+  Json variables = template_variables(codec, chat);
+  result.thinking = thinking_switch(variables);
+  result.prompt = result.format.render(*chat.messages, std::move(variables), chat.turn);
+  return result;
+}
+
+// Where the output begins. Only the end of the prompt counts, as anyone's message can hold markers.
+Place first_place(const Rendering& rendering, bool continues_message) {
+  using Assumed = parsers::ReasoningFormat::Assumed;
+  const parsers::ReasoningFormat* format = rendering.format.reasoning();
+  if (format == nullptr) return Place::opening;
+  const std::string_view prompt = trim(rendering.prompt.text);
+  if (prompt.ends_with(trim(format->start))) return Place::thought_start;
+  if (const std::string& begun = rendering.prompt.final_text; continues_message && !begun.empty()) {
+    const size_t start = begun.rfind(format->start);
+    const bool open = start != std::string::npos && begun.find(format->end, start) == begun.npos;
+    return open ? Place::thought_start : Place::opening;
+  }
+  // A format that names each part of the output has no switch, and no prompt closes it.
+  if (!format->answer_start.empty()) return Place::start;
+  if (prompt.ends_with(format->end) || rendering.thinking == false) return Place::opening;
+  const bool assumed = format->assumed == Assumed::unless_disabled ||
+                       (format->assumed == Assumed::if_enabled && rendering.thinking == true);
+  return assumed && !rendering.format.reasoning_is_inferred() ? Place::thought_start : Place::start;
+}
+
+// Null if the output is not searched for calls.
+const parsers::ToolFormat* call_format(const Rendering& rendering, Mode mode) {
+  if (rendering.tools.empty() || mode == Mode::none) return nullptr;
+  if (rendering.format.tools() != nullptr) return rendering.format.tools();
+  if (mode != Mode::automatic) return &parsers::plain_tool_format();
+  throw RequestError("tool_choice",
+                     "tool_choice \"auto\", the default with tools, needs a tool call parser, and "
+                     "this model has none. Start the server with --tool-call-parser, or require a "
+                     "call with tool_choice.");
+}
+
+parsers::ToolTypes types_of(const std::vector<Tool>& tools) {
+  parsers::ToolTypes types;
+  for (const Tool& tool : tools) {
+    types[tool.name] = tool.parameters != nullptr ? parsers::parameter_types(*tool.parameters)
+                                                  : parsers::ParameterTypes();
+  }
+  return types;
+}
+
+int count_calls(const Json& messages) {
+  size_t calls = 0;
+  for (const Json& message : messages) {
+    if (const auto found = message.find("tool_calls"); found != message.end()) {
+      calls += found->size();
+    }
+  }
+  return static_cast<int>(calls);
 }
 
 }  // namespace
 
 std::string render_chat(const Service& service, const Chat& chat) {
-  return service.codec().render(*chat.messages, template_variables(chat), chat.turn);
+  return render(service.codec(), chat).prompt.text;
 }
 
 void prepare_chat(const Service& service, const Chat& chat, Request& request) {
-  request.prompts = {service.encode_prompt(request, render_chat(service, chat),
-                                           chat.add_special_tokens, "messages")};
+  const Rendering rendering = render(service.codec(), chat);
+  const parsers::ToolFormat* calls = call_format(rendering, chat.tool_choice.mode);
+  request.prompts = {
+      service.encode_prompt(request, rendering.prompt.text, chat.add_special_tokens, "messages")};
   service.truncate(request);
+
+  const parsers::ReasoningFormat* reasoning = rendering.format.reasoning();
+  if (calls == nullptr && reasoning == nullptr) return;
+  const std::string_view answer_start = reasoning != nullptr ? reasoning->answer_start : "";
+  if (calls != nullptr) {
+    std::optional<Structure> structure = structure_for_tools(
+        *calls, rendering.tools, chat.tool_choice, request.structure, answer_start);
+    if (structure) request.structure = std::move(structure);
+  }
+  const Place first = first_place(rendering, chat.turn.continue_final_message);
+  if (first != Place::opening) {
+    request.reasoning = {
+        .start = std::string(reasoning->start),
+        .end = std::string(reasoning->end).append(calls == nullptr ? answer_start : ""),
+        .open = first == Place::thought_start,
+        .budget = chat.reasoning_budget};
+  }
+  // A structure holds only after the end marker, so a call before that would escape it.
+  parsers::Syntax syntax({.reasoning = reasoning,
+                          .calls = calls,
+                          .tools = types_of(rendering.tools),
+                          .first = first,
+                          .call_ends_reasoning = !request.structure});
+  request.parsing = std::make_shared<Parsing>(
+      Parsing{.syntax = std::move(syntax),
+              .ids = calls != nullptr ? calls->ids : parsers::IdStyle::openai,
+              .earlier_calls = count_calls(*chat.messages),
+              .first_call_only = !chat.tool_choice.parallel,
+              .include_reasoning = chat.include_reasoning});
 }
 
 int count_prompt_tokens(const Service& service, const Chat& chat) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "base/json.h"
 
 namespace quire::serving {
@@ -13,5 +15,12 @@ struct TemplateDialect {
 // Checks a list of chat messages and rewrites it for a template. Throws a RequestError that gives
 // the path of the fault, such as messages[2].content[0].type.
 Json normalize_conversation(const Json& messages, TemplateDialect dialect);
+
+// The content of a sound message, with its parts joined.
+std::string text_of_message(const Json& message);
+
+// Moves the system messages of a normalized conversation into one that leads it. Returns whether
+// that changes anything.
+bool join_system_messages(Json& messages);
 
 }  // namespace quire::serving

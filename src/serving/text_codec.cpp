@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/utf8.h"
 #include "hub/resolve.h"
 #include "text/detokenizer.h"
+#include "text/parsers/format.h"
 
 namespace quire::serving {
 namespace {
@@ -42,22 +44,31 @@ Json parse_variables(const std::string& text) {
   }
 }
 
+void log_parser(std::string_view kind, const std::string& given, const auto* format) {
+  if (format == nullptr) return;
+  if (given.empty()) {
+    log::info("Using the {} parser {}, as the chat template implies", kind, format->names.front());
+  } else {
+    log::info("Using the {} parser {}", kind, given);
+  }
+}
+
 }  // namespace
 
 TextCodec::TextCodec(const std::filesystem::path& model_folder, const Options& options)
-    : default_variables_(std::make_shared<Json>(parse_variables(options.template_variables))) {
+    : default_variables_(std::make_shared<Json>(parse_variables(options.template_variables))),
+      choices_{options.content_format, options.tool_parser, options.reasoning_parser},
+      chat_format_(std::nullopt, choices_) {
   if (const auto name = reserved_variable(*default_variables_)) {
     throw Error("the chat template's default variables cannot hold {}", *name);
   }
   if (options.skip_tokenizer) return;
-  const auto folder = tokenizer_folder(model_folder, options);
-  tokenizer_ = std::make_unique<text::Tokenizer>(folder);
-  template_ = text::ChatTemplate::load(folder, template_source(folder, options.chat_template));
-  if (!template_) return;
-  dialect_.developer_role = template_->mentions_role("developer");
-  dialect_.content_parts = options.content_format == ContentFormat::automatic
-                               ? template_->takes_content_parts()
-                               : options.content_format == ContentFormat::parts;
+  folder_ = tokenizer_folder(model_folder, options);
+  tokenizer_ = std::make_unique<text::Tokenizer>(folder_);
+  chat_format_ = {
+      text::ChatTemplate::load(folder_, template_source(folder_, options.chat_template)), choices_};
+  log_parser("tool call", choices_.tool_parser, chat_format_.tools());
+  log_parser("reasoning", choices_.reasoning_parser, chat_format_.reasoning());
 }
 
 const text::Tokenizer& TextCodec::tokenizer_for(const std::string& field) const {
@@ -78,19 +89,13 @@ std::vector<TokenId> TextCodec::encode(std::string_view text, bool add_special_t
   }
 }
 
-std::string TextCodec::render(const Json& messages, const Json& variables,
-                              text::ChatTemplate::Options options) const {
+ChatFormat TextCodec::chat_format(const std::optional<std::string>& template_source) const {
   tokenizer_for("messages");
-  if (!template_) {
-    throw RequestError("messages", "The model has no chat template, and none was given at start.");
-  }
-  Json all = *default_variables_;
-  all.update(variables);
-  all["messages"] = normalize_conversation(messages, dialect_);
+  if (!template_source) return chat_format_;
   try {
-    return template_->render(all, options);
+    return {text::ChatTemplate::load(folder_, template_source), choices_};
   } catch (const Error& fault) {
-    throw RequestError("messages", "{}", fault.what());
+    throw RequestError("chat_template", "chat_template is not valid: {}", fault.what());
   }
 }
 

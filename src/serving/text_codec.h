@@ -9,9 +9,8 @@
 #include <vector>
 
 #include "base/json.h"
-#include "serving/conversation.h"
+#include "serving/chat_format.h"
 #include "serving/options.h"
-#include "text/chat_template.h"
 #include "text/tokenizer.h"
 
 namespace quire::serving {
@@ -33,17 +32,18 @@ class TextCodec {
                               const std::string& field,
                               size_t limit = text::Tokenizer::kNoLimit) const;
 
-  // The prompt for a conversation. It has the special tokens that the model expects, so tokenizing
-  // should add none. `variables` is an object: tools, documents and whatever else the template
-  // reads. Throws a RequestError.
-  std::string render(const Json& messages, const Json& variables,
-                     text::ChatTemplate::Options options) const;
+  // The model's own, or one for a request's template. Throws a RequestError.
+  ChatFormat chat_format(const std::optional<std::string>& template_source) const;
+
+  // An object, for the chat template.
+  const Json& default_variables() const { return *default_variables_; }
 
  private:
-  std::unique_ptr<const text::Tokenizer> tokenizer_;
-  std::optional<text::ChatTemplate> template_;
-  TemplateDialect dialect_{};
   std::shared_ptr<const Json> default_variables_;
+  ChatFormat::Choices choices_;
+  ChatFormat chat_format_;
+  std::filesystem::path folder_;
+  std::unique_ptr<const text::Tokenizer> tokenizer_;
 };
 
 // A member of `variables` that rendering sets itself, so that its value could have no effect.

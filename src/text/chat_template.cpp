@@ -79,11 +79,10 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
   if (templates.contains("default")) parts->standard.emplace(templates["default"]);
   if (templates.contains("tool_use")) parts->tool_use.emplace(templates["tool_use"]);
   parts->special_tokens = std::move(special_tokens);
-  parts->takes_content_parts = prefers_content_parts([&](const Json& variables) {
-    return parts->render(variables, {.add_generation_prompt = false}, kSampleLimits);
-  });
   ChatTemplate result;
   result.parts_ = parts;
+  parts->takes_content_parts =
+      prefers_content_parts([&](const Json& variables) { return result.render_sample(variables); });
   return result;
 }
 
@@ -95,14 +94,21 @@ std::string ChatTemplate::render(const Json& variables, Options options) const {
   return parts_->render(variables, options, {});
 }
 
+std::string ChatTemplate::render_sample(const Json& variables) const {
+  return parts_->render(variables, {.add_generation_prompt = false}, kSampleLimits);
+}
+
+std::string ChatTemplate::source() const {
+  return (parts_->standard ? parts_->standard->text : "") +
+         (parts_->tool_use ? parts_->tool_use->text : "");
+}
+
 bool ChatTemplate::takes_content_parts() const { return parts_->takes_content_parts; }
 
 bool ChatTemplate::mentions_role(std::string_view role) const {
-  const auto mentions = [&](const std::optional<Compiled>& compiled) {
-    return compiled && (compiled->text.find(fmt::format("'{}'", role)) != std::string::npos ||
-                        compiled->text.find(fmt::format("\"{}\"", role)) != std::string::npos);
-  };
-  return mentions(parts_->standard) || mentions(parts_->tool_use);
+  const std::string text = source();
+  return text.find(fmt::format("'{}'", role)) != std::string::npos ||
+         text.find(fmt::format("\"{}\"", role)) != std::string::npos;
 }
 
 }  // namespace quire::text

@@ -31,6 +31,12 @@ class ChatTemplate {
   // Throws an Error if the template fails, or with the template's own words if it refuses.
   std::string render(const Json& variables, Options options) const;
 
+  // The same, for a short conversation that tries the template out, with little work allowed.
+  std::string render_sample(const Json& variables) const;
+
+  // The text of the templates that it chooses between.
+  std::string source() const;
+
   // Whether to give the template a message's content as a list of parts. That is so if it needs
   // parts, or if it loops over them and renders one text part just as it renders a string.
   bool takes_content_parts() const;

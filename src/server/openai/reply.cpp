@@ -9,6 +9,7 @@
 #include "server/errors.h"
 #include "server/request_id.h"
 #include "server/workers.h"
+#include "serving/parsing.h"
 #include "serving/text_codec.h"
 
 namespace quire::server::openai {
@@ -18,12 +19,6 @@ using serving::Output;
 using Reason = serving::Ending::Reason;
 
 constexpr std::string_view kDone = "data: [DONE]\n\n";
-
-std::string_view finish_reason(Reason reason) {
-  if (reason == Reason::stop) return "stop";
-  if (reason == Reason::tool_calls) return "tool_calls";
-  return reason == Reason::length ? "length" : "abort";
-}
 
 void write_counts(JsonWriter& json, int64_t prompt_tokens, int64_t output_tokens) {
   json.member("prompt_tokens", prompt_tokens);
@@ -77,6 +72,12 @@ std::string Reply::failure_events(const Problem& problem) {
   return fmt::format("data: {}\n\n{}", problem.json(), kDone);
 }
 
+std::string_view Reply::finish_reason(Reason reason) const {
+  if (reason == Reason::stop) return "stop";
+  if (reason == Reason::tool_calls) return "tool_calls";
+  return reason == Reason::length ? "length" : "abort";
+}
+
 void Reply::write_ending(JsonWriter& json, const Output& output) const {
   if (!output.ending) {
     json.member("finish_reason", nullptr);
@@ -111,6 +112,7 @@ void Reply::write_prompt_logprobs(JsonWriter& json, const Output& output) const 
 void Reply::count(const Output& output) {
   Tally& tally = tallies_[output.choice];
   tally.output_tokens += static_cast<int>(output.tokens.size());
+  tally.reasoning_tokens += output.reasoning_tokens;
   tally.cached_tokens = std::max(tally.cached_tokens, output.cached_tokens);
 }
 
@@ -126,13 +128,22 @@ void Reply::write_total_usage(JsonWriter& json) const {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
   int64_t output_tokens = 0;
+  int64_t reasoning_tokens = 0;
   for (size_t i = 0; i < call_.request.prompts.size(); ++i) {
     prompt_tokens += std::ssize(call_.request.prompts[i]);
     cached_tokens += tallies_[i * call_.request.choices].cached_tokens;
   }
-  for (const Tally& tally : tallies_) output_tokens += tally.output_tokens;
+  for (const Tally& tally : tallies_) {
+    output_tokens += tally.output_tokens;
+    reasoning_tokens += tally.reasoning_tokens;
+  }
   json.key("usage").object([&] {
     write_counts(json, prompt_tokens, output_tokens);
+    if (call_.request.parsing && call_.request.parsing->finds_reasoning()) {
+      json.key("completion_tokens_details").object([&] {
+        json.member("reasoning_tokens", reasoning_tokens);
+      });
+    }
     json.key("prompt_tokens_details");
     if (!context_.options.prompt_tokens_details) return json.value(nullptr);
     json.object([&] { json.member("cached_tokens", cached_tokens); });

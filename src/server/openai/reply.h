@@ -41,6 +41,8 @@ class Reply : public Answer {
   // Calls write_chunk, once or more. `opens` is set for a choice's first output.
   virtual void write_chunks(const serving::Output& output, bool opens) = 0;
 
+  virtual std::string_view finish_reason(serving::Ending::Reason reason) const;
+
   // Both arguments write members: those of the chunk's one choice, and others of the chunk.
   void write_chunk(int choice, std::invocable<JsonWriter&> auto write_choice,
                    std::invocable<JsonWriter&> auto write_extras) {
@@ -63,6 +65,7 @@ class Reply : public Answer {
   struct Tally {
     bool opened = false;
     int output_tokens = 0;
+    int reasoning_tokens = 0;
     int cached_tokens = 0;
   };
 

@@ -1,0 +1,63 @@
+#include "serving/chat_format.h"
+
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/parsers/format.h"
+
+namespace quire::serving {
+namespace {
+
+// Whether the template shows a system message in mid-conversation, and the leading one too.
+bool keeps_late_system(const text::ChatTemplate& chat_template, TemplateDialect dialect) {
+  static const Json sample = parse_json(R"([
+      {"role": "system", "content": "Alder"}, {"role": "user", "content": "Birch"},
+      {"role": "assistant", "content": "Cedar"}, {"role": "system", "content": "Hazel"},
+      {"role": "user", "content": "Larch"}])");
+  try {
+    const std::string prompt =
+        chat_template.render_sample({{"messages", normalize_conversation(sample, dialect)}});
+    return prompt.find("Alder") != std::string::npos && prompt.find("Hazel") != std::string::npos;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+ChatFormat::ChatFormat(std::optional<text::ChatTemplate> chat_template, const Choices& choices)
+    : template_(std::move(chat_template)),
+      reasoning_is_inferred_(choices.reasoning_parser.empty()) {
+  const std::string source = template_ ? template_->source() : "";
+  tools_ = text::parsers::find_tool_format(choices.tool_parser, source);
+  reasoning_ = text::parsers::find_reasoning_format(choices.reasoning_parser, source);
+  if (!template_) return;
+  dialect_.developer_role = template_->mentions_role("developer");
+  dialect_.content_parts = choices.content == ContentFormat::automatic
+                               ? template_->takes_content_parts()
+                               : choices.content == ContentFormat::parts;
+  keeps_late_system_ = keeps_late_system(*template_, dialect_);
+}
+
+ChatFormat::Prompt ChatFormat::render(const Json& messages, Json variables,
+                                      text::ChatTemplate::Options options) const {
+  if (!template_) {
+    throw RequestError("messages", "The model has no chat template, and none was given at start.");
+  }
+  Json& conversation = variables["messages"] = normalize_conversation(messages, dialect_);
+  Prompt prompt{.final_text = text_of_message(conversation.back())};
+  if (!keeps_late_system_) join_system_messages(conversation);
+  // A template may allow a late system message in one place and refuse it in another.
+  for (;;) {
+    try {
+      prompt.text = template_->render(variables, options);
+      return prompt;
+    } catch (const Error& fault) {
+      if (!join_system_messages(conversation)) throw RequestError("messages", "{}", fault.what());
+    }
+  }
+}
+
+}  // namespace quire::serving
