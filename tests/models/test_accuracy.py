@@ -14,7 +14,7 @@ from support.checkpoints import write_checkpoint
 from support.server import serve
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-HAS_GPU = torch.cuda.is_available()
+HAS_GPU = Path("/dev/nvidiactl").exists()
 SHAPES = Path(__file__).resolve().parents[2] / "bench" / "shapes"
 
 CHECKPOINTS = {
@@ -85,7 +85,7 @@ TARGETS = instruction_sets() + (["cuda"] if HAS_GPU else [])
 class Oracle:
     def __init__(self, folder):
         self.folder = folder
-        self.device = "cuda" if HAS_GPU else "cpu"
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.models = [
             AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(self.device)
             for dtype in (torch.float32, torch.bfloat16)
@@ -105,7 +105,7 @@ class Oracle:
 def generate(build_dir, folder, target, prompts):
     device = ["--device", "cuda"] if target == "cuda" else ["--device", "cpu", "--cpu-isa", target]
     # Long prompts are split across steps, which they share with decoding.
-    limits = ["--max-num-batched-tokens", "200", "--max-num-seqs", "8", "--max-model-len", "2048"]
+    limits = ["--max-num-batched-tokens", "200", "--max-num-seqs", "8"]
     with serve(build_dir, folder, *device, *limits, "--kv-cache-memory-bytes", "1G") as server:
         reply = server.post(
             "/v1/completions",
@@ -176,3 +176,10 @@ def test_full_size_qwen3_on_cuda(build_dir, tmp_path):
     sizes = {k: v for k, v in shape.items() if k not in ("architectures", "dtype", "torch_dtype")}
     oracle = Oracle(write_checkpoint(tmp_path, family, **sizes))
     check(build_dir, oracle, "cuda", oracle.random_prompts(1, 17, 1500, 64))
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+def test_long_context_on_cuda(build_dir, tmp_path):
+    sizes = {"head_dim": 64, "max_position_embeddings": 40000, "rope_theta": 1e6}
+    oracle = Oracle(write_checkpoint(tmp_path, **sizes))
+    check(build_dir, oracle, "cuda", oracle.random_prompts(20000, 300))

@@ -2,7 +2,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   if(EXISTS /dev/nvidiactl OR EXISTS /dev/dxg)
     set(architectures native)
   else()
-    set(architectures 90a)
+    set(architectures "80-real;90")  # With PTX, which later GPUs compile when they load it.
   endif()
   set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPU architectures to build for")
 endif()

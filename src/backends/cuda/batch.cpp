@@ -46,6 +46,9 @@ void add_outputs(const Span& span, const Sampling& sampling, Batch& batch) {
                            .token = static_cast<int32_t>(batch.places.size()) - left,
                            .draws = draws,
                            .reports = wanted != Sampling::kNoLogprobs,
+                           .processed = draws && sampling.reports_processed(),
+                           .as_logits = draws && sampling.reports_logits(),
+                           .mask = draws ? span.mask : Span::kNoMask,
                            .biases = span.biases,
                            .candidates = candidates});
     batch.candidates += candidates.count;

@@ -99,6 +99,8 @@ class CudaExecutable final : public Executable {
   }
 
   void allocate_cache(int pages) override {
+    require_memory(pages * page_bytes() + kLateBytes / 2,
+                   "the cache (--kv-cache-memory-bytes sets its size) and the graphs");
     forward_.allocate_cache(pages);
     if (!options_.graphs) return;
     for (const int size : graph_sizes(std::min(options_.limits.rows, options_.limits.tokens))) {
@@ -117,12 +119,21 @@ class CudaExecutable final : public Executable {
     const auto graph = shape.tiles == 0 ? graphs_.lower_bound(shape.tokens) : graphs_.end();
     if (graph != graphs_.end()) batch.pad(graph_shape(graph->first));
     Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
-    begin_step(queue_, staging.put(step, std::move(batch)), state_);
+    begin_step(queue_, staging.put(step, std::move(batch), mask_words(sampler_.vocab_size)),
+               state_);
     if (graph != graphs_.end()) {
       check(cudaGraphLaunch(graph->second.get(), stream_.get()), "launching a step");
     } else {
       run(shape);
     }
+    if (step.masks == 0) staging.mark_end(stream_.get());
+  }
+
+  void supply_masks(const MaskWriter& write) override {
+    QUIRE_CHECK(launched_ == collected_ + 1);
+    Staging& staging = stagings_[collected_ % kMaxStepsInFlight];
+    write(staging.masks());
+    sample(queue_.serial(), sampler_, state_, staging.outputs(), Tasks::masked);
     staging.mark_end(stream_.get());
   }
 
@@ -136,7 +147,7 @@ class CudaExecutable final : public Executable {
 
   void run(const Shape& shape) {
     forward_.run(shape);
-    if (shape.outputs > 0) sample(queue_, sampler_, state_, shape.outputs);
+    if (shape.outputs > 0) sample(queue_, sampler_, state_, shape.outputs, Tasks::unmasked);
   }
 
   CompileOptions options_;

@@ -45,7 +45,11 @@ Gpu describe(const cudaDeviceProp& properties) {
                 std::string_view(properties.name), properties.major, properties.minor);
   }
   // Kernels that were compiled for an older GPU do not wait for each other, whatever they run on.
-  return {properties.multiProcessorCount, properties.sharedMemPerBlockOptin, architecture >= 90};
+  // Graphs can hold overlapped launches from CUDA 12.3 on.
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "opening the GPU");
+  return {properties.multiProcessorCount, properties.sharedMemPerBlockOptin,
+          architecture >= 90 && driver >= 12030};
 }
 
 class CudaBackend final : public Backend {

@@ -9,6 +9,7 @@ namespace {
 
 // Growing waits for the device, so this is enough for all but rare steps.
 constexpr size_t kUsualBytes = 4 << 20;
+constexpr size_t kMaxKeptBytes = 128 << 20;
 
 // Hands out memory until it runs out, and then goes on counting how much would have been needed.
 class Cursor {
@@ -51,14 +52,17 @@ size_t Staging::lay_out(const Step& step) {
              .tiles = cursor.copy(batch_.tiles),
              .tasks = cursor.copy(batch_.tasks),
              .mailbox = {.biases = cursor.copy(step.biases).data(),
+                         .masks = cursor.reserve<uint32_t>(mask_size_),
                          .verdicts = cursor.reserve<Verdict>(batch_.outputs),
                          .candidates = cursor.reserve<Candidate>(batch_.candidates)}};
   return cursor.used();
 }
 
-const StagedStep& Staging::put(const Step& step, Batch batch) {
+const StagedStep& Staging::put(const Step& step, Batch batch, int mask_words) {
+  mask_size_ = static_cast<size_t>(step.masks) * mask_words;
   batch_ = std::move(batch);
-  if (const size_t needed = lay_out(step); needed > capacity_) {
+  const size_t needed = std::max(lay_out(step), kUsualBytes);
+  if (needed > capacity_ || (needed == kUsualBytes && capacity_ > kMaxKeptBytes)) {
     memory_ = allocate_pinned(std::bit_ceil(needed));
     capacity_ = std::bit_ceil(needed);
     lay_out(step);

@@ -12,7 +12,11 @@ class Staging {
   Staging();
 
   // The step before it here must have been collected.
-  const StagedStep& put(const Step& step, Batch batch);
+  const StagedStep& put(const Step& step, Batch batch, int mask_words);
+
+  // Where the step's masks go. It is empty if the step has none.
+  std::span<uint32_t> masks() const { return {staged_.mailbox.masks, mask_size_}; }
+  int outputs() const { return batch_.outputs; }
 
   // Called once the step's kernels are on the stream.
   void mark_end(cudaStream_t stream);
@@ -26,6 +30,7 @@ class Staging {
   PinnedMemory memory_;
   Event ended_;
   Batch batch_;
+  size_t mask_size_ = 0;
   StagedStep staged_{};
 };
 

@@ -80,6 +80,14 @@ TEST_F(CudaAttention, LongContextsAreSplit) {
   twins.step({{0, 1}, {1, 3}});
 }
 
+TEST_F(CudaAttention, PagesBeyondFourBillionElements) {
+  constexpr int kPageElements = 2 * 16 * 2 * 128;
+  Twins twins(bare_attention({4, 2, 128}), {DType::f16, {2, 400, 2, 300, 16}},
+              (int64_t{1} << 32) / kPageElements);
+  twins.step({{0, 280}, {1, 14}});
+  twins.decode(2);
+}
+
 TEST_F(CudaAttention, ReadsPagesThatTheSameStepFills) {
   Twins twins(bare_attention({4, 2, 64}), {DType::f16, {3, 400, 3, 400, 16}});
   twins.share(0, 2, 20);

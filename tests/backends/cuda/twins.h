@@ -27,16 +27,18 @@ class Twins {
     int tokens;
   };
 
-  Twins(const Program& program, const CompileOptions& options)
+  // The cache has `unused_pages` before those of the rows.
+  Twins(const Program& program, const CompileOptions& options, int unused_pages = 0)
       : vocab_size_(program.vocab_size()),
         limits_(options.limits),
         rounding_(options.dtype == DType::f16 ? 0x1p-11 : 0x1p-8),
         row_pages_(ceil_div(limits_.context, limits_.page_size)),
+        unused_pages_(unused_pages),
         positions_(limits_.rows) {
     const auto weights = models::random_weights();
     gpu_ = select_backend(Device::cuda, {})->compile(program, *weights, options);
     oracle_ = reference::compile(program, *weights, options);
-    gpu_->allocate_cache(limits_.rows * row_pages_);
+    gpu_->allocate_cache(unused_pages + limits_.rows * row_pages_);
     for (int row = 0; row < limits_.rows; ++row) set_up(row);
   }
 
@@ -75,7 +77,7 @@ class Twins {
 
  private:
   PageId page_of(int row, int index) const {
-    return PageId{(row_pages_ - 1 - index) * limits_.rows + row};
+    return PageId{unused_pages_ + (row_pages_ - 1 - index) * limits_.rows + row};
   }
 
   void set_up(int row) {
@@ -102,6 +104,7 @@ class Twins {
   StepLimits limits_;
   double rounding_;
   int row_pages_;
+  int unused_pages_;
   std::vector<int> positions_;
   Random random_{7};
   Step next_;

@@ -46,13 +46,16 @@ __global__ __launch_bounds__(kStoreThreads) void store_kernel(
 
   for (int i = threadIdx.x * kPack; i < args.qkv_width(); i += kStoreThreads * kPack) {
     T* to = qkv + i;
+    Pack<T> pack = load_pack(heads + i);
     if (const int head = i / args.head_dim - args.heads; head >= 0) {
+      // A later position has weight 0, but 0 times infinity would spoil pages that others share.
+      if (head >= args.key_heads) pack = made_finite(pack);
       const bool is_key = head < args.key_heads;
       to = cache.head_at(page, place.position, is_key ? head : head - args.key_heads,
                          is_key ? Half::keys : Half::values) +
            i % args.head_dim;
     }
-    store_pack(to, load_pack(heads + i));
+    store_pack(to, pack);
   }
 }
 

@@ -59,6 +59,15 @@ __device__ void store_floats(T* to, const Pack<float>& values) {
   store_pack(to, cast_pack<T>(values));
 }
 
+template <typename T>
+__device__ Pack<T> made_finite(const Pack<T>& pack) {
+  constexpr float kLargest = std::is_same_v<T, __half> ? 65504.0F : 0x1.fep127F;
+  Pack<float> values = cast_pack<float>(pack);
+#pragma unroll
+  for (float& value : values.at) value = fminf(fmaxf(value, -kLargest), kLargest);
+  return cast_pack<T>(values);
+}
+
 // Two neighbouring elements in one register.
 template <typename T>
 __device__ uint32_t pair_of(float first, float second) {

@@ -33,7 +33,11 @@ __global__ void read_kernel(ulonglong2* memory) {
 
 int kernel_architecture() {
   cudaFuncAttributes attributes;
-  return cudaFuncGetAttributes(&attributes, read_kernel) == cudaSuccess ? attributes.ptxVersion : 0;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, read_kernel);
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
+    return 0;
+  check(status, "loading a kernel");
+  return attributes.ptxVersion;
 }
 
 void fill_with_noise(const Queue& queue, void* memory, size_t bytes) {

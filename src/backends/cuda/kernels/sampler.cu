@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/sampler.h"
 #include "backends/cuda/kernels/selection.cuh"
+#include "program/mask.h"
 
 namespace quire::cuda {
 namespace {
@@ -47,14 +48,29 @@ __device__ void penalize(float* scores, uint32_t* counts, const TokenId* tokens,
   }
 }
 
-// The logits after biases and penalties. They are copied only if something changes them.
+// The mask is in host memory, so each word is read once.
+__device__ void apply_mask(const uint32_t* mask, float* scores, int count) {
+  for (int word = threadIdx.x; word < mask_words(count); word += kSelectionThreads) {
+    for (uint32_t banned = ~mask[word]; banned != 0; banned &= banned - 1) {
+      if (const int id = word * 32 + __ffs(banned) - 1; id < count) scores[id] = -INFINITY;
+    }
+  }
+}
+
+// The logits after the mask, biases and penalties. They are copied only if something changes them.
 __device__ Scores adjust(Scores logits, const SamplerArgs& args, const State& state,
                          const OutputTask& task, const RowSettings& settings) {
-  if (task.biases.count == 0 && !settings.sampling.has_penalties()) return logits;
+  const bool masked = task.mask != Span::kNoMask;
+  if (!masked && task.biases.count == 0 && !settings.sampling.has_penalties()) return logits;
   const int64_t offset = int64_t{blockIdx.x} * pitch_of(args.vocab_size);
   float* scores = args.adjusted + offset;
   logits.each([&](int id, float logit) { scores[id] = logit; });
   __syncthreads();
+  if (masked) {
+    apply_mask(state.mailbox->masks + int64_t{task.mask} * mask_words(logits.count), scores,
+               logits.count);
+    __syncthreads();
+  }
   for (int i = threadIdx.x; i < task.biases.count; i += kSelectionThreads) {
     const TokenBias bias = state.mailbox->biases[task.biases.first + i];
     scores[raw(bias.token)] += bias.bias;
@@ -86,19 +102,25 @@ struct Distribution {
     return ~__float2uint_rz(distance(score) * 0x1p27F);
   }
 
+  __device__ float share(float score) const { return fast_exp2(-distance(score)); }
+
+  __device__ bool keeps(float score) const {
+    return share(score) >= min_p && order_of(score) >= min_order &&
+           closeness(score) >= min_closeness;
+  }
+
   __device__ uint32_t weight(float score) const {
-    const float share = fast_exp2(-distance(score));
-    const bool kept =
-        share >= min_p && order_of(score) >= min_order && closeness(score) >= min_closeness;
-    return kept ? __float2uint_rn(share * kTopWeight) : 0;
+    return keeps(score) ? __float2uint_rn(share(score) * kTopWeight) : 0;
   }
 };
 
-__device__ int draw(Scores scores, Histogram& histogram, const Sampling& sampling, int position) {
+// Sets `kept` unless the draw is greedy.
+__device__ int draw(Scores scores, Histogram& histogram, const Sampling& sampling, int position,
+                    Distribution& kept) {
   const int best = find_best(scores);
   if (sampling.temperature == 0) return best;
 
-  Distribution kept{scores[best], kLog2E / sampling.temperature, fminf(sampling.min_p, 1)};
+  kept = {scores[best], kLog2E / sampling.temperature, fminf(sampling.min_p, 1)};
   const auto weight_of = [&](float score) { return kept.weight(score); };
   if (sampling.top_k > 0 && sampling.top_k < scores.count) {
     kept.min_order = find_kth_largest(scores, histogram, sampling.top_k).key;
@@ -113,6 +135,16 @@ __device__ int draw(Scores scores, Histogram& histogram, const Sampling& samplin
   return find_crossing(scores, weight_of, [&](Mass total) {
     return min(static_cast<Mass>(uniform_draw(sampling.seed, position) * total), total - 1);
   });
+}
+
+// `out` may be where the scores are.
+__device__ Scores process(Scores scores, const Distribution& kept, float temperature, float* out) {
+  if (temperature == 0) return scores;
+  __syncthreads();
+  scores.each(
+      [&](int id, float score) { out[id] = kept.keeps(score) ? score / temperature : -INFINITY; });
+  __syncthreads();
+  return {out, scores.count};
 }
 
 __device__ Verdict report(Scores logits, TokenId token) {
@@ -143,25 +175,32 @@ __device__ void list_candidates(Scores logits, Histogram& histogram, int count, 
 }
 
 __global__ __launch_bounds__(kSelectionThreads) void sample_kernel(SamplerArgs args, State state,
-                                                                   int outputs) {
+                                                                   int outputs, Tasks tasks) {
   __shared__ Histogram histogram;
   await_previous();
   for (int output = blockIdx.x; output < outputs; output += gridDim.x) {
     const OutputTask task = state.tasks[output];
     if (task.row == kNoRow) return;
-    const Scores logits{args.logits + int64_t{output} * pitch_of(args.vocab_size), args.vocab_size};
+    if ((task.mask != Span::kNoMask) != (tasks == Tasks::masked)) continue;
+    Scores logits{args.logits + int64_t{output} * pitch_of(args.vocab_size), args.vocab_size};
     TokenId* place = state.rows.tokens_of(task.row) + task.position;
 
     Verdict verdict{};
     if (task.draws) {
       const RowSettings settings = state.rows.settings[raw(task.row)];
       const Scores scores = adjust(logits, args, state, task, settings);
-      verdict.token = TokenId{draw(scores, histogram, settings.sampling, task.position)};
+      Distribution kept{};
+      verdict.token = TokenId{draw(scores, histogram, settings.sampling, task.position, kept)};
+      if (task.processed) {
+        logits = process(scores, kept, settings.sampling.temperature,
+                         args.adjusted + int64_t{blockIdx.x} * pitch_of(args.vocab_size));
+      }
       if (threadIdx.x == 0) *place = verdict.token;
     } else {
       verdict.token = *place;
     }
     if (task.reports) verdict = report(logits, verdict.token);
+    if (task.as_logits) verdict.top_logit = verdict.log_total = 0;
     if (threadIdx.x == 0) state.mailbox->verdicts[output] = verdict;
     if (task.candidates.count > 0) {
       list_candidates(logits, histogram, task.candidates.count,
@@ -173,9 +212,10 @@ __global__ __launch_bounds__(kSelectionThreads) void sample_kernel(SamplerArgs a
 
 }  // namespace
 
-void sample(const Queue& queue, const SamplerArgs& args, const State& state, int outputs) {
+void sample(const Queue& queue, const SamplerArgs& args, const State& state, int outputs,
+            Tasks tasks) {
   const dim3 blocks(min(outputs, args.blocks));
-  launch<sample_kernel>(queue, {blocks, kSelectionThreads}, args, state, outputs);
+  launch<sample_kernel>(queue, {blocks, kSelectionThreads}, args, state, outputs, tasks);
 }
 
 }  // namespace quire::cuda

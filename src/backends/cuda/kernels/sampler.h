@@ -13,7 +13,11 @@ struct SamplerArgs {
   int blocks;
 };
 
-// Carries out the step's first `outputs` tasks, and appends drawn tokens to their rows.
-void sample(const Queue& queue, const SamplerArgs& args, const State& state, int outputs);
+// Tasks with a mask wait for it, and run in a launch of their own. So one graph serves every step.
+enum class Tasks { unmasked, masked };
+
+// Carries out those of the step's first `outputs` tasks, and appends drawn tokens to their rows.
+void sample(const Queue& queue, const SamplerArgs& args, const State& state, int outputs,
+            Tasks tasks);
 
 }  // namespace quire::cuda

@@ -65,7 +65,10 @@ struct OutputTask {
   int32_t position = 0;  // Of the token to draw or to score.
   int32_t token = 0;     // The token of the step that yields the logits.
   bool draws = false;
-  bool reports = false;  // Whether logprobs are wanted.
+  bool reports = false;    // Whether logprobs are wanted.
+  bool processed = false;  // Whether they are of the scores that the draw saw.
+  bool as_logits = false;
+  int32_t mask = Span::kNoMask;
   Range biases;
   Range candidates;
 };
@@ -90,6 +93,7 @@ struct Candidate {
 // The pinned host memory that the sampler reads and writes directly.
 struct Mailbox {
   const TokenBias* biases;
+  uint32_t* masks;
   Verdict* verdicts;
   Candidate* candidates;
 };
