@@ -1,2 +1,3 @@
+add_subdirectory(parsers)
 add_subdirectory(template)
 add_subdirectory(tokenizer)

@@ -1,0 +1,1 @@
+quire_test(parsers quire_text)
