@@ -101,9 +101,10 @@ void Planner::truncate(Request& request) const {
 }
 
 std::vector<engine::Request> Planner::plan(const Request& request) {
+  // A structure may end too soon for min_tokens, so its constraint sees to that.
   engine::Request common{.sampling = sampling(request),
                          .biases = biases(request),
-                         .min_tokens = request.min_tokens,
+                         .min_tokens = request.structure ? 0 : request.min_tokens,
                          .stop_tokens = stop_tokens(request),
                          .early_bans = model_.defaults.eos_tokens,
                          .priority = request.priority,

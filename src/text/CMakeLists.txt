@@ -1,1 +1,1 @@
-quire_library(text PUBLIC quire_base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+quire_library(text PUBLIC quire_base PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc xgrammar)

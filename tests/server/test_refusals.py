@@ -44,14 +44,6 @@ SHARED = [
     ("stream_options", {"include_usage": True}),
     ("truncate_prompt_tokens", 0),
     ("truncation_side", "middle"),
-    ("response_format", {"type": "json_object"}),
-    ("structured_outputs", {"choice": ["a"]}),
-    ("response_format", {"type": None}),
-    ("guided_regex", "a+"),
-    ("guided_json", {}),
-    ("use_beam_search", True),
-    ("bad_words", ["x"]),
-    ("allowed_token_ids", [5]),
 ]
 CASES = [(path, *case) for path in (COMPLETIONS, CHAT) for case in SHARED] + [
     (COMPLETIONS, "prompt", None),

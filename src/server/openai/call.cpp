@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "server/errors.h"
+#include "server/openai/constraint_fields.h"
 #include "server/request_id.h"
 #include "serving/text_codec.h"
 
@@ -18,8 +19,10 @@ constexpr int kMaxStopBytes = 4096;
 constexpr int kMaxStopTokens = 1024;
 constexpr int kMaxSaltBytes = 1024;
 constexpr double kMaxBias = 100;
+constexpr float kMaxPenalty = 10;
 
 Kind<std::vector<std::string>> stop_strings() {
+  constexpr const char* kStop = R"({"type":"string","minLength":1})";
   return {fmt::format("a string or a list of up to {}, each of 1 to {} bytes", kMaxStopStrings,
                       kMaxStopBytes),
           [](const Json& value) {
@@ -30,7 +33,8 @@ Kind<std::vector<std::string>> stop_strings() {
             };
             value.is_array() ? kind::for_each(value, kMaxStopStrings, add) : add(value);
             return stops;
-          }};
+          },
+          kind::either_schema({kStop, kind::list_schema(kStop, kMaxStopStrings)})};
 }
 
 TokenId parse_token_id(const std::string& text) {
@@ -43,7 +47,8 @@ TokenId parse_token_id(const std::string& text) {
 }
 
 Kind<std::vector<TokenBias>> biases() {
-  return {"an object from token ids to numbers", [](const Json& value) {
+  return {"an object from token ids to numbers",
+          [](const Json& value) {
             kind::expect_type(value.is_object(), value);
             std::vector<TokenBias> result;
             for (const auto& [token, bias] : value.get_ref<const Json::object_t&>()) {
@@ -52,7 +57,9 @@ Kind<std::vector<TokenBias>> biases() {
               result.push_back({parse_token_id(token), static_cast<float>(clamped)});
             }
             return result;
-          }};
+          },
+          R"({"type":"object","propertyNames":{"pattern":"^[0-9]+$"},)"
+          R"("additionalProperties":{"type":"number"}})"};
 }
 
 Kind<std::optional<uint64_t>> seed() {
@@ -62,15 +69,18 @@ Kind<std::optional<uint64_t>> seed() {
 }
 
 Kind<int> truncation_length() {
-  return {"-1, or a 32-bit integer above 0", [](const Json& value) {
+  return {"-1, or a 32-bit integer above 0",
+          [](const Json& value) {
             const int length = kind::integer(serving::Truncation::kWhatFits).read(value);
             kind::expect_value(length != 0, value);
             return length;
-          }};
+          },
+          R"({"type":"integer","minimum":-1,"not":{"const":0}})"};
 }
 
 Kind<std::optional<StreamOptions>> stream_options_kind() {
-  return {"an object", [](const Json& value) {
+  return {"an object",
+          [](const Json& value) {
             StreamOptions options;
             read_fields(
                 value,
@@ -78,7 +88,9 @@ Kind<std::optional<StreamOptions>> stream_options_kind() {
                  field("continuous_usage_stats", options.continuous_usage, kind::boolean(), "")},
                 "stream_options.");
             return value.empty() ? std::nullopt : std::optional(options);
-          }};
+          },
+          R"({"type":"object","properties":{"include_usage":{"type":["boolean","null"]},)"
+          R"("continuous_usage_stats":{"type":["boolean","null"]}}})"};
 }
 
 Fields sampling_fields(serving::Request& request) {
@@ -100,6 +112,10 @@ Fields sampling_fields(serving::Request& request) {
       field("logit_bias", request.biases, biases(), "Added to logits, after clamping to ±100."),
       field("seed", request.seed, seed(),
             "Choice i uses seed + i. Absent or -1 draws a seed from the server's `--seed`."),
+      field("use_beam_search", request.beam_search, kind::boolean(),
+            "Search with a beam as wide as `n`, in place of sampling."),
+      field("length_penalty", request.length_penalty, kind::number(-kMaxPenalty, kMaxPenalty),
+            "A beam's score is the sum of its logprobs over its length to this power."),
   };
 }
 
@@ -129,22 +145,8 @@ Fields length_fields(serving::Request& request) {
 
 Fields unbuilt_fields() {
   return {
-      unbuilt("response_format", {R"({"type":"text"})"}),
-      unbuilt("structured_outputs", {"{}"}),
-      unbuilt("guided_json"),
-      unbuilt("guided_regex"),
-      unbuilt("guided_choice"),
-      unbuilt("guided_grammar"),
-      unbuilt("structural_tag"),
-      unbuilt("use_beam_search", {"false"}),
-      unbuilt("best_of", {"1"}),
-      unbuilt("bad_words", {"[]"}),
-      unbuilt("allowed_token_ids"),
-      unbuilt("logprob_token_ids", {"[]"}),
-      unbuilt("logits_processors", {"[]"}),
-      unbuilt("repetition_detection"),
-      unbuilt("thinking_token_budget", {"-1"}),
-      unbuilt("watermarking", {"false"}),
+      unbuilt("logprob_token_ids", {"[]"}),  unbuilt("logits_processors", {"[]"}),
+      unbuilt("repetition_detection"),       unbuilt("watermarking", {"false"}),
       unbuilt("kv_transfer_params", {"{}"}),
   };
 }
@@ -153,6 +155,7 @@ Fields unbuilt_fields() {
 
 Fields Call::fields() {
   Fields own{
+      field("best_of", best_of, kind::integer(1), "Accepted up to `n`, where it changes nothing."),
       field("stream", stream, kind::boolean(), "Answer with server-sent events."),
       field("stream_options", stream_options, stream_options_kind(),
             "Needs `stream`. `include_usage` adds a last chunk with `usage`, and with it "
@@ -175,11 +178,14 @@ Fields Call::fields() {
             "Ends the reply's `id`, unless there is an `X-Request-Id` header."),
   };
   return Fields{model_field(model)} + sampling_fields(request) + length_fields(request) +
-         std::move(own) + unbuilt_fields();
+         constraint_fields(request) + std::move(own) + unbuilt_fields();
 }
 
 void Call::finish(const Context& context, const http::Request& http_request) {
   context.check_model(model);
+  if (best_of > request.choices) {
+    throw RequestError("best_of", "best_of above n is not supported. Ask for n choices and pick.");
+  }
   if (stream_options && !stream) {
     throw RequestError("stream_options", "stream_options can only be given when stream is true.");
   }

@@ -18,6 +18,7 @@ struct StreamOptions {
 struct Call {
   std::string model;
   serving::Request request;
+  int best_of = 1;
   bool stream = false;
   std::optional<StreamOptions> stream_options;
   std::optional<std::string> request_id;

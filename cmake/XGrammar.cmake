@@ -1,0 +1,44 @@
+# XGrammar, built from its source package. Its own CMake files insist on Python bindings and
+# -Werror, so only its sources are used. To build offline, unpack the package and pass
+# -DFETCHCONTENT_SOURCE_DIR_XGRAMMAR=FOLDER.
+include(FetchContent)
+FetchContent_Declare(xgrammar
+  URL https://files.pythonhosted.org/packages/3a/2f/5bf8e8fa6619cff534932f79b0abc81a417d354bc5093252c1a6081d0a93/xgrammar-0.2.9.tar.gz
+  URL_HASH SHA256=87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90
+  TLS_VERIFY ON
+  SOURCE_SUBDIR include)  # It has no CMakeLists.txt.
+FetchContent_MakeAvailable(xgrammar)
+
+file(GLOB xgrammar_sources
+  ${xgrammar_SOURCE_DIR}/cpp/*.cc
+  ${xgrammar_SOURCE_DIR}/cpp/converter_ext/*.cc
+  ${xgrammar_SOURCE_DIR}/cpp/support/*.cc)
+
+# Two corrections to JSON strings that have a length limit, made in a copy of the file. They let in
+# raw control characters, which is not JSON. And a mere minLength forbids every escape.
+set(converter ${xgrammar_SOURCE_DIR}/cpp/json_schema_converter.cc)
+set(corrected ${xgrammar_BINARY_DIR}/json_schema_converter.cc)
+file(READ ${converter} code)
+string(REPLACE
+  [[{{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}, true);]]
+  [[{{0, 0x1f}, {'"', '"'}, {'\\', '\\'}}, true);
+      if (spec.max_length == -1) {
+        int32_t head = Repeat(rule_name + "_head", character, spec.min_length, spec.min_length);
+        return Sequence({ByteString("\""), head, RuleRef(kBasicStringSub)});
+      }]]
+  code "${code}")
+file(WRITE ${corrected}.new "${code}")
+file(COPY_FILE ${corrected}.new ${corrected} ONLY_IF_DIFFERENT)
+set_source_files_properties(${corrected} PROPERTIES INCLUDE_DIRECTORIES ${xgrammar_SOURCE_DIR}/cpp)
+list(REMOVE_ITEM xgrammar_sources ${converter})
+
+add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources} ${corrected})
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(xgrammar PRIVATE -w)
+# With XGRAMMAR_LOG_CUSTOMIZE, src/text/grammar receives the library's errors and warnings.
+target_compile_definitions(xgrammar PRIVATE
+  XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)
+target_include_directories(xgrammar SYSTEM
+  PUBLIC ${xgrammar_SOURCE_DIR}/include ${xgrammar_SOURCE_DIR}/3rdparty/dlpack/include
+  PRIVATE ${xgrammar_SOURCE_DIR}/3rdparty/picojson)
+target_link_libraries(xgrammar PRIVATE Threads::Threads)
