@@ -76,6 +76,10 @@ Fields Call::own_fields() {
             "`effort` is given to the template, and sets its `enable_thinking`."),
       field("include_reasoning", draft_.settings.include_reasoning, kind::boolean(),
             "Put reasoning items in the output."),
+      field("thinking_token_budget", draft_.settings.reasoning_budget,
+            kind::as(kind::integer(-1),
+                     [](int tokens) { return tokens < 0 ? std::nullopt : std::optional(tokens); }),
+            "Reasoning is ended after this many tokens. -1 sets no bound."),
       draft_.template_variables_field(),
       field("include", include_, kind::list_of(kind::text(), "strings"),
             "\"message.output_text.logprobs\" gives the text's logprobs. Others add nothing."),
@@ -138,6 +142,7 @@ Heading Call::prepare(const Context& context, const http::Request& http_request,
                                           : common_.request_id.value_or(random_id())),
                   .prompt_tokens = static_cast<int>(request.prompts.front().size()),
                   .logprobs = request.logprobs.has_value(),
+                  .reasoning_end = request.reasoning ? request.reasoning->end : "",
                   .background = background_};
   if (stores) heading.history = std::move(history);
   heading.opening = opening_of(context, heading, {&body, ""});

@@ -1,15 +1,11 @@
 #include "server/responses/reply.h"
 
-#include <algorithm>
 #include <ctime>
 #include <utility>
-#include <variant>
 
 #include "server/json_node.h"
 #include "server/named_events.h"
-#include "server/openai/logprobs.h"
 #include "server/request_id.h"
-#include "serving/text_codec.h"
 
 namespace quire::server::responses {
 namespace {
@@ -25,21 +21,11 @@ std::optional<Problem> problem_of(const serving::Ending& ending) {
   return std::nullopt;
 }
 
-bool ends_in_stop_token(const Output& output) {
-  return output.ending && output.ending->reason == Reason::stop &&
-         !std::holds_alternative<std::string>(output.ending->stop);
-}
-
 void write_error(JsonWriter& json, const Problem& problem) {
   json.object([&] {
     json.member("code", problem.status < 500 ? "invalid_prompt" : "server_error");
     json.member("message", problem.message);
   });
-}
-
-// `entries` each have a comma before them.
-void write_logprobs(JsonWriter& json, std::string_view entries) {
-  json.key("logprobs").literal(fmt::format("[{}]", entries.substr(entries.empty() ? 0 : 1)));
 }
 
 // The events about a block's content are named by this, and then "delta" or "done".
@@ -51,7 +37,10 @@ std::string_view content_name(const Block& block) {
 }  // namespace
 
 Reply::Reply(const Context& context, Heading heading)
-    : context_(context), heading_(std::move(heading)), item_stem_(random_id()) {}
+    : context_(context),
+      heading_(std::move(heading)),
+      item_stem_(random_id()),
+      logprobs_(context, heading_.reasoning_end) {}
 
 http::Response Reply::whole(std::span<const Output> outputs) {
   take(outputs.front(), nullptr);
@@ -89,24 +78,9 @@ StoredResponse Reply::finished(const Output& output) {
 }
 
 void Reply::take(const Output& output, Turn::Listener* listener) {
-  if (heading_.logprobs) take_logprobs(output);
+  if (heading_.logprobs) logprobs_.add(output);
   turn_.add(output, listener);
   if (output.ending) problem_ = problem_of(*output.ending);
-}
-
-// Those of the text: neither of the reasoning before it, nor of the token that ends it.
-void Reply::take_logprobs(const Output& output) {
-  std::span tokens(output.tokens);
-  tokens = tokens.subspan(std::min<size_t>(output.reasoning_tokens, tokens.size()));
-  if (!tokens.empty() && ends_in_stop_token(output)) tokens = tokens.first(tokens.size() - 1);
-  if (tokens.empty()) return;
-  // Chat has the same entries, in a list that is the one member of an object.
-  std::string chat;
-  JsonWriter json(chat);
-  openai::LogprobWriter(context_.service.codec().tokenizer(), context_.options.label_tokens_by_id)
-      .write_chat(json, tokens);
-  const size_t start = chat.find('[') + 1;
-  logprobs_.append(",").append(chat, start, chat.rfind(']') - start);
 }
 
 std::string_view Reply::final_status() const {
@@ -183,7 +157,7 @@ void Reply::write_part(JsonWriter& json, const Block& block) const {
     json.member("text", block.content);
     if (block.kind != Block::Kind::text) return;
     json.key("annotations").literal("[]");
-    write_logprobs(json, block.content.empty() ? std::string_view() : logprobs_);
+    json.key("logprobs").literal(block.content.empty() ? "[]" : logprobs_.all());
   });
 }
 
@@ -256,9 +230,7 @@ void Reply::opened(const Block& block) {
 void Reply::extended(const Block& block, std::string_view piece) {
   append_about_block(fmt::format("{}.delta", content_name(block)), [&](JsonWriter& json) {
     json.member("delta", piece);
-    if (block.kind != Block::Kind::text) return;
-    const size_t sent = std::exchange(logprobs_sent_, logprobs_.size());
-    write_logprobs(json, std::string_view(logprobs_).substr(sent));
+    if (block.kind == Block::Kind::text) json.key("logprobs").literal(logprobs_.take_new());
   });
 }
 
@@ -267,7 +239,7 @@ void Reply::closed(const Block& block) {
   append_about_block(fmt::format("{}.done", content_name(block)), [&](JsonWriter& json) {
     json.member(is_call ? "arguments" : "text", block.content);
     if (is_call) json.member("name", block.name);
-    if (block.kind == Block::Kind::text) write_logprobs(json, logprobs_);
+    if (block.kind == Block::Kind::text) json.key("logprobs").literal(logprobs_.all());
   });
   if (!is_call) {
     append_about_block("content_part.done",

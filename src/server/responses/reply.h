@@ -2,11 +2,11 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "server/generate.h"
 #include "server/json_writer.h"
 #include "server/responses/store.h"
+#include "server/responses/text_logprobs.h"
 #include "server/turn.h"
 
 namespace quire::server::responses {
@@ -17,6 +17,7 @@ struct Heading {
   std::string opening;  // The start of its JSON, up to the members that change.
   int prompt_tokens = 0;
   bool logprobs = false;
+  std::string reasoning_end;  // The model's marker, if it reasons.
   bool background = false;
   std::optional<Transcript> history;  // If it is to be stored.
 };
@@ -40,7 +41,6 @@ class Reply final : public Answer, private Turn::Listener {
   void closed(const Block& block) override;
 
   void take(const serving::Output& output, Turn::Listener* listener);
-  void take_logprobs(const serving::Output& output);
   std::string_view final_status() const;
   bool is_cut_off(size_t index) const;
   StoredResponse record(std::string body);
@@ -61,8 +61,7 @@ class Reply final : public Answer, private Turn::Listener {
   std::string item_stem_;
   Turn turn_;
   std::optional<Problem> problem_;
-  std::string logprobs_;  // The entries of a JSON list, each with a comma before it.
-  size_t logprobs_sent_ = 0;
+  TextLogprobs logprobs_;
   int sequence_number_ = 0;
   std::string events_;
 };
