@@ -31,7 +31,10 @@ Json template_variables(const TextCodec& codec, const Chat& chat) {
       if (!value.is_null()) own[name] = value;
     }
   }
-  if (chat.tools != nullptr && !chat.tools->empty()) own["tools"] = *chat.tools;
+  if (chat.tools != nullptr && !chat.tools->empty()) {
+    // Some templates pass over a tool that has no type.
+    for (Json& tool : own["tools"] = *chat.tools) tool["type"] = "function";
+  }
   if (chat.reasoning_effort) {
     own["reasoning_effort"] = *chat.reasoning_effort;
     own.emplace("enable_thinking", *chat.reasoning_effort != "none");

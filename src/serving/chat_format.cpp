@@ -10,19 +10,35 @@
 namespace quire::serving {
 namespace {
 
+// Empty if the template fails.
+std::string try_out(const text::ChatTemplate& chat_template, std::string_view messages,
+                    TemplateDialect dialect) {
+  try {
+    return chat_template.render_sample(
+        {{"messages", normalize_conversation(parse_json(messages), dialect)}});
+  } catch (const Error&) {
+    return "";
+  }
+}
+
 // Whether the template shows a system message in mid-conversation, and the leading one too.
 bool keeps_late_system(const text::ChatTemplate& chat_template, TemplateDialect dialect) {
-  static const Json sample = parse_json(R"([
+  constexpr std::string_view kSample = R"([
       {"role": "system", "content": "Alder"}, {"role": "user", "content": "Birch"},
       {"role": "assistant", "content": "Cedar"}, {"role": "system", "content": "Hazel"},
-      {"role": "user", "content": "Larch"}])");
-  try {
-    const std::string prompt =
-        chat_template.render_sample({{"messages", normalize_conversation(sample, dialect)}});
-    return prompt.find("Alder") != std::string::npos && prompt.find("Hazel") != std::string::npos;
-  } catch (const Error&) {
-    return false;
-  }
+      {"role": "user", "content": "Larch"}])";
+  const std::string prompt = try_out(chat_template, kSample, dialect);
+  return prompt.find("Alder") != std::string::npos && prompt.find("Hazel") != std::string::npos;
+}
+
+// DeepSeek's templates add a call's arguments to a string, which fails with an object.
+bool needs_arguments_as_text(const text::ChatTemplate& chat_template, TemplateDialect dialect) {
+  constexpr std::string_view kSample = R"([
+      {"role": "user", "content": "Birch"}, {"role": "assistant", "tool_calls": [{"id": "call12345",
+       "type": "function", "function": {"name": "look", "arguments": {"at": "sea"}}}]}])";
+  if (!try_out(chat_template, kSample, dialect).empty()) return false;
+  dialect.arguments_as_text = true;
+  return !try_out(chat_template, kSample, dialect).empty();
 }
 
 }  // namespace
@@ -38,6 +54,7 @@ ChatFormat::ChatFormat(std::optional<text::ChatTemplate> chat_template, const Ch
   dialect_.content_parts = choices.content == ContentFormat::automatic
                                ? template_->takes_content_parts()
                                : choices.content == ContentFormat::parts;
+  dialect_.arguments_as_text = needs_arguments_as_text(*template_, dialect_);
   keeps_late_system_ = keeps_late_system(*template_, dialect_);
 }
 

@@ -15,6 +15,8 @@ namespace quire::serving {
 namespace {
 
 using Mode = ToolChoice::Mode;
+using text::parsers::Place;
+using text::parsers::Rule;
 using text::parsers::Spelling;
 using text::parsers::ToolFormat;
 
@@ -78,11 +80,26 @@ Json arguments_schema(const Tool& tool, bool enforced) {
 
 // From a call's name to the end of its arguments.
 Json call_of(const ToolFormat& format, const Tool& tool, bool enforced) {
-  const bool numbered = format.ids == text::parsers::IdStyle::numbered;
-  const Json content =
-      sequence({numbered ? pattern(":[0-9]{1,6}") : literal(""), literal(format.spelling.middle),
-                conforming(arguments_schema(tool, enforced), format.spelling.style)});
-  return {{"type", "tag"}, {"begin", tool.name}, {"content", content}, {"end", ""}};
+  std::string begin = tool.name;
+  Json content = conforming(arguments_schema(tool, enforced), format.spelling.style);
+  if (format.ids == text::parsers::IdStyle::numbered) {
+    content = sequence({pattern(":[0-9]{1,6}"), literal(format.spelling.middle), content});
+  } else {
+    begin += format.spelling.middle;
+  }
+  return {{"type", "tag"}, {"begin", begin}, {"content", std::move(content)}, {"end", ""}};
+}
+
+// A grammar allows only the special tokens that its tag spells out, which a style's own are not.
+Json style_markers(const ToolFormat& format) {
+  Json markers = Json::array();
+  if (format.notation == text::parsers::Notation::gemma) {
+    markers.push_back(text::parsers::kGemmaQuote);
+  }
+  for (const Rule& rule : format.rules) {
+    if (rule.from >= Place::parameters && rule.from <= Place::value) markers.push_back(rule.marker);
+  }
+  return markers;
 }
 
 // All that follows the trigger.
@@ -94,11 +111,9 @@ Json calls_of(const ToolFormat& format, std::span<const Tool> tools, const ToolC
   }
   const Spelling& spelling = format.spelling;
   const bool only_one = !choice.parallel || choice.mode == Mode::named || spelling.next.empty();
-  const Json list{{"type", "tags_with_separator"},
-                  {"tags", std::move(calls)},
-                  {"separator", spelling.next},
-                  {"at_least_one", true},
-                  {"stop_after_first", only_one}};
+  const Json list{{"type", "tags_with_separator"}, {"tags", std::move(calls)},
+                  {"separator", spelling.next},    {"at_least_one", true},
+                  {"stop_after_first", only_one},  {"markers", style_markers(format)}};
   return sequence({literal(spelling.first), list, literal(spelling.last)});
 }
 
@@ -106,9 +121,17 @@ Json only_calls(const Spelling& spelling, const Json& calls) {
   return sequence({literal(spelling.lead), literal(spelling.trigger), calls});
 }
 
-Json text_or_calls(const Spelling& spelling, const Json& calls, bool parallel) {
+Json text_or_calls(const ToolFormat& format, const Json& calls, bool parallel) {
+  const Spelling& spelling = format.spelling;
   if (spelling.trigger.empty()) return either({calls, pattern(R"(\s*[^\s\[][\s\S]*)")});
+  // The parser would take a call that begins in another way, with its arguments unchecked.
+  Json shortcuts = Json::array();
+  for (const Rule& rule : format.rules) {
+    const bool begins_call = rule.from == Place::text && rule.to == Place::name;
+    if (begins_call && !rule.marker.starts_with(spelling.trigger)) shortcuts.push_back(rule.marker);
+  }
   return {{"type", "dispatch"},
+          {"excludes", std::move(shortcuts)},
           {"rules", Json::array({Json::array({spelling.trigger, calls})})},
           {"loop", parallel}};
 }
@@ -175,10 +198,14 @@ std::optional<Structure> structure_for_tools(const ToolFormat& format, std::span
   }
   const Json calls = calls_of(format, tools, choice);
   if (forced) return with_tag({}, only_calls(format.spelling, calls), "tools");
-  if (!answer) return with_tag({}, text_or_calls(format.spelling, calls, choice.parallel), "tools");
-  const Json reply = sequence({literal(answer_start), conforming(schema_of(*answer))});
-  return with_tag(*answer, either({only_calls(format.spelling, calls), reply}),
-                  strict ? answer->field + " or tools" : answer->field);
+  if (!answer && answer_start.empty()) {
+    return with_tag({}, text_or_calls(format, calls, choice.parallel), "tools");
+  }
+  const Json reply = answer ? conforming(schema_of(*answer)) : Json{{"type", "any_text"}};
+  const Json turn =
+      either({only_calls(format.spelling, calls), sequence({literal(answer_start), reply})});
+  if (!answer) return with_tag({}, turn, "tools");
+  return with_tag(*answer, turn, strict ? answer->field + " or tools" : answer->field);
 }
 
 }  // namespace quire::serving

@@ -45,7 +45,7 @@ Json normalize_content(const RequestNode& content, bool as_parts) {
 }
 
 // Clients send a call's arguments as JSON text, and templates expect the object.
-Json normalize_arguments(const RequestNode& arguments) {
+Json parse_arguments(const RequestNode& arguments) {
   if (arguments.value.is_object()) return arguments.value;
   if (!arguments.present() || arguments.text().empty()) return Json::object();
   try {
@@ -55,13 +55,20 @@ Json normalize_arguments(const RequestNode& arguments) {
   }
 }
 
-Json normalize_tool_calls(const RequestNode& calls) {
+Json normalize_arguments(const RequestNode& arguments, bool as_text) {
+  Json parsed = parse_arguments(arguments);
+  if (!as_text) return parsed;
+  return arguments.value.is_string() && !parsed.empty() ? arguments.text() : dump_json(parsed);
+}
+
+Json normalize_tool_calls(const RequestNode& calls, TemplateDialect dialect) {
   Json result = Json::array();
   calls.for_each([&](const RequestNode& call) {
     const RequestNode function = call["function"];
     Json normal = call.value;
-    normal["function"] = {{"name", function["name"].text()},
-                          {"arguments", normalize_arguments(function["arguments"])}};
+    normal["function"] = {
+        {"name", function["name"].text()},
+        {"arguments", normalize_arguments(function["arguments"], dialect.arguments_as_text)}};
     result.push_back(std::move(normal));
   });
   return result;
@@ -86,7 +93,7 @@ Json normalize_message(const RequestNode& message, TemplateDialect dialect) {
   }
   // Templates test for the key, so an empty list would pass for a call.
   if (const RequestNode calls = message["tool_calls"]; !calls.value.empty()) {
-    result["tool_calls"] = normalize_tool_calls(calls);
+    result["tool_calls"] = normalize_tool_calls(calls, dialect);
   }
   return result;
 }

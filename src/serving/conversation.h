@@ -10,6 +10,7 @@ namespace quire::serving {
 struct TemplateDialect {
   bool content_parts;
   bool developer_role;
+  bool arguments_as_text;  // Of tool calls, where most take an object.
 };
 
 // Checks a list of chat messages and rewrites it for a template. Throws a RequestError that gives

@@ -1,5 +1,7 @@
 // Every format that Quire knows.
 
+#include <utility>
+
 #include "text/parsers/format.h"
 
 namespace quire::text::parsers {
@@ -26,11 +28,9 @@ Rules list_items() {
 
 // Harmony writes everything as messages, each with a header that names its channel.
 Rules harmony_messages() {
-  return {{opening, "<|start|>assistant", opening},
-          {opening, "<|channel|>", header},
-          {header, "<|message|>", text},
-          {text, "<|end|>", opening},
-          {text, "<|return|>", opening}};
+  return {{opening, "<|start|>", opening},  {opening, "<|start|>assistant", opening},
+          {opening, "<|channel|>", header}, {header, "<|message|>", text},
+          {text, "<|end|>", opening},       {text, "<|return|>", opening}};
 }
 
 ToolFormat harmony() {
@@ -123,7 +123,7 @@ ToolFormat mistral(Words signs, Spelling spelling) {
 
 ToolFormat qwen3_coder() {
   return {.names = {"qwen3_coder", "qwen3_xml"},
-          .signs = {"<function=", "<parameter="},
+          .signs = {"<tool_call>", "<function=", "<parameter="},
           .rules = {{text, "<tool_call>", section},
                     {text, "<function=", name},
                     {section, "<function=", name},
@@ -272,7 +272,7 @@ const std::vector<ToolFormat>& tool_formats() {
       minimax_m2(),
       deepseek_markup("deepseek_v32", {"｜DSML｜", "function_calls>"}, "<｜DSML｜function_calls>",
                       "</｜DSML｜invoke>\n</｜DSML｜function_calls>"),
-      deepseek_markup("deepseek_v4", {"｜DSML｜"}, "<｜DSML｜tool_calls>",
+      deepseek_markup("deepseek_v4", {"｜DSML｜", "tool_calls>"}, "<｜DSML｜tool_calls>",
                       "</｜DSML｜invoke>\n</｜DSML｜tool_calls>"),
       deepseek_v3(),
       deepseek_v31(),

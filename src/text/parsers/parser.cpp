@@ -45,6 +45,7 @@ void Parser::finish(bool cut_off, Parsed& out) {
   if (cut_off && is_begun()) return give_call(out);
   if (cut_off && place_ == after_call) return;  // At most a closing marker was cut.
   read(true, out);
+  if (cut_off && place_ == header) return;
   if (place_ == before_arguments && !cut_off) enter(after_call, out);
   if (place_ != after_call) fall_back(out);
   if (place_ == opening) fall_back(out);
@@ -214,7 +215,7 @@ void Parser::begin_value() {
   const std::string_view parameter = trim(label_);
   types_ = place_ == value          ? syntax_->types_of(draft_.name, parameter)
            : place_ == string_value ? ValueTypes{ValueTypes::string}
-                                    : ValueTypes{ValueTypes::kAll & ~ValueTypes::string};
+                                    : ValueTypes{ValueTypes::kLiterals};
   draft_.arguments += draft_.arguments.empty() ? "{\"" : ", \"";
   append_escaped(draft_.arguments, parameter);
   draft_.arguments += types_.only_string() ? "\": \"" : "\": ";

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
@@ -19,6 +20,12 @@ unsigned bit_of_name(std::string_view type) {
   if (type == "null") return ValueTypes::null;
   if (type == "array") return ValueTypes::array;
   return type == "object" ? ValueTypes::object : ValueTypes::kAll;
+}
+
+unsigned bit_of_choice(const Json& choice) {
+  if (!choice.is_string()) return bit_of_name(choice.type_name());
+  const auto& text = choice.get_ref<const std::string&>();
+  return trim(text) == text ? ValueTypes::word : ValueTypes::string;
 }
 
 const Json& member(const Json& object, const char* key) {
@@ -41,13 +48,14 @@ class TypeFinder {
   unsigned bits_of(const Json& schema, int depth = 0) {
     if (depth == kMaxDepth) return ValueTypes::kAll;
     unsigned bits = 0;
+    if (schema.contains("const")) return bit_of_choice(schema["const"]);
+    for (const Json& choice : member(schema, "enum")) bits |= bit_of_choice(choice);
+    if (bits != 0) return bits;
     // A value that is no list is iterated as a list of one.
     for (const Json& type : member(schema, "type")) {
       if (type.is_string()) bits |= bit_of_name(type.get_ref<const std::string&>());
     }
     if (bits != 0) return bits;
-    for (const Json& choice : member(schema, "enum")) bits |= bit_of_name(choice.type_name());
-    if (schema.contains("const")) bits |= bit_of_name(schema["const"].type_name());
     for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
       for (const Json& branch : member(schema, keyword)) bits |= bits_of(branch, depth + 1);
     }
@@ -115,9 +123,10 @@ unsigned bit_of_literal(std::string_view json) {
 std::string ValueTypes::json_of(std::string_view text) const {
   std::optional<std::string> json = rewrite(text, Notation::json);
   if (!json) json = rewrite(text, Notation::python);
-  if (json && ((bits & string) == 0 || (bits & ~string & bit_of_literal(*json)) != 0)) return *json;
+  const bool may_be_text = (bits & (string | word)) != 0;
+  if (json && (!may_be_text || (bits & kLiterals & bit_of_literal(*json)) != 0)) return *json;
   std::string quoted = "\"";
-  append_escaped(quoted, text);
+  append_escaped(quoted, (bits & (string | word)) == word ? trim(text) : text);
   return quoted + '"';
 }
 

@@ -13,8 +13,17 @@ namespace quire::text::parsers {
 
 // The JSON types that an argument may have.
 struct ValueTypes {
-  enum Bit : unsigned { string = 1, number = 2, boolean = 4, null = 8, array = 16, object = 32 };
-  static constexpr unsigned kAll = 63;
+  enum Bit : unsigned {
+    string = 1,
+    number = 2,
+    boolean = 4,
+    null = 8,
+    array = 16,
+    object = 32,
+    word = 64,  // A string that the schema lists, so white space around it is no part of it.
+  };
+  static constexpr unsigned kLiterals = number | boolean | null | array | object;
+  static constexpr unsigned kAll = string | kLiterals;
 
   unsigned bits = string;
 

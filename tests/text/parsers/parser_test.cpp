@@ -126,7 +126,7 @@ const std::vector<Case> kDetails{
      "Try {this}:  → ring_bell{}"},
     {"qwen3_xml",
      "<function=paint><parameter=wall>\n\n 12\"\n\n</parameter><parameter=dry>\nTrue\n</parameter>"
-     "<parameter=size>[1, 'a']</parameter><parameter=shade>1</parameter></function>",
+     "<parameter=size>[1, 'a']</parameter><parameter=shade> 1 </parameter></function>",
      R"( → paint{"wall": "\n 12\"\n", "dry": true, "size": [1, "a"], "shade": "1"})"},
     {"qwen3_xml",
      "<function=paint><parameter=note>null</parameter><parameter=coats>two</parameter>"
