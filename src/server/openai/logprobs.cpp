@@ -13,10 +13,10 @@ namespace {
 
 using serving::ScoredToken;
 
-// JSON has neither infinity nor NaN.
+// JSON has neither infinity nor NaN. A logit, unlike a logprob, may be positive.
 double finite(float logprob) {
   constexpr float kFloor = -9999;
-  return logprob > kFloor ? std::min(logprob, 0.0F) : kFloor;
+  return logprob > kFloor ? std::min(logprob, -kFloor) : kFloor;
 }
 
 std::span<const TokenLogprob> top(const ScoredToken& scored, int count) {
