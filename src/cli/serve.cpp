@@ -16,28 +16,18 @@ FlagGroup other_vllm_flags() {
               {"--disable-fastapi-docs", ignored(Shape::toggle)},
               {"--disable-frontend-multiprocessing", ignored(Shape::toggle)},
               {"--disable-log-requests", ignored(Shape::toggle)},
-              {"--enable-log-requests", ignored(Shape::toggle)},
-              {"--max-log-len", ignored(Shape::word)},
 
-              {"--enable-server-load-tracking", missing(Shape::toggle)},
-              {"--enable-sleep-mode", missing(Shape::toggle)},
-              {"--otlp-traces-endpoint", missing(Shape::word)},
+              {"--enable-ssl-refresh", missing(Shape::toggle)},
               {"--headless", missing(Shape::toggle)},
               {"--lora-modules", missing(Shape::words)},
-              {"--root-path", missing(Shape::word)},
-              {"--shutdown-timeout", missing(Shape::word, {"0"})},
-              {"--sse-keep-alive-interval", missing(Shape::word, {"0"})},
-              {"--ssl-ca-certs", missing(Shape::word)},
-              {"--ssl-certfile", missing(Shape::word)},
-              {"--ssl-keyfile", missing(Shape::word)},
-              {"--uds", missing(Shape::word)},
           }};
 }
 
 class Serve final : public Command {
  public:
   FlagTable flags() override {
-    FlagTable table{server_flags(serving_, server_), request_flags(serving_, server_)};
+    FlagTable table{server_flags(serving_, server_), operation_flags(server_),
+                    request_flags(serving_, server_)};
     engine_flags_.add_to(table);
     table.push_back(other_vllm_flags());
     return table;

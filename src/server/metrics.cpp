@@ -55,15 +55,15 @@ void raise_to(Counter& counter, uint64_t total) {
   counter.Increment(static_cast<double>(total) - counter.Value());
 }
 
-// Queries match a bucket's bound as text, so it must read as Python writes it: le="1.0".
+// Queries match a bucket's bound as text, so it must read as Python writes it: 1.0, or 1e+06.
 void respell_bound(std::string& line) {
   constexpr std::string_view kLabel = ",le=\"";
   if (!line.substr(0, line.find('{')).ends_with("_bucket")) return;
   const size_t start = line.rfind(kLabel) + kLabel.size();
   const std::string bound = line.substr(start, line.find('"', start) - start);
   if (bound == "+Inf") return;
-  std::string text = fmt::format("{}", std::stod(bound));
-  if (text.find('.') == std::string::npos) text += ".0";
+  std::string text = fmt::format("{:g}", std::stod(bound));
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
   line.replace(start, bound.size(), text);
 }
 
@@ -76,8 +76,9 @@ struct Metrics::Series {
     return family.Add(std::forward<Args>(args)...);
   }
 
-  Gauge& gauge(const char* name, const char* help) {
-    return add(prometheus::BuildGauge(), name, help, labels);
+  Gauge& gauge(const char* name, const char* help, Labels more = {}) {
+    more.insert(labels.begin(), labels.end());
+    return add(prometheus::BuildGauge(), name, help, more);
   }
 
   Counter& counter(const char* name, const char* help, Labels more = {}) {
@@ -92,6 +93,10 @@ struct Metrics::Series {
   Counter* ended_by(const char* reason) {
     return &counter("request_success_total", "Choices that have ended.",
                     {{"finished_reason", reason}});
+  }
+
+  Gauge* in_state(const char* state) {
+    return &gauge("engine_sleep_state", "1 for the present state.", {{"sleep_state", state}});
   }
 
   void record(const serving::EndedChoice& choice) {
@@ -116,6 +121,10 @@ struct Metrics::Series {
   Gauge& running = gauge("num_requests_running", "Sequences that are running.");
   Gauge& waiting = gauge("num_requests_waiting", "Sequences that wait to run.");
   Gauge& cache_usage = gauge("kv_cache_usage_perc", "Share of the KV cache in use, from 0 to 1.");
+  std::map<SleepState, Gauge*> sleep_states{
+      {SleepState::awake, in_state("awake")},
+      {SleepState::weights_offloaded, in_state("weights_offloaded")},
+      {SleepState::discard_all, in_state("discard_all")}};
 
   Counter& prompt_tokens = counter("prompt_tokens_total", "Prompt tokens, cached ones included.");
   Counter& output_tokens = counter("generation_tokens_total", "Generated tokens.");
@@ -164,6 +173,12 @@ Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
       {"enable_prefix_caching", model.scheduler.prefix_caching ? "True" : "False"}};
   series_->add(prometheus::BuildGauge(), "cache_config_info", "The KV cache's settings.", settings)
       .Set(1);
+  record(SleepState::awake);
+
+  // Nothing raises these, but a query that finds no series gives no result at all.
+  series_->counter("external_prefix_cache_queries_total", "Tokens sought in other caches.");
+  series_->counter("external_prefix_cache_hits_total", "Tokens found in other caches.");
+  series_->ended_by("repetition");
 }
 
 Metrics::~Metrics() = default;
@@ -187,6 +202,10 @@ void Metrics::record(const serving::Activity& activity) {
     series.choices.Observe(request.choices);
     series.longest_output.Observe(request.longest_output);
   }
+}
+
+void Metrics::record(SleepState state) {
+  for (const auto& [each, gauge] : series_->sleep_states) gauge->Set(each == state ? 1 : 0);
 }
 
 std::string Metrics::render() const {

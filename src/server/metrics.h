@@ -11,10 +11,13 @@ namespace quire::server {
 // The metrics that dashboards, autoscalers and routers expect of vLLM. Safe on any thread.
 class Metrics {
  public:
+  enum class SleepState { awake, weights_offloaded, discard_all };
+
   Metrics(const std::string& model_name, const serving::ModelInfo& model);
   ~Metrics();
 
   void record(const serving::Activity& activity);
+  void record(SleepState state);
 
   // In Prometheus's text format.
   std::string render() const;

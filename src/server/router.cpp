@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "hub/http.h"
 #include "server/errors.h"
+#include "server/operations.h"
 #include "server/request_id.h"
 #include "server/workers.h"
 
@@ -29,11 +30,17 @@ void set_request_id(http::Exchange& exchange, bool always) {
   if (always && !request.header("X-Request-Id"))
     request.headers.emplace_back("X-Request-Id", random_id());
   const auto id = request.header("X-Request-Id");
+  request.id = id ? *id : random_id();
   if (!id) return;
   if (id->size() > kMaxRequestIdBytes) {
     throw RequestError("", "X-Request-Id is longer than {} bytes.", kMaxRequestIdBytes);
   }
   exchange.add_header("X-Request-Id", std::string(*id));
+}
+
+// A proxy may or may not have taken the prefix off.
+void strip_root(std::string& path, const std::string& root) {
+  if (path.starts_with(root) && path[root.size()] == '/') path.erase(0, root.size());
 }
 
 std::string printable(std::string_view path) {
@@ -51,12 +58,16 @@ const Route* Router::find_route(std::string_view path) const {
 }
 
 void Router::screen(http::Exchange& exchange) {
+  http::Request& request = exchange.request();
+  strip_root(request.path, context_.options.root_path);
+  const Route* route = find_route(request.path);
+  const bool takes_json = route != nullptr && route->kind == Route::Kind::json;
+  OpenRequests& open_requests = context_.operations->open_requests;
+  open_requests.add(exchange, takes_json);
   answer_or_refuse(exchange, [&] {
-    const http::Request& request = exchange.request();
     set_request_id(exchange, context_.options.request_id_headers);
     apply_cors(context_.options.cors, exchange);
     if (exchange.answered()) return;
-    const Route* route = find_route(request.path);
     if (request.method != "OPTIONS" && !is_probe(route) && !keys_.admit(request)) {
       exchange.add_header("WWW-Authenticate", "Bearer");
       exchange.respond({401, R"({"error":"Unauthorized"})"});
@@ -65,7 +76,9 @@ void Router::screen(http::Exchange& exchange) {
     } else if (!route->takes(request.method)) {
       exchange.add_header("Allow", std::string(route->methods));
       reject(exchange, 405, fmt::format("{} takes {}.", route->path, route->methods));
-    } else if (route->kind == Route::Kind::json) {
+    } else if (open_requests.draining() && !is_probe(route)) {
+      OpenRequests::turn_away(exchange);
+    } else if (takes_json) {
       check_content_type(request);
     }
   });
@@ -95,7 +108,9 @@ void Router::reject(http::Exchange& exchange, int status, std::string_view reaso
   refuse(exchange, Problem::plain(status, reason));
 }
 
-void Router::note_end(http::Exchange& /*exchange*/) {}
+void Router::note_end(http::Exchange& exchange) {
+  context_.operations->open_requests.remove(exchange);
+}
 
 void Router::note_answer(const http::Request& request, int status) {
   if (!context_.options.access_log || is_probe(find_route(request.path))) return;

@@ -6,6 +6,7 @@
 #include "server/errors.h"
 #include "server/json_writer.h"
 #include "server/metrics.h"
+#include "server/operations.h"
 #include "server/request_id.h"
 #include "server/routes.h"
 
@@ -65,7 +66,8 @@ void list_models(const Context& context, const ExchangePtr& exchange) {
 }
 
 void report_health(const Context& context, const ExchangePtr& exchange) {
-  exchange->respond({.status = context.service.failure() ? 503 : 200, .content_type = ""});
+  const bool leaving = context.service.failure() || context.operations->open_requests.draining();
+  exchange->respond({.status = leaving ? 503 : 200, .content_type = ""});
 }
 
 void report_version(const Context& /*context*/, const ExchangePtr& exchange) {
@@ -78,14 +80,26 @@ void report_metrics(const Context& context, const ExchangePtr& exchange) {
                      .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 
-std::vector<Route> operation_routes(const Options& /*options*/) {
+void report_load(const Context& context, const ExchangePtr& exchange) {
+  const int load = context.operations->open_requests.load();
+  exchange->respond(
+      {.body = json_object([&](JsonWriter& json) { json.member("server_load", load); })});
+}
+
+std::vector<Route> operation_routes(const Options& options) {
   using enum Route::Kind;
-  return {
-      {"/health", "GET, HEAD", probe, report_health},
-      {"/ping", "GET, HEAD, POST", probe, report_health},
-      {"/version", "GET, HEAD", probe, report_version},
-      {"/metrics", "GET, HEAD", probe, report_metrics},
+  std::vector<Route> routes{
+      {"/health", "GET, HEAD", probe, report_health, "Whether the server takes work"},
+      {"/ping", "GET, HEAD, POST", probe, report_health, "The same as /health"},
+      {"/version", "GET, HEAD", probe, report_version, "The version"},
+      {"/metrics", "GET, HEAD", probe, report_metrics, "Metrics for Prometheus"},
   };
+  if (options.track_load)
+    routes.push_back({"/load", "GET, HEAD", quick, report_load, "The number of open requests"});
+  if (options.development_routes) {
+    for (const Route& route : control_routes()) routes.push_back(route);
+  }
+  return routes;
 }
 
 }  // namespace quire::server

@@ -28,7 +28,9 @@ void serve_parrot(const std::filesystem::path& folder, const Words& arguments) {
   const FlagGroup timeouts{"Timeouts",
                            {{"--idle-ms", milliseconds(server.timeouts.idle)},
                             {"--stall-ms", milliseconds(server.timeouts.stall)}}};
-  parse({server_flags(serving, server), request_flags(serving, server), timeouts}, arguments);
+  parse({server_flags(serving, server), operation_flags(server), request_flags(serving, server),
+         timeouts},
+        arguments);
   const auto load = [&] {
     return std::make_unique<serving::Service>(test::parrot(text::Tokenizer(folder), kContext),
                                               folder, serving);

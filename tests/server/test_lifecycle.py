@@ -1,9 +1,7 @@
 import os
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from server.helpers import (
@@ -171,16 +169,6 @@ def test_an_engine_failure_ends_requests_and_then_the_process(build_dir, parrot_
 
 
 def test_an_idle_server_sleeps(start):
-    def wakeups(pid):
-        files = Path(f"/proc/{pid}/task").glob("*/status")
-        lines = [line for file in files for line in file.read_text().splitlines()]
-        return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
-
-    def stays_asleep(pid):
-        before = wakeups(pid)
-        time.sleep(0.5)
-        return wakeups(pid) == before
-
     with start("--threads", "2") as server:
         assert_alive(server)
-        wait_until(lambda: stays_asleep(server.process.pid), seconds=5)
+        wait_until(server.stays_asleep, seconds=5)

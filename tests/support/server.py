@@ -36,7 +36,23 @@ class Server:
             time.sleep(0.01)
 
     def wait_until_ready(self):
-        self.url = self.wait_for_log(r"Serving .* at (http://\S+)\n")[1]
+        self.url = self.wait_for_log(r"Serving .* at (http\S+)\n")[1]
+
+    def connect_through(self, **settings):
+        """Takes the settings of an httpx transport, such as `verify` or `uds`."""
+        self.http.close()
+        transport = httpx.HTTPTransport(**settings)
+        self.http = httpx.Client(timeout=TIMEOUT, trust_env=False, transport=transport)
+
+    def wakeups(self):
+        files = Path(f"/proc/{self.process.pid}/task").glob("*/status")
+        lines = [line for file in files for line in file.read_text().splitlines()]
+        return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
+
+    def stays_asleep(self):
+        before = self.wakeups()
+        time.sleep(0.5)
+        return self.wakeups() == before
 
     def get(self, path):
         return self.http.get(self.url + path)

@@ -1,5 +1,6 @@
 #include "server/http/port.h"
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <memory>
@@ -8,6 +9,7 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
@@ -31,8 +33,8 @@ in_port_t& port_of(addrinfo& address) {
                                        : reinterpret_cast<sockaddr_in*>(address.ai_addr)->sin_port;
 }
 
-void set_option(const Descriptor& socket, int level, int name, int value) {
-  setsockopt(socket.get(), level, name, &value, sizeof value);
+void set_option(int socket, int level, int name, int value) {
+  setsockopt(socket, level, name, &value, sizeof value);
 }
 
 // Sockets that do not listen can share an address if they allow reuse, so that is allowed only to
@@ -44,9 +46,9 @@ bool bind_alone(const Descriptor& socket, const addrinfo& address) {
   };
   if (try_bind()) return true;
   if (errno != EADDRINUSE) return false;
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   if (!try_bind() || listen(socket.get(), 0) != 0) return false;
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 0);
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 0);
   shutdown(socket.get(), SHUT_RD);
   return true;
 }
@@ -66,7 +68,7 @@ Port::Port(std::string host, uint16_t number) : host_(std::move(host)), number_(
     }
     const bool ipv6 = entry->ai_family == AF_INET6;
     // With no host, IPv4 has a socket of its own. The host "::" serves both kinds with one.
-    if (ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, host_.empty() ? 1 : 0);
+    if (ipv6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, host_.empty() ? 1 : 0);
     port_of(*entry) = htons(number_);
     if (!bind_alone(socket, *entry)) {
       fault = errno;
@@ -76,16 +78,27 @@ Port::Port(std::string host, uint16_t number) : host_(std::move(host)), number_(
     }
     getsockname(socket.get(), entry->ai_addr, &entry->ai_addrlen);
     number_ = ntohs(port_of(*entry));
-    sockets_.push_back({std::move(socket), ipv6});
+    sockets_.push_back({std::move(socket), entry->ai_family});
   }
   if (sockets_.empty()) throw Error("cannot listen on {}: {}", address(), std::strerror(fault));
 }
 
-std::string Port::url() const { return "http://" + address(); }
+Port::Port(const std::string& socket_path) {
+  sockets_.push_back({Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)), AF_UNIX});
+  file_.emplace(sockets_.front().descriptor, socket_path);
+}
+
+Port::~Port() {
+  if (file_) file_->remove();
+}
+
+std::string Port::url(bool secure) const {
+  return fmt::format("{}{}://{}", secure ? "https" : "http", file_ ? "+unix" : "", address());
+}
 
 std::vector<Port::Socket> Port::listen() {
   for (const Socket& socket : sockets_) {
-    set_option(socket.descriptor, SOL_SOCKET, SO_REUSEADDR, 1);  // For the next server.
+    set_option(socket.descriptor.get(), SOL_SOCKET, SO_REUSEADDR, 1);  // For the next server.
     if (::listen(socket.descriptor.get(), SOMAXCONN) != 0) {
       throw Error("cannot listen on {}: {}", address(), std::strerror(errno));
     }
@@ -94,8 +107,23 @@ std::vector<Port::Socket> Port::listen() {
 }
 
 std::string Port::address() const {
+  if (file_) return file_->path();
   if (host_.find(':') != std::string::npos) return fmt::format("[{}]:{}", host_, number_);
   return fmt::format("{}:{}", host_.empty() ? "0.0.0.0" : host_, number_);
+}
+
+std::string greet(int socket) {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof peer;
+  auto* address = reinterpret_cast<sockaddr*>(&peer);
+  if (getpeername(socket, address, &size) != 0 || peer.ss_family == AF_UNIX) return "-";
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+              NI_NUMERICHOST | NI_NUMERICSERV);
+  return fmt::format("{}:{}", host.data(), port.data());
 }
 
 }  // namespace quire::server::http

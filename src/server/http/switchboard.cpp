@@ -24,7 +24,7 @@ void watch(const Descriptor& poll, int descriptor, uint32_t events) {
 
 Switchboard::Line::Line(Switchboard& board, int socket, Callback callback)
     : board_(board), socket_(socket) {
-  watch(board_.poll_, socket_, EPOLLRDHUP | EPOLLONESHOT);
+  watch(board_.poll_, socket_, EPOLLIN | EPOLLRDHUP | EPOLLET);
   board_.lines_.emplace(socket_, std::move(callback));
 }
 
@@ -47,7 +47,7 @@ void Switchboard::dispatch() {
       if (const int source = events[i].data.fd; source == bell_.get()) {
         dispatch_news();
       } else {
-        call(source, Event::hangup);
+        call(source, events[i].events == EPOLLIN ? Event::input : Event::hangup);
       }
     }
   } while (count == std::ssize(events));

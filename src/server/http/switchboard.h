@@ -10,10 +10,11 @@
 namespace quire::server::http {
 
 // Tells the connections that wait for an answer when there is more of it, and when their client has
-// hung up. It never reads from a socket, so a pipelined request stays where it is.
+// sent something or hung up. It never reads from a socket, so a pipelined request stays where it
+// is.
 class Switchboard {
  public:
-  enum class Event { news, hangup };
+  enum class Event { news, input, hangup };
   using Callback = std::function<void(Event)>;
 
   // While it lives, `callback` hears of the socket's events, and perhaps of news that is none.

@@ -2,19 +2,24 @@
 
 #include "server/http/transport.h"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
+#include <functional>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include <boost/asio/awaitable.hpp>
+#include <boost/asio/basic_socket_acceptor.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
@@ -37,14 +42,18 @@ namespace asio = boost::asio;
 namespace beast = boost::beast;
 using asio::awaitable;
 using asio::use_awaitable;
-using asio::ip::tcp;
 using boost::system::error_code;
 using Clock = std::chrono::steady_clock;
+using Protocol = asio::generic::stream_protocol;
+using Socket = Protocol::socket;
+using Acceptor = asio::basic_socket_acceptor<Protocol>;
 using Parser = beast::http::request_parser<beast::http::string_body>;
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxHeadBytes = size_t{64} << 10;
 constexpr size_t kReadBytes = size_t{16} << 10;
+
+constexpr std::string_view kHeartbeat = ": keep-alive\n\n";
 
 constexpr auto kLingerTime = 5s;
 constexpr auto kAcceptPause = 50ms;
@@ -65,6 +74,7 @@ Request head_of(const Parser::value_type& message) {
 struct Shared {
   Handler& handler;
   Timeouts timeouts;
+  const TlsContext* tls;
   Switchboard board;
   BodyBudget budget;
 };
@@ -93,21 +103,19 @@ void refuse(Exchange& exchange, const error_code& fault, Handler& handler) {
 // A fault of the socket, such as a client that has gone, ends the coroutine with an exception.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, Shared& shared)
+  Connection(Socket socket, Shared& shared)
       : socket_(std::move(socket)),
         shared_(shared),
+        peer_(greet(socket_.native_handle())),
         watchdog_(socket_.get_executor(), Clock::time_point::max()),
         doorbell_(socket_.get_executor(), Clock::time_point::max()) {}
 
   ~Connection() {
-    if (exchange_) exchange_->close();
+    if (exchange_) end_exchange();
   }
 
   static awaitable<void> run(std::shared_ptr<Connection> self) {
-    self->socket_.set_option(tcp::no_delay(true));
-    self->socket_.set_option(asio::socket_base::keep_alive(true));
-    const tcp::endpoint peer = self->socket_.remote_endpoint();
-    self->peer_ = fmt::format("{}:{}", peer.address().to_string(), peer.port());
+    if (self->shared_.tls != nullptr) co_await self->start_tls();
     for (bool reusable = true; reusable;) {
       co_await self->await_request();
       Framing framing(co_await self->read_request());
@@ -122,8 +130,43 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return {static_cast<const char*>(buffer_.data().data()), buffer_.size()};
   }
 
+  using TlsCall = std::function<TlsSession::Progress()>;
+
+  awaitable<size_t> complete_tls(const TlsCall& call) {
+    using Need = TlsSession::Progress::Need;
+    TlsSession::Progress progress = call();
+    // A client that is always ready must not keep the thread from the others.
+    if (progress.need == Need::nothing) co_await asio::post(socket_.get_executor(), use_awaitable);
+    for (; progress.need != Need::nothing; progress = call()) {
+      co_await socket_.async_wait(
+          progress.need == Need::input ? Socket::wait_read : Socket::wait_write, use_awaitable);
+    }
+    co_return progress.bytes;
+  }
+
+  awaitable<void> start_tls() {
+    socket_.native_non_blocking(true);
+    tls_.emplace(*shared_.tls, socket_.native_handle());
+    allow(shared_.timeouts.stall);
+    const TlsCall shake_hands = [this] { return tls_->shake_hands(); };
+    try {
+      co_await complete_tls(shake_hands);
+    } catch (const Error& fault) {
+      log::debug("No TLS handshake with {}: {}", peer_, fault.what());
+      throw;
+    }
+  }
+
   awaitable<void> read_more() {
-    buffer_.commit(co_await socket_.async_read_some(buffer_.prepare(kReadBytes), use_awaitable));
+    const asio::mutable_buffer room = buffer_.prepare(kReadBytes);
+    if (tls_) {
+      const TlsCall read = [&] {
+        return tls_->read({static_cast<char*>(room.data()), room.size()});
+      };
+      buffer_.commit(co_await complete_tls(read));
+    } else {
+      buffer_.commit(co_await socket_.async_read_some(room, use_awaitable));
+    }
   }
 
   awaitable<void> await_request() {
@@ -206,26 +249,48 @@ class Connection : public std::enable_shared_from_this<Connection> {
     bool hung_up = false;
     const Switchboard::Line line(shared_.board, socket_.native_handle(),
                                  [&](Switchboard::Event event) {
-                                   hung_up |= event == Switchboard::Event::hangup;
+                                   hung_up |= means_hangup(event);
                                    doorbell_.cancel();
                                  });
     std::string body;
+    bool streams = false;
     for (bool complete = false; !complete;) {
       const Exchange::News news = exchange_->take(body);
       complete = news.complete;
       if (news.dropped) log::warning("Dropped {}, which reads its stream too slowly", peer_);
       if (news.dropped || (hung_up && !complete)) throw Error("the client has gone");
-      if (news.head) shared_.handler.note_answer(exchange_->request(), news.head->status);
-      if (news.head || complete || !body.empty()) {
-        const Framing::Frame frame = framing.frame(news, body);
-        co_await send(frame);
-      } else {
-        deadline_ = Clock::time_point::max();
-        error_code rung;
-        co_await doorbell_.async_wait(asio::redirect_error(use_awaitable, rung));
+      if (news.head) {
+        streams = news.head->streams;
+        shared_.handler.note_answer(exchange_->request(), news.head->status);
+      } else if (!complete && body.empty()) {
+        const bool rung = co_await await_doorbell(streams ? shared_.timeouts.heartbeat : 0ms);
+        if (rung) continue;
+        body = kHeartbeat;
       }
+      const Framing::Frame frame = framing.frame(news, body);
+      co_await send(frame);
     }
-    std::exchange(exchange_, nullptr)->close();
+    end_exchange();
+  }
+
+  bool means_hangup(Switchboard::Event event) {
+    if (event == Switchboard::Event::input) return tls_ && tls_->client_has_left();
+    return event == Switchboard::Event::hangup;
+  }
+
+  // Whether it rang in time. With no patience given, there is no limit.
+  awaitable<bool> await_doorbell(std::chrono::milliseconds patience) {
+    deadline_ = Clock::time_point::max();
+    doorbell_.expires_at(patience > 0ms ? Clock::now() + patience : Clock::time_point::max());
+    error_code rung;
+    co_await doorbell_.async_wait(asio::redirect_error(use_awaitable, rung));
+    co_return rung.failed();
+  }
+
+  void end_exchange() {
+    exchange_->close();
+    shared_.handler.note_end(*exchange_);
+    exchange_.reset();
   }
 
   awaitable<void> send(const Framing::Frame& frame) {
@@ -233,14 +298,26 @@ class Connection : public std::enable_shared_from_this<Connection> {
         asio::buffer(frame.before), asio::buffer(frame.body), asio::buffer(frame.after)};
     for (beast::buffers_suffix<decltype(parts)> rest(parts); asio::buffer_size(rest) > 0;) {
       allow(shared_.timeouts.stall);
-      rest.consume(co_await socket_.async_write_some(rest, use_awaitable));
+      if (tls_) {
+        std::string record(std::min(asio::buffer_size(rest), TlsSession::kRecordBytes), '\0');
+        asio::buffer_copy(asio::buffer(record), rest);
+        const TlsCall write = [&] { return tls_->write(record); };
+        rest.consume(co_await complete_tls(write));
+      } else {
+        rest.consume(co_await socket_.async_write_some(rest, use_awaitable));
+      }
     }
   }
 
   // Closing with input unread resets the connection, and the client may lose the answer.
   awaitable<void> linger() {
-    socket_.shutdown(tcp::socket::shutdown_send);
     allow(kLingerTime);
+    if (tls_) {
+      const TlsCall say_goodbye = [this] { return tls_->say_goodbye(); };
+      co_await complete_tls(say_goodbye);
+      tls_.reset();
+    }
+    socket_.shutdown(Socket::shutdown_send);
     for (;;) {
       buffer_.clear();
       co_await read_more();
@@ -263,28 +340,29 @@ class Connection : public std::enable_shared_from_this<Connection> {
         self->arm_watchdog();
       } else {
         error_code ignored;
-        self->socket_.shutdown(tcp::socket::shutdown_both, ignored);
+        self->socket_.shutdown(Socket::shutdown_both, ignored);
         self->socket_.cancel(ignored);
       }
     });
   }
 
-  tcp::socket socket_;
+  Socket socket_;
+  std::optional<TlsSession> tls_;
   Shared& shared_;
   std::string peer_;
   beast::flat_buffer buffer_;
   std::shared_ptr<Exchange> exchange_;
   Clock::time_point deadline_;
   asio::steady_timer watchdog_;
-  asio::steady_timer doorbell_;  // Never expires. Cancelling it wakes the coroutine.
+  asio::steady_timer doorbell_;  // Cancelling it wakes the coroutine.
 };
 
-awaitable<void> accept_connections(tcp::acceptor acceptor, Shared& shared) {
+awaitable<void> accept_connections(Acceptor acceptor, Shared& shared) {
   asio::steady_timer pause(acceptor.get_executor());
   Clock::time_point next_warning;
   for (;;) {
     error_code fault;
-    tcp::socket socket = co_await acceptor.async_accept(asio::redirect_error(use_awaitable, fault));
+    Socket socket = co_await acceptor.async_accept(asio::redirect_error(use_awaitable, fault));
     if (!fault) {
       auto connection = std::make_shared<Connection>(std::move(socket), shared);
       asio::co_spawn(acceptor.get_executor(), Connection::run(std::move(connection)),
@@ -320,13 +398,13 @@ std::string_view reason_phrase(int status) {
   return {phrase.data(), phrase.size()};
 }
 
-void run_transport(std::vector<Port::Socket> sockets, Handler& handler, Timeouts timeouts) {
-  Shared shared{.handler = handler, .timeouts = timeouts};
+void run_transport(std::vector<Port::Socket> sockets, Handler& handler, Timeouts timeouts,
+                   const TlsContext* tls) {
+  Shared shared{.handler = handler, .timeouts = timeouts, .tls = tls};
   asio::io_context context(1);
   asio::co_spawn(context, run_switchboard(context, shared.board), stop_on_fault);
   for (Port::Socket& socket : sockets) {
-    tcp::acceptor acceptor(context, socket.ipv6 ? tcp::v6() : tcp::v4(),
-                           socket.descriptor.release());
+    Acceptor acceptor(context, Protocol(socket.family, 0), socket.descriptor.release());
     asio::co_spawn(context, accept_connections(std::move(acceptor), shared), stop_on_fault);
   }
   for (;;) context.run();
