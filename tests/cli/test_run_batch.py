@@ -8,6 +8,7 @@ import socket
 import subprocess
 
 import pytest
+from support.checkpoints import copy_checkpoint, write_tokenizer
 from support.server import serve
 
 MODEL = ["--load-format", "dummy", "--device", "cpu", "--threads", 1, "--served-model-name", "m"]
@@ -42,10 +43,10 @@ def answers(results):
 
 @pytest.fixture
 def batch(quire, shape, tmp_path):
-    def run(data, *flags):
+    def run(data, *flags, model=shape):
         source, target = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
         source.write_bytes(data)
-        log = quire("run-batch", "-i", source, "-o", target, "--model", shape, *MODEL, *flags)
+        log = quire("run-batch", "-i", source, "-o", target, "--model", model, *MODEL, *flags)
         results = parse(target.read_bytes())
         failed = sum(result["error"] is not None for result in results)
         assert f"{len(results) - failed} answered and {failed} failed" in log.stderr
@@ -103,6 +104,16 @@ def test_the_other_protocols_work_too(batch):
     assert replies["/tokenize"]["count"] > 0
 
 
+def test_a_chat_has_one_bos(batch, shape, tmp_path):
+    model = copy_checkpoint(shape, tmp_path / "model")
+    write_tokenizer(model, add_bos=True)
+    lines = [request("chat", CHAT, return_token_ids=True), request("ids", "/tokenize")]
+    lines[1]["body"] = {"messages": HELLO}
+    replies = {r["custom_id"]: r["response"]["body"] for r in batch(jsonl(*lines), model=model)}
+    ids = replies["chat"]["prompt_token_ids"]
+    assert ids.count(0) == 1 and ids == replies["ids"]["tokens"]
+
+
 def test_a_bad_line_gets_its_own_error(batch):
     named = {
         "unknown model": (request("", model="other"), 404, "other"),
@@ -116,33 +127,36 @@ def test_a_bad_line_gets_its_own_error(batch):
         "too long": (request("", max_tokens=10**6), 400, "maximum context length"),
         7: (request(""), 400, "custom_id must be a string"),
     }
-    nameless = [
-        (encode(request("cut"))[:-9], "not valid JSON"),
-        (encode(request("latin")).replace(b"Tide", b"mar\xe9e"), "UTF-8"),
-        (encode(request("nul")) + b"\0{}", "NUL"),
-        (b"[1]", "object"),
-        (b"[" * 10000, "nested"),
-        ({"method": "POST", "url": CHAT, "body": {}}, "custom_id is missing"),
-        (request("huge", prompt="x" * (33 << 20)), "32 MiB"),
+    unreadable = [
+        ("cut", encode(request("cut"))[:-9], "not valid JSON"),
+        ("nan", request("nan", top_p=float("nan")), "not valid JSON"),
+        ("latin", encode(request("latin")).replace(b"Tide", b"mar\xe9e"), "UTF-8"),
+        ("nul", encode(request("nul")) + b"\0{}", "NUL"),
+        ("huge", request("huge", prompt="x" * (33 << 20)), "32 MiB"),
+        (None, b'{"body": {"custom_id": "inner", ', "not valid JSON"),
+        (None, b"[1]", "object"),
+        (None, b"[" * 10000, "nested"),
+        (None, {"method": "POST", "url": CHAT, "body": {}}, "custom_id is missing"),
     ]
     results = batch(
         jsonl(
             request("first"),
-            *(line for line, _ in nameless),
+            *(line for _, line, _ in unreadable),
             *(line | {"custom_id": key} for key, (line, _, _) in named.items()),
             request("last"),
         )
     )
-    assert len(results) == len(named) + len(nameless) + 2
+    assert len(results) == len(named) + len(unreadable) + 2
     assert set(answers(r for r in results if r["error"] is None)) == {"first", "last"}
     by_id = {result["custom_id"]: result for result in results}
     for key, (_, status, words) in named.items():
         response, error = by_id[key]["response"], by_id[key]["error"]["error"]
         assert (response["status_code"], response["body"], error["code"]) == (status, None, status)
         assert words in error["message"]
-    messages = [r["error"]["error"]["message"] for r in results if r["custom_id"] is None]
-    for number, (message, (_, words)) in enumerate(zip(messages, nameless, strict=True), 2):
-        assert message.startswith(f"Line {number}: ") and words in message
+    errors = [(r["custom_id"], r["error"]["error"]["message"]) for r in results if r["error"]]
+    for index, (custom_id, _, words) in enumerate(unreadable):
+        found, message = errors[index]
+        assert found == custom_id and message.startswith(f"Line {index + 2}: ") and words in message
 
 
 def test_how_the_file_was_saved_changes_nothing(batch):

@@ -32,6 +32,18 @@ const Json& member(const Json& object, const char* name) {
   return found == object.end() ? absent : *found;
 }
 
+// Most files put custom_id first, where a fault later in the line leaves it legible.
+std::string leading_id(std::string_view text) {
+  constexpr size_t kMaxBytes = 1024;
+  const std::string_view start = text.substr(0, kMaxBytes);
+  try {
+    const Json first = parse_json(fmt::format("{}}}", start.substr(0, start.find(','))));
+    return dump_json(member(first, "custom_id"));
+  } catch (const Error&) {
+    return "null";
+  }
+}
+
 const std::string& text_member(const Json& document, const char* name) {
   const Json& value = member(document, name);
   if (value.is_null()) throw RequestError(name, "{} is missing.", name);
@@ -86,6 +98,7 @@ Order read_order(const Line& line, std::span<const Route> routes) {
   try {
     fill(order, parse_line(line), routes);
   } catch (const RequestError& fault) {
+    if (order.custom_id.empty()) order.custom_id = leading_id(line.text);
     order.problem = {400, "BadRequestError", fmt::format("Line {}: {}", line.number, fault.what())};
     if (!fault.field().empty()) order.problem->param = fault.field();
   }

@@ -14,7 +14,7 @@
 namespace quire::server::batch {
 
 struct Order {
-  std::string custom_id = "null";  // As JSON.
+  std::string custom_id;           // As JSON.
   std::optional<Problem> problem;  // If set, nothing below is.
   const Route* route = nullptr;
   std::string body;
