@@ -108,6 +108,7 @@ void Search::abort() {
 
 Request Search::next_step() const {
   Request step{.temperature = 0,
+               .seed = 0,  // Or each step would use up seeds that other requests draw in turn.
                .max_tokens = 1,
                .ignore_eos = true,
                .logprobs = std::min(alternatives_, service_.model().vocab_size),

@@ -128,6 +128,12 @@ def test_it_ends_at_the_context(server):
     assert "maximum context length" in refused(post(server, [5] * 2046, 2), "max_tokens")
 
 
+def test_the_servers_cap_on_tokens_holds(build_dir, small_model):
+    cap = ["--override-generation-config", '{"max_new_tokens": 3}']
+    with serve(build_dir, small_model, *FLAGS, *cap) as server:
+        assert [len(tokens) for tokens in ids(ok(post(server, [5], 2, ignore_eos=True)))] == [3, 3]
+
+
 @pytest.mark.parametrize(
     ("field", "value"),
     [
