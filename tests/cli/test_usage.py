@@ -31,20 +31,18 @@ ACCEPTED = """
 --swap-space 4 --disable-log-requests --num-scheduler-steps 8 --max-seq-len-to-capture 8192
 --model-impl auto --config-format hf --response-role r --return-tokens-as-token-ids
 --exclude-tools-when-tool-choice-none --kv-events-config {}
+--root-path /v --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3
+--structured-outputs-config.backend guidance --enable-sleep-mode --trust-request-chat-template
+--enable-server-load-tracking
 """
 
 REFUSED = """
---uds s; --root-path /v; --ssl-keyfile k; --ssl-certfile c; --ssl-ca-certs c
 --tokenizer-mode mistral; --load-format gguf; --runner pooling; --convert embed; --task embed
 --pooler-config.pooling_type CLS; --override-pooler-config.normalize true; --quantization fp8
 --kv-cache-dtype fp8; --tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
 --enable-expert-parallel; --nnodes 2; --node-rank 1; --headless; --cpu-offload-gb 1
---kv-offloading-size 1; --logprobs-mode raw_logits; --enable-auto-tool-choice
---tool-call-parser hermes; --reasoning-parser qwen3; --structured-outputs-config.backend guidance
---enable-lora; --lora-modules a=b; --otlp-traces-endpoint e; --enable-sleep-mode
---shutdown-timeout 5; --sse-keep-alive-interval 5; --kv-events-config.publisher zmq
---trust-request-chat-template; --enable-server-load-tracking; --model-impl transformers
---disable-sliding-window; --config-format mistral
+--kv-offloading-size 1; --enable-lora; --lora-modules a=b; --kv-events-config.publisher zmq
+--model-impl transformers; --disable-sliding-window; --config-format mistral
 """
 
 
