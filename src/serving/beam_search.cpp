@@ -90,6 +90,7 @@ void Search::start() {
   Request step = next_step();
   step.prompt_logprobs = request_.prompt_logprobs;
   step.arrival = request_.arrival;
+  step.admitted = true;
   try {
     submit(std::move(step));
   } catch (const RequestError& fault) {
@@ -208,16 +209,6 @@ Generation search_beams(Service& service, Planner& planner, Request request, Ser
   return Generation([weak = std::weak_ptr(search)] {
     if (const std::shared_ptr<Search> open = weak.lock()) open->abort();
   });
-}
-
-Generation search_beams(Service& service, Request request, Service::Sink sink) {
-  const text::Tokenizer* tokenizer = service.codec().tokenizer();
-  Planner planner({.context = service.model().context(),
-                   .vocab_size = service.model().vocab_size,
-                   .main_eos = tokenizer != nullptr ? tokenizer->eos() : std::nullopt,
-                   .defaults = {.eos_tokens = service.eos_tokens()}},
-                  {.max_logprobs = -1});
-  return search_beams(service, planner, std::move(request), std::move(sink));
 }
 
 }  // namespace quire::serving

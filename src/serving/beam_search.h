@@ -11,7 +11,4 @@ class Planner;
 // empty. `planner` is used only during the call.
 Generation search_beams(Service& service, Planner& planner, Request request, Service::Sink sink);
 
-// The same, with a planner that knows no default or cap for the number of tokens.
-Generation search_beams(Service& service, Request request, Service::Sink sink);
-
 }  // namespace quire::serving

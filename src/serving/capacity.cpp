@@ -47,9 +47,11 @@ uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device
 
 StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
                          int model_context) {
-  const bool large = device.accelerator && device.memory_bytes >= 70 * kGiB;
+  // An A100 has the memory for long steps, but not the arithmetic.
+  const bool large = device.accelerator && device.memory_bytes >= 70 * kGiB &&
+                     device.description.find("A100") == std::string::npos;
   const int usual_rows = large ? 1024 : device.accelerator ? 256 : 128;
-  const int usual_tokens = large ? 8192 : 2048;
+  const int usual_tokens = !large ? 2048 : device.memory_bytes >= 160 * kGiB ? 16384 : 8192;
 
   StepLimits limits{.context = choose_context(options, model_context),
                     .page_size = options.page_size.value_or(device.page_size)};

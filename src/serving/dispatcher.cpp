@@ -39,12 +39,13 @@ Dispatcher::~Dispatcher() {
   inbox_.jobs.clear();
 }
 
-void Dispatcher::submit(const std::shared_ptr<Job>& job, std::vector<engine::Request> sequences) {
+void Dispatcher::submit(const std::shared_ptr<Job>& job, std::vector<engine::Request> sequences,
+                        bool bounded) {
   {
     const std::scoped_lock lock(mutex_);
     if (failure_) throw Unavailable("The engine has failed: {}", *failure_);
-    if (reached(queued_sequences_, bounds_.sequences) ||
-        reached(queued_prompt_tokens_, bounds_.prompt_tokens)) {
+    if (bounded && (reached(queued_sequences_, bounds_.sequences) ||
+                    reached(queued_prompt_tokens_, bounds_.prompt_tokens))) {
       throw Unavailable("The queue is full. Please try again later.");
     }
     job->engine = &engine_;

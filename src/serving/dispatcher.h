@@ -52,7 +52,8 @@ class Dispatcher {
   void observe(Service::Observer observer) { observer_ = std::move(observer); }
 
   // `sequences` has one entry for each of the job's choices. Throws Unavailable.
-  void submit(const std::shared_ptr<Job>& job, std::vector<engine::Request> sequences);
+  void submit(const std::shared_ptr<Job>& job, std::vector<engine::Request> sequences,
+              bool bounded);
 
   std::optional<std::string> failure() const;
 

@@ -76,6 +76,7 @@ struct Request {
   std::optional<int> prompt_logprobs;
   bool streams = false;  // Otherwise the caller gathers all outputs, which limits their logprobs.
 
+  bool admitted = false;  // It goes on with work that the queue has taken, so no bound applies.
   int64_t priority = 0;
   std::string cache_salt;
   Clock::time_point arrival = Clock::now();  // Latencies are measured from here.

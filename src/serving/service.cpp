@@ -100,7 +100,8 @@ Generation Service::generate(Request request, Sink sink) {
     throw RequestError("beam_search",
                        "Beam search needs raw logprobs, and this server reports other scores.");
   }
-  if (request.beam_search) return search_beams(*this, std::move(request), std::move(sink));
+  if (request.beam_search)
+    return search_beams(*this, parts_->planner, std::move(request), std::move(sink));
   if (!request.stop_strings.empty()) codec().tokenizer_for("stop_strings");
   truncate(request);
   std::vector<engine::Request> sequences = parts_->planner.plan(request);
@@ -119,7 +120,7 @@ Generation Service::generate(Request request, Sink sink) {
                             .prompt_tokens = static_cast<int>(sequence.prompt.size()),
                             .max_tokens = sequence.max_tokens});
   }
-  parts_->dispatcher.submit(job, std::move(sequences));
+  parts_->dispatcher.submit(job, std::move(sequences), !request.admitted);
   return Generation([weak = std::weak_ptr(job)] {
     if (const std::shared_ptr<Job> open = weak.lock()) {
       for (size_t i = 0; i < open->choices.size(); ++i) open->engine->abort(open->id_of(i));
