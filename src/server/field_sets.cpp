@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/json_writer.h"
+
 namespace quire::server {
 namespace {
 
@@ -31,6 +33,19 @@ Field group(std::string_view path, Fields members, std::string_view meaning) {
     read_fields(value, members, fmt::format("{}.", path));
   };
   return result;
+}
+
+std::string object_schema(
+    std::initializer_list<std::pair<std::string_view, std::string_view>> members) {
+  return json_object([&](JsonWriter& json) {
+    json.member("type", "object");
+    json.key("properties").object([&] {
+      for (const auto& [name, schema] : members) json.key(name).literal(schema);
+    });
+    json.key("required").array([&] {
+      for (const auto& member : members) json.value(member.first);
+    });
+  });
 }
 
 Kind<const Json*> kind::unread(std::string words, std::string schema) {

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "server/fields.h"
 
@@ -17,6 +18,10 @@ Fields without(Fields fields, FieldList names);
 
 // An object with fields of its own. `path` leads to it from the body, as in "text.format".
 Field group(std::string_view path, Fields members, std::string_view meaning);
+
+// The JSON Schema of an object. `members` are pairs of a name and a schema, and all are required.
+std::string object_schema(
+    std::initializer_list<std::pair<std::string_view, std::string_view>> members);
 
 namespace kind {
 

@@ -10,6 +10,8 @@ namespace {
 
 using Mode = serving::ToolChoice::Mode;
 
+constexpr const char* kString = R"({"type":"string"})";
+
 constexpr const char* kTextSchema =
     R"({"anyOf":[{"type":"string"},{"type":"array","items":{"type":"object",)"
     R"("properties":{"type":{"const":"text"},"text":{"type":"string"}},)"
@@ -20,15 +22,32 @@ constexpr const char* kToolSchema =
     R"("description":{"type":"string"},"input_schema":{"type":"object"},)"
     R"("strict":{"type":"boolean"}},"required":["name"]})";
 
-std::string message_schema() {
-  return fmt::format(
-      R"({{"type":"object","properties":{{"role":{{"enum":["user","assistant","system"]}},)"
-      R"("content":{{"anyOf":[{{"type":"string"}},{{"type":"array","items":{{"type":"object",)"
-      R"("properties":{{"type":{{"enum":["text","thinking","tool_use","tool_result"]}},)"
-      R"("text":{0},"thinking":{0},"id":{0},"name":{0},"input":{{"type":"object"}},)"
-      R"("tool_use_id":{0},"content":{1}}},"required":["type"]}}}}]}}}},)"
-      R"("required":["role","content"]}})",
-      R"({"type":"string"})", kTextSchema);
+std::string message_schema(std::string_view role, const std::vector<std::string>& blocks) {
+  return object_schema(
+      {{"role", fmt::format(R"({{"const":"{}"}})", role)},
+       {"content",
+        kind::either_schema({kString, kind::list_schema(kind::either_schema(blocks))})}});
+}
+
+std::string messages_schema() {
+  const std::string text = object_schema({{"type", R"({"const":"text"})"}, {"text", kString}});
+  const std::string result =
+      object_schema({{"type", R"({"const":"tool_result"})"}, {"tool_use_id", kString}});
+  const std::string thinking =
+      object_schema({{"type", R"({"const":"thinking"})"}, {"thinking", kString}});
+  const std::string use = object_schema({{"type", R"({"const":"tool_use"})"},
+                                         {"id", kString},
+                                         {"name", kString},
+                                         {"input", R"({"type":"object"})"}});
+  return fmt::format(R"({{"type":"array","minItems":1,"items":{}}})",
+                     kind::either_schema({message_schema("user", {text, result}),
+                                          message_schema("assistant", {text, thinking, use}),
+                                          message_schema("system", {text})}));
+}
+
+Kind<const Json*> messages_kind() {
+  static const std::string schema = messages_schema();
+  return kind::unread("a list of messages", schema);
 }
 
 // A string, or a list of text blocks.
@@ -108,8 +127,7 @@ Mode mode_of(const std::string& type) {
 
 Fields Prompt::fields() {
   return {
-      required(field("messages", messages_,
-                     kind::unread("a list of messages", kind::list_schema(message_schema())),
+      required(field("messages", messages_, messages_kind(),
                      "The conversation. The model goes on with a last message that is its own.")),
       field("system", system_, kind::unread("a string or a list of text blocks", kTextSchema),
             "The leading system message."),

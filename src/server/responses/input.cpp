@@ -4,7 +4,6 @@
 
 #include "server/errors.h"
 #include "server/field_sets.h"
-#include "server/json_writer.h"
 
 namespace quire::server::responses {
 namespace {
@@ -17,20 +16,6 @@ constexpr const char* kContentSchema =
     R"({"anyOf":[{"type":"string"},{"type":"array","items":{"type":"object","properties":)"
     R"({"type":{"enum":["input_text","output_text","reasoning_text"]},"text":{"type":"string"}},)"
     R"("required":["type","text"]}}]})";
-
-// `members` are pairs of a name and a schema, and all are required.
-std::string object_schema(
-    std::initializer_list<std::pair<std::string_view, std::string_view>> members) {
-  return json_object([&](JsonWriter& json) {
-    json.member("type", "object");
-    json.key("properties").object([&] {
-      for (const auto& [name, schema] : members) json.key(name).literal(schema);
-    });
-    json.key("required").array([&] {
-      for (const auto& member : members) json.value(member.first);
-    });
-  });
-}
 
 std::string item_schema() {
   return kind::either_schema(
