@@ -1,5 +1,6 @@
-// With QUIRE_UPDATE_DOCS=1, this rewrites the tables of docs/api.md where it would otherwise fail.
+// With QUIRE_UPDATE_DOCS=1, this rewrites the field tables in docs/ where it would otherwise fail.
 
+#include <filesystem>
 #include <fstream>
 #include <map>
 
@@ -7,17 +8,16 @@
 
 #include "base/environment.h"
 #include "base/file.h"
+#include "server/anthropic/messages.h"
+#include "server/responses/responses.h"
 #include "server/routes.h"
 
 namespace quire::server {
 namespace {
 
-TEST(Reference, ListsTheFieldsAsTheyAreDeclared) {
-  const std::map<std::string, std::string> tables{
-      {"generation", describe_generation()},     {"completion", describe_completion()},
-      {"conversation", describe_conversation()}, {"chat", describe_chat_completion()},
-      {"tokenize", describe_tokenize()},         {"detokenize", describe_detokenize()}};
-  const std::string page = read_file(QUIRE_API_PAGE);
+void check_page(const char* file, const std::map<std::string, std::string>& tables) {
+  const auto path = std::filesystem::path(QUIRE_API_PAGE).replace_filename(file);
+  const std::string page = read_file(path);
   std::string current = page;
   for (const auto& [name, table] : tables) {
     const std::string marker = "<!-- fields: " + name + " -->\n";
@@ -26,10 +26,22 @@ TEST(Reference, ListsTheFieldsAsTheyAreDeclared) {
     current.replace(start, current.find("<!-- end -->", start) - start, "\n" + table + "\n");
   }
   if (environment_switch("QUIRE_UPDATE_DOCS")) {
-    std::ofstream(QUIRE_API_PAGE) << current;
+    std::ofstream(path) << current;
   } else {
     EXPECT_EQ(page, current) << "Run this test with QUIRE_UPDATE_DOCS=1.";
   }
+}
+
+TEST(Reference, ListsTheFieldsAsTheyAreDeclared) {
+  check_page("api.md", {{"generation", describe_generation()},
+                        {"completion", describe_completion()},
+                        {"conversation", describe_conversation()},
+                        {"chat", describe_chat_completion()},
+                        {"tokenize", describe_tokenize()},
+                        {"detokenize", describe_detokenize()}});
+  check_page("responses.md", {{"responses", responses::describe_fields()}});
+  check_page("messages.md", {{"prompt", anthropic::describe_prompt()},
+                             {"generation", anthropic::describe_generation()}});
 }
 
 }  // namespace
