@@ -3,21 +3,10 @@
 #include <algorithm>
 
 #include "server/anthropic/messages.h"
-#include "server/conversation_input.h"
-#include "server/openai/call.h"
 #include "server/openapi.h"
 #include "server/responses/responses.h"
 
 namespace quire::server {
-namespace {
-
-std::string chat_completion_schema() {
-  return schema_of(ConversationInput().fields() + openai::Call().fields());
-}
-
-std::string tokenize_schema() { return schema_of(ConversationInput().fields()); }
-
-}  // namespace
 
 bool Route::matches(std::string_view request_path) const {
   constexpr std::string_view kId = "{id}";
@@ -39,7 +28,7 @@ std::vector<Route> all_routes(const Options& options) {
       {"/v1/models", "GET, HEAD", quick, list_models, "A card for each served name"},
       {"/tokenize", "POST", json, tokenize, "The tokens of a text or a conversation",
        tokenize_schema},
-      {"/detokenize", "POST", json, detokenize, "The text of tokens"},
+      {"/detokenize", "POST", json, detokenize, "The text of tokens", detokenize_schema},
       {"/openapi.json", "GET, HEAD", quick, report_openapi, "This description"},
   };
   for (const auto& more : {responses::routes(), anthropic::routes(), operation_routes(options)}) {

@@ -79,8 +79,11 @@ void list_models(const Context& context, const ExchangePtr& exchange);
 void tokenize(const Context& context, const ExchangePtr& exchange);
 void detokenize(const Context& context, const ExchangePtr& exchange);
 
-// The schema of a completion's body.
+// The schemas of their bodies.
 std::string completion_schema();
+std::string chat_completion_schema();
+std::string tokenize_schema();
+std::string detokenize_schema();
 
 // The field tables of docs/api.md.
 std::string describe_generation();

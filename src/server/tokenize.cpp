@@ -90,6 +90,12 @@ void detokenize(const Context& context, const ExchangePtr& exchange) {
       {.body = json_object([&](JsonWriter& json) { json.member("prompt", prompt); })});
 }
 
+std::string tokenize_schema() {
+  return schema_of(TokenizeCall().fields() + ConversationInput().fields());
+}
+
+std::string detokenize_schema() { return schema_of(DetokenizeCall().fields()); }
+
 std::string describe_tokenize() { return describe(TokenizeCall().fields()); }
 
 std::string describe_detokenize() { return describe(DetokenizeCall().fields()); }

@@ -214,6 +214,8 @@ void create_chat_completion(const Context& context, const ExchangePtr& exchange)
        {"max_tokens", call.max_completion_tokens ? "max_completion_tokens" : "max_tokens"}});
 }
 
+std::string chat_completion_schema() { return schema_of(ChatCall().fields()); }
+
 std::string describe_chat_completion() { return describe(ChatCall().own_fields()); }
 
 }  // namespace quire::server
