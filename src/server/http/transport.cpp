@@ -55,6 +55,8 @@ constexpr size_t kReadBytes = size_t{16} << 10;
 
 constexpr std::string_view kHeartbeat = ": keep-alive\n\n";
 
+constexpr int kAcceptBatch = 256;
+
 constexpr auto kLingerTime = 5s;
 constexpr auto kAcceptPause = 50ms;
 constexpr auto kWarningPause = 60s;
@@ -357,16 +359,27 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer doorbell_;  // Cancelling it wakes the coroutine.
 };
 
+// Taking one connection for each round of the busy streams would leave a probe waiting behind a
+// burst of them for hundreds of rounds.
+error_code accept_waiting(Acceptor& acceptor, Shared& shared) {
+  error_code fault;
+  for (int count = 0; count < kAcceptBatch; ++count) {
+    Socket socket = acceptor.accept(fault);
+    if (fault) break;
+    auto connection = std::make_shared<Connection>(std::move(socket), shared);
+    asio::co_spawn(acceptor.get_executor(), Connection::run(std::move(connection)), asio::detached);
+  }
+  return fault;
+}
+
 awaitable<void> accept_connections(Acceptor acceptor, Shared& shared) {
+  acceptor.non_blocking(true);
   asio::steady_timer pause(acceptor.get_executor());
   Clock::time_point next_warning;
   for (;;) {
-    error_code fault;
-    Socket socket = co_await acceptor.async_accept(asio::redirect_error(use_awaitable, fault));
-    if (!fault) {
-      auto connection = std::make_shared<Connection>(std::move(socket), shared);
-      asio::co_spawn(acceptor.get_executor(), Connection::run(std::move(connection)),
-                     asio::detached);
+    co_await acceptor.async_wait(Acceptor::wait_read, use_awaitable);
+    const error_code fault = accept_waiting(acceptor, shared);
+    if (!fault || fault == asio::error::would_block || fault == asio::error::connection_aborted) {
       continue;
     }
     // Descriptors have run out, most likely. Clients wait in the kernel's queue meanwhile.
