@@ -41,7 +41,7 @@ install_build_packages() {
 
 install_test_packages() {
   install_build_packages
-  install_packages git libgmock-dev libgtest-dev python3-venv
+  install_packages git libgmock-dev libgtest-dev openssl python3-venv
   if ! cmp -s "$ROOT/tests/requirements.txt" "$TOOLS/requirements.txt"; then
     echo "run: installing the Python test tools in $TOOLS" >&2
     [[ -x $TOOLS/bin/pip ]] || python3 -m venv "$TOOLS"

@@ -27,7 +27,6 @@ class SpanRecorder {
         arrival_(request.arrival),
         choices_(request.choices),
         output_tokens_(request.prompts.size() * request.choices),
-        first_token_(output_tokens_.size()),
         common_{{"gen_ai.request.id", id},
                 {"gen_ai.response.model", context.model_name()},
                 {"gen_ai.request.n", int64_t{request.choices}}} {
@@ -40,7 +39,6 @@ class SpanRecorder {
   }
 
   void take(const Output& output) {
-    if (output_tokens_[output.choice] == 0) first_token_[output.choice] = Clock::now() - arrival_;
     output_tokens_[output.choice] += std::ssize(output.tokens);
     if (output.ending) context_.operations->traces->add(span_of(output));
   }
@@ -59,10 +57,12 @@ class SpanRecorder {
     add("gen_ai.usage.prompt_tokens", prompt_tokens_[output.choice / choices_]);
     add("gen_ai.usage.completion_tokens", output_tokens_[output.choice]);
     add("gen_ai.latency.e2e", std::chrono::duration<double>(age).count());
-    if (output_tokens_[output.choice] > 0) {
-      const Clock::duration wait = first_token_[output.choice];
-      add("gen_ai.latency.time_to_first_token", std::chrono::duration<double>(wait).count());
-      add("gen_ai.latency.time_in_model_decode", std::chrono::duration<double>(age - wait).count());
+    if (const std::optional<serving::Timings>& timings = output.timings) {
+      add("gen_ai.latency.time_in_queue", timings->queued);
+      add("gen_ai.latency.time_to_first_token", timings->total - timings->decode);
+      add("gen_ai.latency.time_in_model_prefill", timings->prefill);
+      add("gen_ai.latency.time_in_model_decode", timings->decode);
+      add("gen_ai.latency.time_in_model_inference", timings->prefill + timings->decode);
     }
     using enum serving::Ending::Reason;
     if (output.ending->reason == stuck) span.error = output.ending->fault;
@@ -76,7 +76,6 @@ class SpanRecorder {
   int choices_;  // For each prompt.
   std::vector<int64_t> prompt_tokens_;
   std::vector<int64_t> output_tokens_;
-  std::vector<Clock::duration> first_token_;  // From arrival.
   otlp::Attributes common_;
 };
 

@@ -10,14 +10,6 @@
 
 namespace quire::serving {
 
-// In seconds.
-struct Timings {
-  double queued = 0;
-  double prefill = 0;  // From leaving the queue to the first output.
-  double decode = 0;   // From the first output to the last.
-  double total = 0;    // From arrival.
-};
-
 struct EndedChoice {
   Ending::Reason reason;
   int prompt_tokens;

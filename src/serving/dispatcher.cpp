@@ -132,6 +132,7 @@ void Dispatcher::advance(engine::Update update, Round& round) {
     if (!finish) engine_.abort(entry->first);
     if (round.activity.failure) output.ending->reason = Ending::Reason::failed;
     open_.erase(entry);
+    output.timings = timings_of(job->choices[index], job->arrival, round.time);
     count_ending(*job, output, round);
     output.last = job->ended == job->choices.size();
   }
@@ -160,7 +161,7 @@ void Dispatcher::count_ending(Job& job, const Output& output, Round& round) {
                                           .prompt_tokens = choice.prompt_tokens,
                                           .output_tokens = choice.decoder.tokens(),
                                           .max_tokens = choice.max_tokens,
-                                          .timings = timings_of(choice, job.arrival, round.time)});
+                                          .timings = output.timings});
   if (++job.ended < job.choices.size()) return;
   int longest = 0;
   for (const Job::Choice& each : job.choices) longest = std::max(longest, each.decoder.tokens());

@@ -23,6 +23,7 @@ void Output::append(Output next) {
   if (!next.prompt_scores.empty()) prompt_scores = std::move(next.prompt_scores);
   cached_tokens = next.cached_tokens;
   ending = std::move(next.ending);
+  timings = next.timings;
 }
 
 }  // namespace quire::serving

@@ -29,6 +29,14 @@ struct Ending {
   bool operator==(const Ending&) const = default;
 };
 
+// In seconds.
+struct Timings {
+  double queued = 0;
+  double prefill = 0;  // From leaving the queue to the first output.
+  double decode = 0;   // From the first output to the last.
+  double total = 0;    // From arrival.
+};
+
 // A stretch of one tool call. Calls come one after another, numbered from 0.
 struct ToolCall {
   int index = 0;
@@ -55,6 +63,7 @@ struct Output {
   std::vector<ScoredToken> prompt_scores;  // From the prompt's second token on, in the first.
   int cached_tokens = 0;                   // Of the prompt.
   std::optional<Ending> ending;            // Set in the choice's last, and in no other.
+  std::optional<Timings> timings;          // With the ending, unless that came before any output.
   bool last = false;                       // Of the request: every choice has now ended.
 
   void append(Output next);

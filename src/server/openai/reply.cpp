@@ -184,6 +184,7 @@ void generate(const Context& context, const ExchangePtr& exchange, Call call,
                 {"stop_tokens", "stop_token_ids"},
                 {"allowed_tokens", "allowed_token_ids"},
                 {"beam_search", "use_beam_search"}});
+  exchange->request().id = reply->id();
   server::generate(context, exchange, std::move(call.request), std::move(reply), std::move(names));
 }
 

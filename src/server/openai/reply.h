@@ -33,6 +33,8 @@ class Reply : public Answer {
   std::string_view events(const serving::Output& output) override;
   std::string failure_events(const Problem& problem) override;
 
+  const std::string& id() const { return id_; }
+
  protected:
   // Each writes members of an object.
   virtual void write_whole_choice(JsonWriter& json, const serving::Output& output) const = 0;
