@@ -14,25 +14,39 @@ file(GLOB xgrammar_sources
   ${xgrammar_SOURCE_DIR}/cpp/converter_ext/*.cc
   ${xgrammar_SOURCE_DIR}/cpp/support/*.cc)
 
-# Two corrections to JSON strings that have a length limit, made in a copy of the file. They let in
-# raw control characters, which is not JSON. And a mere minLength forbids every escape.
-set(converter ${xgrammar_SOURCE_DIR}/cpp/json_schema_converter.cc)
-set(corrected ${xgrammar_BINARY_DIR}/json_schema_converter.cc)
-file(READ ${converter} code)
-string(REPLACE
-  [[{{'"', '"'}, {'\\', '\\'}, {'\r', '\r'}, {'\n', '\n'}}, true);]]
-  [[{{0, 0x1f}, {'"', '"'}, {'\\', '\\'}}, true);
+# Compiles a copy of cpp/FILE in which each match of PATTERN is replaced.
+function(xgrammar_patch file pattern replacement)
+  set(original ${xgrammar_SOURCE_DIR}/cpp/${file})
+  set(copy ${xgrammar_BINARY_DIR}/${file})
+  file(READ ${original} code)
+  if(NOT code MATCHES "${pattern}")
+    message(FATAL_ERROR "${original} is not that of XGrammar 0.2.9")
+  endif()
+  string(REGEX REPLACE "${pattern}" "${replacement}" code "${code}")
+  file(WRITE ${copy}.new "${code}")
+  file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
+  set_source_files_properties(${copy} PROPERTIES INCLUDE_DIRECTORIES ${xgrammar_SOURCE_DIR}/cpp)
+  list(REMOVE_ITEM xgrammar_sources ${original})
+  set(xgrammar_sources ${xgrammar_sources} ${copy} PARENT_SCOPE)
+endfunction()
+
+# A JSON string with a length limit lets in raw control characters, which is not JSON. And a mere
+# minLength forbids every escape.
+xgrammar_patch(json_schema_converter.cc
+  [[{{'"', '"'}, {'\\\\', '\\\\'}, {'\\r', '\\r'}, {'\\n', '\\n'}}, true\);]]
+  [[{{0, 0x1f}, {'"', '"'}, {'\\\\', '\\\\'}}, true);
       if (spec.max_length == -1) {
         int32_t head = Repeat(rule_name + "_head", character, spec.min_length, spec.min_length);
-        return Sequence({ByteString("\""), head, RuleRef(kBasicStringSub)});
-      }]]
-  code "${code}")
-file(WRITE ${corrected}.new "${code}")
-file(COPY_FILE ${corrected}.new ${corrected} ONLY_IF_DIFFERENT)
-set_source_files_properties(${corrected} PROPERTIES INCLUDE_DIRECTORIES ${xgrammar_SOURCE_DIR}/cpp)
-list(REMOVE_ITEM xgrammar_sources ${converter})
+        return Sequence({ByteString("\\""), head, RuleRef(kBasicStringSub)});
+      }]])
 
-add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources} ${corrected})
+# XGrammar cannot be interrupted, so its inner loops get a hook: see src/text/grammar/hooks.h.
+set(checkpoint [[\1 void Checkpoint(); Checkpoint();]])
+xgrammar_patch(grammar_builder.cc [[(GrammarBuilder::AddGrammarExpr\([^{]*{)]] "${checkpoint}")
+xgrammar_patch(fsm.cc [[(int FSM::AddState\([^{]*{)]] "${checkpoint}")
+xgrammar_patch(earley_parser.cc [[(EarleyParser::(Predict|Complete)\([^{]*{)]] "${checkpoint}")
+
+add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(xgrammar PRIVATE -w)
 # With XGRAMMAR_LOG_CUSTOMIZE, src/text/grammar receives the library's errors and warnings.

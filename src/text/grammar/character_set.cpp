@@ -21,14 +21,14 @@ std::string escaped(char32_t c) {
 }
 
 // XGrammar rewrites a class, and then misreads a caret at its start, even an escaped one, and a
-// hexadecimal digit after an escaped character. So ranges go from high to low, with the caret last.
+// hexadecimal digit after an escaped character. So control characters go last, and then the caret.
 std::string class_body(const CharacterSet& set) {
   const CharacterSet caret{{'^', '^'}};
-  const CharacterSet rest = set.without(caret);
+  std::vector<CharacterSet::Range> ranges = set.without(caret).ranges();
+  std::ranges::stable_partition(ranges, [](auto range) { return range.first >= ' '; });
   std::string text;
-  for (auto range = rest.ranges().rbegin(); range != rest.ranges().rend(); ++range) {
-    text += escaped(range->first);
-    if (range->last != range->first) text += "-" + escaped(range->last);
+  for (const auto [first, last] : ranges) {
+    text += first == last ? escaped(first) : escaped(first) + "-" + escaped(last);
   }
   return caret.without(set).empty() ? text + "\\^" : text;
 }

@@ -1,7 +1,5 @@
 #include "text/grammar/grammar.h"
 
-#include <chrono>
-#include <ctime>
 #include <future>
 #include <system_error>
 #include <utility>
@@ -12,42 +10,16 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "text/grammar/hooks.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/structural_tag.h"
-
-namespace {
-
-// XGrammar warns where it ignores a part of a grammar. A compilation collects that here.
-thread_local std::string first_warning;
-
-}  // namespace
-
-// The library's hooks for logging. Their names are its own.
-namespace xgrammar {
-
-// NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage)
-[[noreturn]] void LogFatalImpl(const std::string& /*file*/, int /*line*/, const std::string& text) {
-  constexpr std::string_view kAfterCondition = ") is false: ";
-  const size_t at = text.find(kAfterCondition);
-  throw std::runtime_error(at == std::string::npos ? text
-                                                   : text.substr(at + kAfterCondition.size()));
-}
-
-// NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage)
-void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/,
-                    const std::string& text) {
-  if (first_warning.empty()) first_warning = text;
-}
-
-}  // namespace xgrammar
 
 namespace quire::text::grammar {
 namespace {
 
 constexpr int64_t kSharedMaskBytes = int64_t{256} << 20;
 constexpr size_t kCompilerStackBytes = size_t{256} << 20;
-constexpr std::chrono::seconds kMaxMaskTime{5};
 
 // XGrammar lets these two bytes begin a character, but they begin a surrogate.
 constexpr char kSurrogateLead = '\xed';
@@ -75,12 +47,6 @@ Vocabulary index_vocabulary(const Tokenizer& tokenizer, int vocab_size) {
   }
   return {xgrammar::TokenizerInfo(texts, xgrammar::VocabType::RAW, vocab_size, std::vector<int>()),
           std::move(specials), std::move(ordinary), std::move(after_lead)};
-}
-
-std::chrono::seconds thread_time() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec);
 }
 
 // XGrammar recurses along chains of rules, and only the size of the source bounds their length.
@@ -129,15 +95,15 @@ void Matcher::next_tokens(TokenSet& tokens) {
                   .ndim = 1,
                   .dtype = xgrammar::GetBitmaskDLType(),
                   .shape = &length};
-  const auto start = thread_time();
+  Watch watch;
   state_->matcher.FillNextTokenBitmask(&tensor);
-  if (thread_time() - start > kMaxMaskTime) throw Error("The grammar is too ambiguous to follow.");
   const Grammar& grammar = *state_->grammar;
   grammar.usable.restrict(words);
   if (state_->after_surrogate_lead) grammar.vocabulary->after_surrogate_lead.restrict(words);
 }
 
 bool Matcher::accept(TokenId token) {
+  Watch watch;
   const Grammar& grammar = *state_->grammar;
   if (!grammar.usable.has(token) || !state_->matcher.AcceptToken(raw(token))) return false;
   const std::string& text = grammar.vocabulary->index.GetDecodedVocab()[raw(token)];
@@ -197,10 +163,9 @@ struct Compiler::Parts {
       case Source::Syntax::regex:
         return {vocabulary, compiler.CompileRegex(plain_regex(source.text)), vocabulary->ordinary};
       case Source::Syntax::ebnf:
-        check_rules(source.text);
         return {vocabulary, compiler.CompileGrammar(source.text), vocabulary->ordinary};
       case Source::Syntax::lark:
-        check_rules(source.text);
+        check_lark(source.text);
         return {vocabulary, compiler.CompileLark(source.text), usable_tokens(source.text, {})};
       case Source::Syntax::structural_tag:
         break;
@@ -226,6 +191,7 @@ std::shared_ptr<const Grammar> Compiler::compile(const Source& source) const {
   }
   std::shared_ptr<const Grammar> grammar;
   run_on_large_stack(std::packaged_task<void()>([&] {
+    Watch watch;
     try {
       grammar = std::make_shared<Grammar>(parts_->compile(source));
     } catch (const Error&) {
@@ -233,8 +199,7 @@ std::shared_ptr<const Grammar> Compiler::compile(const Source& source) const {
     } catch (const std::exception& fault) {
       throw Error("The grammar is not valid: {:.400}", trim(fault.what()));
     }
-    if (!first_warning.empty()) {
-      const std::string_view warning = first_warning;
+    if (const std::string_view warning = watch.warning(); !warning.empty()) {
       throw Error("The grammar cannot be kept exactly: {:.400}.",
                   warning.substr(0, warning.find("; ignoring")));
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -15,7 +16,7 @@
 namespace quire::text::grammar {
 namespace {
 
-constexpr size_t kMaxValues = 10'000;
+constexpr size_t kMaxEnumBytes = 90'000;  // XGrammar merges no common beginnings in a longer list.
 constexpr double kLargestInteger = 9e18;
 
 // Where XGrammar has no rule for a format, or one that allows 31 February or 01.02.03.04.
@@ -45,6 +46,22 @@ constexpr auto kBuiltInFormats = std::to_array<std::string_view>(
 constexpr auto kUnsupportedFormats =
     std::to_array<std::string_view>({"idn-email", "idn-hostname", "iri", "iri-reference", "regex"});
 
+// XGrammar gives a bounded number six decimals, and allows empty text if no such number fits.
+void check_precision(const Json& schema) {
+  constexpr double kScale = 1e6;
+  constexpr double kFar = std::numeric_limits<double>::infinity();
+  const double above = schema.value("exclusiveMinimum", -kFar);
+  const double below = schema.value("exclusiveMaximum", kFar);
+  const double low = std::max(schema.value("minimum", -kFar), above);
+  const double high = std::min(schema.value("maximum", kFar), below);
+  if (high - low > 1) return;
+  for (const double step : {0.0, 1.0}) {
+    const double value = (std::round(low * kScale) + step) / kScale;
+    if (value >= low && value <= high && value > above && value < below) return;
+  }
+  throw Error("No number with six decimals lies between minimum and maximum.");
+}
+
 }  // namespace
 
 Lengths counts(const Json& schema, const char* least, const char* most) {
@@ -69,7 +86,9 @@ Json plain_values(const Json& schema) {
   }
   Json listed = listed_values(schema);
   if (listed.empty()) throw Error("No value of enum or const meets the rest of the schema.");
-  if (listed.size() > kMaxValues) throw Error("enum has more than {} values.", kMaxValues);
+  if (dump_json(listed).size() > kMaxEnumBytes) {
+    throw Error("enum or const has more than {} bytes.", kMaxEnumBytes);
+  }
   return {{"enum", std::move(listed)}};
 }
 
@@ -89,6 +108,7 @@ Json plain_number(const Json& schema, bool is_integer) {
       result[keyword] = schema[keyword];
     }
   }
+  if (!is_integer) check_precision(result);
   // XGrammar warns of each multipleOf that it cannot keep, and a warning is a refusal.
   if (schema.contains("multipleOf")) result["multipleOf"] = schema["multipleOf"];
   return result;

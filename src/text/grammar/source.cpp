@@ -4,9 +4,11 @@
 #include <cctype>
 #include <iterator>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "base/utf8.h"
 
 namespace quire::text::grammar {
 namespace {
@@ -27,31 +29,88 @@ std::string_view take_name(std::string_view& text) {
   return name;
 }
 
+std::string_view without_marks(std::string_view line) {
+  return line.substr(std::min(line.find_first_not_of(" \t?!"), line.size()));
+}
+
 // The name that a line defines, if `sign` follows it.
 std::string_view defined_name(std::string_view line, std::string_view sign) {
-  line = trim(line);
-  if (line.starts_with('?') || line.starts_with('!')) line.remove_prefix(1);
+  line = without_marks(line);
   const std::string_view name = take_name(line);
   if (line.starts_with('[')) line.remove_prefix(std::min(line.find(']'), line.size() - 1) + 1);
   return trim(line).starts_with(sign) ? name : std::string_view();
 }
 
+std::string quoted(std::string_view choice) {
+  std::string text = "\"";
+  for (const char c : choice) {
+    if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' ') {
+      fmt::format_to(std::back_inserter(text), "\\u{:04x}", static_cast<int>(c));
+    } else {
+      text += c;
+    }
+  }
+  return text + '"';
+}
+
+bool has_token_range(std::string_view text) {
+  for (size_t at = text.find("<["); at != std::string_view::npos; at = text.find("<[", at + 1)) {
+    const std::string_view rest = text.substr(at + 2);
+    const std::string_view ids = rest.substr(0, rest.find_first_of("<]"));
+    const bool is_numeric =
+        std::ranges::none_of(ids, [](unsigned char c) { return std::isalpha(c) != 0; });
+    if (is_numeric && rest.substr(ids.size()).starts_with("]>")) return true;
+  }
+  return false;
+}
+
+// Attributes stand in brackets after the name that begins a line.
+bool has_attributes(std::string_view text) {
+  while (!text.empty()) {
+    std::string_view line = without_marks(take_line(text));
+    if (!take_name(line).empty() && trim(line).starts_with('[')) return true;
+  }
+  return false;
+}
+
+// XGrammar merges the common beginnings of a rule's choices only if the rule is small. So a long
+// list, which must be sorted, is split by the character that follows its common `prefix` bytes.
+std::string alternatives(std::span<const std::string_view> choices, size_t prefix, int depth) {
+  constexpr size_t kRuleBytes = 20'000;
+  size_t bytes = 0;
+  for (const std::string_view choice : choices) bytes += choice.size() - prefix;
+  const bool splits = bytes > kRuleBytes && depth < kMaxNesting;
+
+  std::string text;
+  while (!choices.empty()) {
+    if (!text.empty()) text += " | ";
+    const std::string_view rest = choices[0].substr(prefix);
+    size_t count = 1;
+    if (splits && !rest.empty()) {
+      const std::string_view head = rest.substr(0, utf8::decode(rest).length);
+      while (count < choices.size() && choices[count].substr(prefix).starts_with(head)) ++count;
+    }
+    if (count == 1) {
+      text += quoted(rest);
+    } else {
+      size_t common =
+          std::ranges::mismatch(rest, choices[count - 1].substr(prefix)).in1 - rest.begin();
+      while (common < rest.size() && utf8::is_continuation(rest[common])) --common;
+      text += fmt::format("{} ({})", quoted(rest.substr(0, common)),
+                          alternatives(choices.first(count), prefix + common, depth + 1));
+    }
+    choices = choices.subspan(count);
+  }
+  return text;
+}
+
 }  // namespace
 
 Source one_of(std::span<const std::string> choices) {
-  std::string text = "root ::= ";
-  for (const std::string& choice : choices) {
-    text += &choice == choices.data() ? "\"" : " | \"";
-    for (const char c : choice) {
-      if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' ') {
-        fmt::format_to(std::back_inserter(text), "\\u{:04x}", static_cast<int>(c));
-      } else {
-        text += c;
-      }
-    }
-    text += '"';
-  }
-  return {Source::Syntax::ebnf, std::move(text)};
+  std::vector<std::string_view> sorted(choices.begin(), choices.end());
+  std::ranges::sort(sorted);
+  sorted.erase(std::ranges::unique(sorted).begin(), sorted.end());
+  return {Source::Syntax::ebnf, "root ::= " + alternatives(sorted, 0, 0)};
 }
 
 Source from_rules(std::string text) {
@@ -67,6 +126,14 @@ Source from_rules(std::string text) {
   return {Source::Syntax::lark, fmt::format("{}\nstart: {}\n", text, first_rule)};
 }
 
-void check_rules(std::string_view) {}
+void check_lark(std::string_view text) {
+  for (const std::string_view directive : {"%json", "%regex", "%lark"}) {
+    if (text.find(directive) != std::string_view::npos) {
+      throw Error("Lark's {} is not supported. A structural tag can combine forms.", directive);
+    }
+  }
+  if (has_token_range(text)) throw Error("Lark's ranges of token ids are not supported.");
+  if (has_attributes(text)) throw Error("Lark's attributes on rules are not supported.");
+}
 
 }  // namespace quire::text::grammar

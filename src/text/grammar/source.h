@@ -40,7 +40,7 @@ Source one_of(std::span<const std::string> choices);
 // A grammar in EBNF or Lark, whichever it looks like.
 Source from_rules(std::string text);
 
-// Throws an Error if a grammar in EBNF or Lark would cost too much to compile.
-void check_rules(std::string_view text);
+// Throws an Error for those extensions of Lark that escape the checks on schemas or on memory.
+void check_lark(std::string_view text);
 
 }  // namespace quire::text::grammar
