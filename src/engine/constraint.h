@@ -8,8 +8,8 @@
 namespace quire::engine {
 
 // Limits which token may come next, given those before it. One sequence owns it. The engine calls
-// it on worker threads, one call at a time, while the model runs. A slow call delays only its own
-// sequence. If a call throws, or leaves no token, the request ends with Finish::stuck.
+// it on worker threads, one call at a time, while the model runs. Steps do not wait for a slow
+// call. If a call throws, or leaves no token, the request ends with Finish::stuck.
 class Constraint {
  public:
   virtual ~Constraint() = default;

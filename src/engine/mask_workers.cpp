@@ -10,8 +10,9 @@
 namespace quire::engine {
 namespace {
 
-// More than a small machine has cores, so that a few slow grammars cannot occupy them all.
+// Slow grammars get only some of the threads, however many sequences have one.
 constexpr int kThreads = 8;
+constexpr int kSlowThreads = 3;
 
 }  // namespace
 
@@ -32,7 +33,7 @@ void MaskWorkers::begin(RequestId id, std::optional<TokenId> drawn) {
     const std::scoped_lock lock(mutex_);
     found->second->drawn = drawn;
     found->second->ready = false;
-    queue_.emplace_back(found->second);
+    (found->second->slow ? slow_queue_ : queue_).emplace_back(found->second);
   }
   queued_.notify_one();
 }
@@ -59,10 +60,16 @@ MaskWorkers::Outcome MaskWorkers::take(RequestId id, Clock::time_point deadline,
 
 void MaskWorkers::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (queued_.wait(lock, stop, [this] { return !queue_.empty(); })) {
-    const std::shared_ptr<Task> task = queue_.front().lock();
-    queue_.pop_front();
+  const auto has_work = [this] {
+    return !queue_.empty() || (!slow_queue_.empty() && slow_running_ < kSlowThreads);
+  };
+  while (queued_.wait(lock, stop, has_work)) {
+    auto& queue = queue_.empty() ? slow_queue_ : queue_;
+    const std::shared_ptr<Task> task = queue.front().lock();
+    queue.pop_front();
     if (!task) continue;
+    const int was_slow = task->slow ? 1 : 0;
+    slow_running_ += was_slow;
 
     lock.unlock();
     const Clock::time_point start = Clock::now();
@@ -70,6 +77,8 @@ void MaskWorkers::work(const std::stop_token& stop) {
     const bool slow = Clock::now() - start > kPatience;
     lock.lock();
 
+    slow_running_ -= was_slow;
+    if (!slow_queue_.empty()) queued_.notify_one();
     task->ready = true;
     task->slow = slow;
     finished_.notify_one();

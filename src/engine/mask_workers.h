@@ -72,6 +72,8 @@ class MaskWorkers {
   std::condition_variable_any queued_;
   std::condition_variable finished_;
   std::deque<std::weak_ptr<Task>> queue_;
+  std::deque<std::weak_ptr<Task>> slow_queue_;  // Of those whose last mask was slow.
+  int slow_running_ = 0;
   std::vector<std::jthread> threads_;  // Started by the first constraint.
 };
 

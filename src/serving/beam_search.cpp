@@ -90,7 +90,6 @@ void Search::start() {
   Request step = next_step();
   step.prompt_logprobs = request_.prompt_logprobs;
   step.arrival = request_.arrival;
-  step.admitted = true;
   try {
     submit(std::move(step));
   } catch (const RequestError& fault) {
@@ -150,6 +149,7 @@ std::optional<std::vector<Output>> Search::proceed(std::vector<Output> outputs) 
   advance(std::move(outputs));
   Request step = next_step();
   if (step.prompts.empty()) return results();
+  step.admitted = true;
   try {
     submit(std::move(step));
     return std::nullopt;

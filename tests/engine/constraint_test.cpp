@@ -2,12 +2,14 @@
 
 #include <condition_variable>
 #include <future>
+#include <latch>
 #include <map>
 
 #include <gmock/gmock.h>
 
 #include "engine/checking_device.h"
 #include "engine/engine.h"
+#include "engine/mask_workers.h"
 
 namespace quire::engine {
 namespace {
@@ -16,8 +18,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr SchedulerConfig kConfig{
-    .limits = {.rows = 4, .tokens = 16, .outputs = 16, .context = 64, .page_size = 4},
-    .pages = 64,
+    .limits = {.rows = 16, .tokens = 16, .outputs = 16, .context = 64, .page_size = 4},
+    .pages = 128,
     .vocab_size = test::ToyModel::kVocabulary};
 
 // Allows only the token after the last one. `hook` runs before each mask.
@@ -96,6 +98,24 @@ TEST_F(Running, ASlowMaskHoldsUpOnlyItsOwnRequest) {
   EXPECT_FALSE(engine().reset_prefix_cache()) << "the first request still holds pages";
   release.set_value();
   EXPECT_THAT(wait_for(1).tokens, ElementsAre(0, 1, 2, 3, 4));
+}
+
+TEST_F(Running, ManySlowMasksLeaveThreadsForQuickOnes) {
+  constexpr int kSlow = 12;
+  std::latch found_out(kSlow);
+  std::latch release(1);
+  for (uint64_t id = 0; id < kSlow; ++id) {
+    engine().submit({request(id, 2, std::make_shared<Counting>([&](int next) {
+                               if (next == 1) return release.wait();
+                               std::this_thread::sleep_for(2 * MaskWorkers::kPatience);
+                               found_out.count_down();
+                             }))});
+  }
+  found_out.wait();
+  EXPECT_THAT(run(request(kSlow, 5, std::make_shared<Counting>())).tokens,
+              ElementsAre(0, 1, 2, 3, 4));
+  release.count_down();
+  for (uint64_t id = 0; id < kSlow; ++id) EXPECT_THAT(wait_for(id).tokens, ElementsAre(0, 1));
 }
 
 TEST_F(Running, AConstraintWithNoWayOnEndsItsRequest) {

@@ -62,6 +62,17 @@ def test_a_full_queue_gets_503(start_long):
         assert_alive(server)
 
 
+def test_a_full_queue_refuses_a_beam_search_but_cuts_none_short(start_long):
+    beams = {"prompt": "x", "use_beam_search": True, "n": 2, "max_tokens": 300, "ignore_eos": True}
+    with start_long("--max-num-queued-reqs", "4") as server, ThreadPoolExecutor() as pool:
+        search = pool.submit(server.post, COMPLETIONS, **beams)
+        wait_for_load(server, running=2)
+        with send(server, LONG | {"n": 4}):
+            assert [c["finish_reason"] for c in ok(search.result())["choices"]] == ["length"] * 2
+            wait_for_load(server, running=4)
+            refused(server.post(COMPLETIONS, **beams), None, 503)
+
+
 def test_priority_goes_ahead_in_the_queue(start_long):
     with start_long("--max-num-seqs", "1", "--scheduling-policy", "priority") as server:
         blocker = send(server, LONG | {"priority": -5})
