@@ -308,6 +308,7 @@ def test_all_constraints_hold_together(tiny):
         ({"guided_grammar": "start: %json {}"}, "guided_grammar", "%json"),
         ({"guided_grammar": "start: <[0-999999]>"}, "guided_grammar", "token ids"),
         ({"guided_grammar": 'start[lazy]: "a"'}, "guided_grammar", "attributes"),
+        ({"guided_grammar": "\n" * 5001}, "guided_grammar", "lines"),
         ({"guided_grammar": "a" * 2**21}, "guided_grammar", "limit"),
         ({"allowed_token_ids": []}, "allowed_token_ids", "not empty"),
         ({"allowed_token_ids": [523]}, "allowed_token_ids", "vocabulary"),
@@ -333,8 +334,7 @@ def test_a_long_list_of_choices_keeps_each_of_them(parrot):
 
 
 def test_a_grammar_that_takes_too_long_is_refused(tiny):
-    rules = "".join(f'r{i} ::= "a" r{i + 1} | r{i + 1}\n' for i in range(20000))
-    grammar = f'root ::= r0\n{rules}r20000 ::= "b"'
+    grammar = "root ::= " + " ".join(f'"a{i}"{{1,128}}' for i in range(40000))
     response = tiny.post(COMPLETIONS, prompt="Rain", guided_grammar=grammar)
     assert "too complex" in refused(response, "guided_grammar")
     assert_alive(tiny)

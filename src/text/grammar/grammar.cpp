@@ -163,9 +163,10 @@ struct Compiler::Parts {
       case Source::Syntax::regex:
         return {vocabulary, compiler.CompileRegex(plain_regex(source.text)), vocabulary->ordinary};
       case Source::Syntax::ebnf:
+        check_rules(source.text, /*is_lark=*/false);
         return {vocabulary, compiler.CompileGrammar(source.text), vocabulary->ordinary};
       case Source::Syntax::lark:
-        check_lark(source.text);
+        check_rules(source.text, /*is_lark=*/true);
         return {vocabulary, compiler.CompileLark(source.text), usable_tokens(source.text, {})};
       case Source::Syntax::structural_tag:
         break;

@@ -126,7 +126,13 @@ Source from_rules(std::string text) {
   return {Source::Syntax::lark, fmt::format("{}\nstart: {}\n", text, first_rule)};
 }
 
-void check_lark(std::string_view text) {
+void check_rules(std::string_view text, bool is_lark) {
+  // Each rule begins a line, and a chain of rules takes memory quadratic in its length.
+  constexpr int kMaxLines = 5000;
+  if (std::ranges::count(text, '\n') > kMaxLines) {
+    throw Error("The grammar has more than {} lines.", kMaxLines);
+  }
+  if (!is_lark) return;
   for (const std::string_view directive : {"%json", "%regex", "%lark"}) {
     if (text.find(directive) != std::string_view::npos) {
       throw Error("Lark's {} is not supported. A structural tag can combine forms.", directive);

@@ -40,7 +40,8 @@ Source one_of(std::span<const std::string> choices);
 // A grammar in EBNF or Lark, whichever it looks like.
 Source from_rules(std::string text);
 
-// Throws an Error for those extensions of Lark that escape the checks on schemas or on memory.
-void check_lark(std::string_view text);
+// Throws an Error if a grammar has too many rules, or one of those extensions of Lark that escape
+// the checks on schemas or on memory.
+void check_rules(std::string_view text, bool is_lark);
 
 }  // namespace quire::text::grammar

@@ -58,8 +58,8 @@ class Rewriter {
     if (type == "json_schema" || type == "qwen_xml_parameter") return rewrite_schema(format);
     if (type == "regex") {
       format["pattern"] = plain_regex(text_member(format, "pattern"));
-    } else if (type == "grammar" && format.value("syntax", Json()) == "lark") {
-      check_lark(text_member(format, "grammar"));
+    } else if (type == "grammar") {
+      check_rules(text_member(format, "grammar"), format.value("syntax", Json()) == "lark");
     } else if (type == "repeat") {
       for (const char* bound : {"min", "max"}) {
         const Json& count = member(format, bound);
