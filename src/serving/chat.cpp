@@ -54,7 +54,8 @@ std::optional<bool> thinking_switch(const Json& variables) {
 }
 
 Rendering render(const TextCodec& codec, const Chat& chat) {
-  Rendering result{codec.chat_format(chat.template_source), read_tools(chat)};
+  Rendering result{codec.chat_format(chat.template_source)};
+  result.tools = read_tools(chat, result.format.tools());
   Json variables = template_variables(codec, chat);
   result.thinking = thinking_switch(variables);
   result.prompt = result.format.render(*chat.messages, std::move(variables), chat.turn);

@@ -47,6 +47,15 @@ Tool read_tool(const RequestNode& node) {
   return tool;
 }
 
+// A name that holds a marker which ends names would come back as another tool's.
+void check_name(const RequestNode& name, const ToolFormat& format) {
+  for (const Rule& rule : format.rules) {
+    if (rule.from != Place::name || name.text().find(rule.marker) == std::string::npos) continue;
+    throw RequestError(name.path, "{} cannot hold \"{}\", which ends a name in this model's calls.",
+                       name.path, rule.marker);
+  }
+}
+
 // The parts of a structural tag.
 
 Json literal(std::string_view text) { return {{"type", "const_string"}, {"value", text}}; }
@@ -159,7 +168,7 @@ Structure with_tag(Structure structure, const Json& format, std::string field) {
 
 }  // namespace
 
-std::vector<Tool> read_tools(const Chat& chat) {
+std::vector<Tool> read_tools(const Chat& chat, const ToolFormat* format) {
   std::vector<Tool> tools;
   std::set<std::string> names;
   if (chat.tools != nullptr) {
@@ -167,6 +176,9 @@ std::vector<Tool> read_tools(const Chat& chat) {
     list.expect(chat.tools->size() <= kMaxTools, fmt::format("at most {} tools", kMaxTools));
     list.for_each([&](const RequestNode& node) {
       Tool tool = read_tool(node);
+      if (format != nullptr && chat.tool_choice.mode != Mode::none) {
+        check_name(node["function"]["name"], *format);
+      }
       if (names.insert(tool.name).second) tools.push_back(std::move(tool));
     });
   }

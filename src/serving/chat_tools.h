@@ -20,8 +20,8 @@ struct Tool {
 };
 
 // Checks a chat's tools, and its choice among them. Throws a RequestError that gives the path of
-// the fault, such as tools[1].function.name.
-std::vector<Tool> read_tools(const Chat& chat);
+// the fault, such as tools[1].function.name. `format` is the model's, and may be null.
+std::vector<Tool> read_tools(const Chat& chat, const text::parsers::ToolFormat* format);
 
 // The form that the output must take to meet `choice`, strict tools and `answer`, which is the form
 // asked of a reply in text. `answer_start` is what the model writes before such a reply. Unset if

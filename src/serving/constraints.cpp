@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "serving/output_form.h"
+#include "serving/parsing.h"
 #include "serving/planner.h"
 #include "text/grammar/cache.h"
 
@@ -98,6 +99,24 @@ std::vector<TokenId> spell(const text::Tokenizer& tokenizer, std::string_view te
   return tokens;
 }
 
+// The form and the parser must agree on where reasoning begins and ends.
+OtherMarkers other_markers(const text::parsers::Syntax::Options& syntax) {
+  using text::parsers::Place;
+  OtherMarkers markers;
+  if (syntax.reasoning == nullptr) return markers;
+  for (const text::parsers::Rule& rule : syntax.reasoning->rules) {
+    if (rule.from == Place::start) markers.starts.push_back(rule.marker);
+    if (rule.from == Place::thought) markers.ends.push_back(rule.marker);
+  }
+  const std::string_view call_start = syntax.reasoning->call_start;
+  if (syntax.call_ends_reasoning) {
+    if (!call_start.empty()) markers.ends.push_back(call_start);
+  } else if (syntax.calls != nullptr) {
+    markers.barred = call_start;
+  }
+  return markers;
+}
+
 bool has_budget(const Request& request) { return request.reasoning && request.reasoning->budget; }
 
 const char* ban_field(const Request& request) {
@@ -172,6 +191,9 @@ struct Constraints::Parts {
       plan.reasoning = request.reasoning;
       plan.start_marker = spell(tokenizer_for("reasoning"), request.reasoning->start);
       plan.end_marker = spell(*tokenizer, request.reasoning->end);
+      if (request.parsing) plan.other_markers = other_markers(request.parsing->syntax.options());
+      plan.barred_marker = spell(*tokenizer, plan.other_markers.barred);
+      check_tokens(plan.barred_marker, vocab_size, "reasoning");
       check_tokens(plan.start_marker, vocab_size, "reasoning");
       check_tokens(plan.end_marker, vocab_size, "reasoning");
     }

@@ -11,7 +11,7 @@ using text::grammar::TokenSet;
 using Phase = ReasoningTracker::Phase;
 
 OutputForm::OutputForm(std::shared_ptr<const Plan> plan) : plan_(std::move(plan)), allowed_(0) {
-  if (plan_->reasoning) tracker_ = ReasoningTracker(*plan_->reasoning);
+  if (plan_->reasoning) tracker_ = ReasoningTracker(*plan_->reasoning, plan_->other_markers);
 }
 
 void OutputForm::restrict(std::span<uint32_t> mask) {
@@ -20,12 +20,14 @@ void OutputForm::restrict(std::span<uint32_t> mask) {
   if (plan_->grammar && !matcher_) matcher_.emplace(plan_->grammar);
 
   allowed_.clear();
-  if (tracker_.is_over_budget()) {
+  if (forces_end()) {
     allowed_.insert(plan_->end_marker.at(forced_tokens_));
+  } else if (!tracker_.owed().empty()) {
+    allow_start_of(tracker_.owed());
   } else if (!matcher_) {
     return;
   } else if (tracker_.phase() == Phase::reasoning) {
-    allow_reasoning();
+    allow_reasoning(mask);
   } else {
     if (!left_grammar_) allow_answer(mask);
     if (const auto token = next_of_start_marker()) allowed_.insert(*token);
@@ -36,7 +38,7 @@ void OutputForm::restrict(std::span<uint32_t> mask) {
 void OutputForm::accept(TokenId token) {
   const Phase before = tracker_.phase();
   const bool spells_start = next_of_start_marker() == token;
-  if (tracker_.is_over_budget()) ++forced_tokens_;
+  if (forces_end()) ++forced_tokens_;
   if (spells_start) ++start_tokens_;
   ++tokens_;
   tracker_.push(plan_->tokenizer->bytes(token));
@@ -52,15 +54,33 @@ void OutputForm::accept(TokenId token) {
   }
 }
 
-// A token that ran on past the end marker would begin the answer unchecked.
-void OutputForm::allow_reasoning() {
-  allowed_ = TokenSet::all(plan_->vocab_size);
-  if (std::cmp_less(tokens_, plan_->min_tokens)) {
-    for (const TokenId stop : plan_->stop_tokens) allowed_.erase(stop);
-  }
-  if (!tracker_.is_within_end()) return;
+// Not where the model has ended the reasoning by itself, and only owes the rest of the marker.
+bool OutputForm::forces_end() const {
+  return tracker_.is_over_budget() && (forced_tokens_ > 0 || tracker_.owed().empty());
+}
+
+void OutputForm::allow_start_of(std::string_view text) {
   for (int id = 0; id < plan_->vocab_size; ++id) {
-    if (tracker_.overruns_end(plan_->tokenizer->bytes(TokenId{id}))) allowed_.erase(TokenId{id});
+    const std::string_view bytes = plan_->tokenizer->bytes(TokenId{id});
+    if (!bytes.empty() && text.starts_with(bytes)) allowed_.insert(TokenId{id});
+  }
+}
+
+// The only way out is an end marker. A stop would leave the structure unwritten, and a token that
+// ran on past the marker would begin the answer unchecked.
+void OutputForm::allow_reasoning(std::span<const uint32_t> mask) {
+  allowed_ = TokenSet::all(plan_->vocab_size);
+  for (const TokenId stop : plan_->stop_tokens) {
+    const bool in_marker = std::ranges::count(plan_->end_marker, stop) != 0;
+    if (!in_marker || std::cmp_less(tokens_, plan_->min_tokens)) allowed_.erase(stop);
+  }
+  if (plan_->barred_marker.size() == 1) allowed_.erase(plan_->barred_marker.front());
+  if (!allowed_.meets(mask)) {
+    for (const TokenId stop : plan_->stop_tokens) allowed_.insert(stop);
+  }
+  if (!tracker_.is_within_marker()) return;
+  for (int id = 0; id < plan_->vocab_size; ++id) {
+    if (tracker_.refuses(plan_->tokenizer->bytes(TokenId{id}))) allowed_.erase(TokenId{id});
   }
 }
 

@@ -23,6 +23,8 @@ class OutputForm final : public engine::Constraint {
     std::optional<ReasoningMarkers> reasoning;
     std::vector<TokenId> start_marker;
     std::vector<TokenId> end_marker;
+    OtherMarkers other_markers;
+    std::vector<TokenId> barred_marker;
 
     // With a grammar, these come only when it is complete, and after `min_tokens` if it allows.
     std::vector<TokenId> stop_tokens;
@@ -35,7 +37,9 @@ class OutputForm final : public engine::Constraint {
   void accept(TokenId token) override;
 
  private:
-  void allow_reasoning();
+  bool forces_end() const;
+  void allow_start_of(std::string_view text);
+  void allow_reasoning(std::span<const uint32_t> mask);
   void allow_answer(std::span<const uint32_t> mask);
   void follow_grammar(TokenId token);
   std::optional<TokenId> next_of_start_marker() const;

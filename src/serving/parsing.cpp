@@ -25,8 +25,10 @@ std::string random_text(size_t length, std::string_view alphabet) {
 
 }  // namespace
 
+// A call that may prove broken cannot be streamed as the only one, as a sound one may follow.
 ChoiceParser::ChoiceParser(std::shared_ptr<const Parsing> parsing, bool streams)
-    : parsing_(std::move(parsing)), parser_(parsing_->syntax, streams) {}
+    : parsing_(std::move(parsing)),
+      parser_(parsing_->syntax, streams && !parsing_->first_call_only) {}
 
 void ChoiceParser::push(std::string_view text, Output& output) {
   const bool was_reasoning = parser_.is_reasoning();

@@ -2,10 +2,18 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "serving/structure.h"
 
 namespace quire::serving {
+
+// What the parser knows of reasoning, besides its usual markers.
+struct OtherMarkers {
+  std::vector<std::string_view> starts;
+  std::vector<std::string_view> ends;  // One that begins the usual marker must go on as that does.
+  std::string_view barred;             // It may not be written in reasoning.
+};
 
 // Follows an output's text to tell whether it is reasoning, however tokens split the markers.
 class ReasoningTracker {
@@ -14,7 +22,7 @@ class ReasoningTracker {
 
   // For an output that is all answer.
   ReasoningTracker() = default;
-  explicit ReasoningTracker(ReasoningMarkers markers);
+  ReasoningTracker(ReasoningMarkers markers, OtherMarkers others);
 
   Phase phase() const { return phase_; }
   bool is_over_budget() const;
@@ -22,19 +30,26 @@ class ReasoningTracker {
   // Takes one token's bytes.
   void push(std::string_view bytes);
 
-  // Whether the text ends with the first part of the end marker.
-  bool is_within_end() const { return phase_ == Phase::reasoning && !held_.empty(); }
+  // The rest of the end marker, once so much is written that the parser has left the reasoning.
+  std::string_view owed() const;
 
-  // Whether these bytes would finish the end marker and go on with more than whitespace.
-  bool overruns_end(std::string_view bytes) const;
+  // Whether the text ends with the first part of a marker.
+  bool is_within_marker() const { return phase_ == Phase::reasoning && !held_.empty(); }
+
+  // Whether these bytes would finish the barred marker, or run past an end with more than
+  // whitespace.
+  bool refuses(std::string_view bytes) const;
 
  private:
   void look_for_start();
   void look_for_end();
+  bool begins_marker(std::string_view text) const;
 
   ReasoningMarkers markers_;
+  OtherMarkers others_;
   Phase phase_ = Phase::answer;
-  std::string held_;  // The end of the text, as far as it could begin the awaited marker.
+  std::string held_;      // The end of the text, as far as it could begin an awaited marker.
+  bool closing_ = false;  // What is held must become the end marker.
   int tokens_ = 0;
 };
 

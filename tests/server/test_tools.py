@@ -322,6 +322,64 @@ def test_a_budget_ends_the_reasoning(thinker):
     assert reply.usage.completion_tokens_details.reasoning_tokens == 3
 
 
+def test_a_budget_is_over_once_a_call_ends_the_reasoning(thinker):
+    arguments = {"wall": "the one that faces the sea, " * 4}
+    text = "Hm." + hermes("paint", arguments)
+    turn = turn_of(thinker, text, {"thinking_token_budget": 24}, tools=TOOLS)
+    assert (turn["reasoning"], calls_of(turn)) == ("Hm.", [("paint", arguments)])
+
+
+GRANITE = "Here is my thought process:"
+ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>"
+
+
+def test_a_budget_holds_after_any_start_marker(trusting):
+    extra = template_with(GRANITE) | {"thinking_token_budget": 3}
+    assert turn_of(trusting, "Here's my thought process:0123456789", extra)["reasoning"] == "012"
+
+
+@pytest.mark.parametrize(
+    "signs, text",
+    [
+        (GRANITE, GRANITE + "Hm.Here's my response:"),
+        ("<|channel|><|message|>", ANALYSIS + "final <|constrain|>json<|message|>"),
+        ("<|channel|><|message|>", ANALYSIS + "commentary<|message|>"),
+    ],
+)
+def test_a_format_holds_however_the_reasoning_ends(trusting, signs, text):
+    extra = template_with(signs) | {"structured_outputs": {"choice": ["ebb"]}}
+    turn = turn_of(trusting, text + "Just words.", extra)
+    assert (turn["reasoning"], turn["content"], turn["finish"]) == ("Hm.", "ebb", "stop")
+
+
+@pytest.mark.parametrize(
+    "fields", [{"tools": TOOLS, "tool_choice": "required"}, {"tools": [STRICT_PAINT]}]
+)
+def test_under_a_grammar_only_the_end_marker_ends_reasoning(thinker, fields):
+    call = hermes("paint", EAST)
+    for text in ["Hm.", "Hm." + call]:
+        turn = turn_of(thinker, text, max_tokens=150, **fields)
+        assert turn["finish"] == "length" and "<tool_call>" not in turn["reasoning"]
+    assert calls_of(turn_of(thinker, f"Hm.{call}</think>{call}", **fields)) == [("paint", EAST)]
+
+
+def test_the_only_call_is_the_first_sound_one(caller):
+    broken = '<tool_call>{"name": "paint", "arguments": {"wall": "west" oops}}</tool_call>'
+    turn = turn_of(caller, broken + hermes("paint", EAST), tools=TOOLS, parallel_tool_calls=False)
+    assert (calls_of(turn), turn["finish"]) == ([("paint", EAST)], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    "signs, name",
+    [("<|tool_calls_section_begin|>", "fs:read"), ("<|channel|><|message|>", "get weather")],
+)
+def test_a_name_that_the_format_would_cut_is_refused(trusting, caller, signs, name):
+    tools = [BELL, {"type": "function", "function": {"name": name}}]
+    response = trusting.post(CHAT, messages=user("a"), tools=tools, **template_with(signs))
+    assert "ends a name" in refused(response, "tools[1].function.name")
+    assert calls_of(turn_of(caller, hermes(name, {}), tools=tools)) == [(name, {})]
+
+
 def test_the_prompt_says_whether_reasoning_is_open(trusting):
     inferred = template_with("</think>")
     assert turn_of(trusting, "Yes.", inferred)["content"] == "Yes."
