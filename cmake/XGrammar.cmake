@@ -19,14 +19,16 @@ function(xgrammar_patch file pattern replacement)
   set(original ${xgrammar_SOURCE_DIR}/cpp/${file})
   set(copy ${xgrammar_BINARY_DIR}/${file})
   file(READ ${original} code)
+  if(DEFINED patched_${file})
+    set(code "${patched_${file}}")
+  endif()
   if(NOT code MATCHES "${pattern}")
     message(FATAL_ERROR "${original} is not that of XGrammar 0.2.9")
   endif()
   string(REGEX REPLACE "${pattern}" "${replacement}" code "${code}")
-  file(WRITE ${copy}.new "${code}")
-  file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
+  set(patched_${file} "${code}" PARENT_SCOPE)
   set_source_files_properties(${copy} PROPERTIES INCLUDE_DIRECTORIES ${xgrammar_SOURCE_DIR}/cpp)
-  list(REMOVE_ITEM xgrammar_sources ${original})
+  list(REMOVE_ITEM xgrammar_sources ${original} ${copy})
   set(xgrammar_sources ${xgrammar_sources} ${copy} PARENT_SCOPE)
 endfunction()
 
@@ -45,6 +47,21 @@ set(checkpoint [[\1 void Checkpoint(); Checkpoint();]])
 xgrammar_patch(grammar_builder.cc [[(GrammarBuilder::AddGrammarExpr\([^{]*{)]] "${checkpoint}")
 xgrammar_patch(fsm.cc [[(int FSM::AddState\([^{]*{)]] "${checkpoint}")
 xgrammar_patch(earley_parser.cc [[(EarleyParser::(Predict|Complete)\([^{]*{)]] "${checkpoint}")
+
+# Each parser keeps a byte for every state of the grammar once for every rule, which can come to
+# gigabytes. A large grammar does without.
+xgrammar_patch(earley_parser.cc [[if \(flags_cache.empty\(\)\)]]
+  [[if (flags_cache.empty() && fsm_state_flags_cache_.size() * fsm.NumStates() < (1 << 20))]])
+xgrammar_patch(earley_parser.cc [[uint8_t& flags = (flags_cache.state_id.)]]
+  [[uint8_t uncached = 0; uint8_t& flags = flags_cache.empty() ? uncached : \1]])
+
+foreach(source ${xgrammar_sources})
+  cmake_path(GET source FILENAME file)
+  if(DEFINED patched_${file})
+    file(WRITE ${source}.new "${patched_${file}}")
+    file(COPY_FILE ${source}.new ${source} ONLY_IF_DIFFERENT)
+  endif()
+endforeach()
 
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)

@@ -7,6 +7,7 @@ import json
 import re
 import time
 import uuid
+from pathlib import Path
 from typing import Annotated, Literal
 
 import jsonschema
@@ -174,6 +175,7 @@ def test_a_stop_string_cuts_forced_text(tiny, keep, text):
 
 TAG = {"structures": [{"begin": "<f>", "schema": TIDE, "end": "</f>"}], "triggers": ["<f"]}
 GOOD, BAD = '{"tide": "ebb", "m": 2}', '{"tide": "ebb", "m": 1}'
+OPEN_WITH_ACCENT = {"properties": {"é": {"type": "integer"}}, "additionalProperties": True}
 EBNF = 'root ::= "n=" digit+\ndigit ::= [0-9]'
 LARK = '?sum: NUMBER ("+" NUMBER)*\nNUMBER: /[0-9]+/'
 TAG_FORMAT = {
@@ -212,6 +214,8 @@ TAG_FORMAT = {
         ({"guided_json": {"maxLength": 3}}, '"aé"', '"a\t"'),
         ({"guided_json": {"const": "a/b"}}, '"a/b"', '"a"'),
         ({"guided_json": {"format": "date"}}, '"2024-02-29"', '"2023-02-29"'),
+        ({"guided_json": {"format": "ipv6"}}, '"fe80::1:a"', '"::01.2.3.4"'),
+        ({"guided_json": OPEN_WITH_ACCENT}, '{"é": 1}', '{"é": 1, "é": "x"}'),
         ({"guided_json": TIDE, "guided_decoding_backend": "outlines"}, GOOD, BAD),
         ({"guided_regex": "a|b"}, "b", "ab"),
         ({"guided_choice": ["a"]}, "a", "aa"),
@@ -295,6 +299,8 @@ def test_all_constraints_hold_together(tiny):
         ({"response_format": {"type": "structural_tag"}}, "response_format", "format"),
         ({"guided_json": "{"}, "guided_json", ""),
         ({"guided_json": {}, "guided_whitespace_pattern": " +"}, "guided_json", "empty string"),
+        ({"guided_json": {"enum": [[2**63]]}}, "guided_json", "beyond"),
+        ({"guided_json": {"const": 10**20 + 1}}, "guided_json", "beyond"),
         ({"guided_regex": "(?=a)a"}, "guided_regex", "lookaround"),
         ({"guided_regex": r"(a)\1"}, "guided_regex", r"\1"),
         ({"guided_regex": "a^b"}, "guided_regex", "anchor"),
@@ -356,3 +362,22 @@ def test_a_slow_compilation_delays_no_other_request(parrot):
             others += [timed(), timed(guided_regex=".*")]
     assert len(others) > 4 and max(others) < slow.result() / 2
     assert timed(guided_choice=choices) < slow.result() / 2
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
+
+
+def test_a_grammar_of_many_rules_takes_little_memory(start):
+    def chain(letter):
+        rules = (f'r{i} ::= "{letter}" r{i + 1} | "." r{i + 1} | r{i + 1}' for i in range(4900))
+        return {"type": "grammar", "grammar": "\n".join(["root ::= r0", *rules, 'r4900 ::= "."'])}
+
+    format = {"type": "or", "elements": [chain(letter) for letter in "abcd"]}
+    with start() as server:
+        before = peak_memory(server)
+        tag = {"type": "structural_tag", "format": format}
+        response = server.post(COMPLETIONS, prompt="Rain", max_tokens=1, response_format=tag)
+        assert response.status_code == 200 or "too complex" in response.text
+        assert peak_memory(server) - before < 2**30

@@ -75,15 +75,21 @@ TEST_F(ConstraintsTest, TheCacheDropsWhatWasUsedLeastRecently) {
   const text::Tokenizer tokenizer(folder);
   Cache cache(tokenizer, tokenizer.size(), {.grammars = 2});
   for (const char* pattern : {"a", "b", "a", "c"}) cache.get(regex(pattern));
-  EXPECT_THROW(cache.get(regex("(")), Error);
   EXPECT_TRUE(cache.has(regex("a")));
   EXPECT_FALSE(cache.has(regex("b")));
   EXPECT_TRUE(cache.has(regex("c")));
-  EXPECT_FALSE(cache.has(regex("(")));
 
   Cache tight(tokenizer, tokenizer.size(), {.bytes = 1});
   EXPECT_NE(tight.get(regex("a")), nullptr);
   EXPECT_FALSE(tight.has(regex("a")));
+}
+
+TEST_F(ConstraintsTest, TheCacheRemembersARefusal) {
+  const text::Tokenizer tokenizer(folder);
+  Cache cache(tokenizer, tokenizer.size(), {});
+  EXPECT_THROW(cache.get(regex("(")), Error);
+  EXPECT_TRUE(cache.has(regex("(")));
+  EXPECT_THROW(cache.get(regex("(")), Error);
 }
 
 TEST_F(ConstraintsTest, ThreadsShareOneCompilation) {

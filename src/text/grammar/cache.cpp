@@ -4,6 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "base/error.h"
+
 namespace quire::text::grammar {
 
 Cache::Cache(const Tokenizer& tokenizer, int vocab_size, Limits limits)
@@ -21,33 +23,42 @@ std::shared_ptr<const Grammar> Cache::get(const Source& source) {
   Entry& entry = place->second;
   entry.last_use = ++uses_;
   if (!is_new) {
-    const auto grammar = entry.grammar;
+    const auto outcome = entry.outcome;
     lock.unlock();
-    return grammar.get();
+    return outcome.get().value();
   }
 
-  std::promise<std::shared_ptr<const Grammar>> promise;
-  entry.grammar = promise.get_future();
+  std::promise<Outcome> promise;
+  entry.outcome = promise.get_future();
   lock.unlock();
-  std::shared_ptr<const Grammar> grammar;
+  Outcome outcome;
   try {
-    grammar = compile(source);
+    outcome = compile(source);
   } catch (...) {
     promise.set_exception(std::current_exception());
     lock.lock();
     entries_.erase(place);
     throw;
   }
-  promise.set_value(grammar);
+  promise.set_value(outcome);
   lock.lock();
   entry.ready = true;
   evict();
+  return outcome.value();
+}
+
+std::shared_ptr<const Grammar> Cache::Outcome::value() const {
+  if (grammar == nullptr) throw Error("{}", refusal);
   return grammar;
 }
 
-std::shared_ptr<const Grammar> Cache::compile(const Source& source) {
+Cache::Outcome Cache::compile(const Source& source) {
   std::call_once(indexed_, [this] { compiler_.emplace(tokenizer_, vocab_size_); });
-  return compiler_->compile(source);
+  try {
+    return {.grammar = compiler_->compile(source)};
+  } catch (const Error& fault) {
+    return {.refusal = fault.what()};
+  }
 }
 
 // Grammars grow with use, so all are weighed afresh.
@@ -59,7 +70,8 @@ void Cache::evict() {
   std::ranges::sort(ready, std::greater(), [](auto place) { return place->second.last_use; });
   size_t bytes = 0;
   for (size_t rank = 0; rank < ready.size(); ++rank) {
-    bytes += ready[rank]->first.text.size() + memory_bytes(*ready[rank]->second.grammar.get());
+    const auto& grammar = ready[rank]->second.outcome.get().grammar;
+    bytes += ready[rank]->first.text.size() + (grammar != nullptr ? memory_bytes(*grammar) : 0);
     if (rank >= limits_.grammars || bytes > limits_.bytes) entries_.erase(ready[rank]);
   }
 }

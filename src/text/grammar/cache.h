@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 
 #include "text/grammar/grammar.h"
 
@@ -31,13 +32,21 @@ class Cache {
   std::shared_ptr<const Grammar> get(const Source& source);
 
  private:
+  // A refusal is kept too, as it can take as long to reach as a grammar.
+  struct Outcome {
+    std::shared_ptr<const Grammar> grammar;
+    std::string refusal;
+
+    std::shared_ptr<const Grammar> value() const;
+  };
+
   struct Entry {
-    std::shared_future<std::shared_ptr<const Grammar>> grammar;
+    std::shared_future<Outcome> outcome;
     bool ready = false;
     uint64_t last_use = 0;
   };
 
-  std::shared_ptr<const Grammar> compile(const Source& source);
+  Outcome compile(const Source& source);
   void evict();
 
   const Tokenizer& tokenizer_;

@@ -206,7 +206,10 @@ std::shared_ptr<const Grammar> Compiler::compile(const Source& source) const {
     }
   }));
 
-  Matcher matcher(grammar);
+  Matcher matcher = [&] {
+    Watch watch;  // Expanding the first state can take as long as a mask.
+    return Matcher(grammar);
+  }();
   TokenSet first(parts_->vocabulary->index.GetVocabSize());
   matcher.next_tokens(first);
   if (first.empty() && !matcher.is_complete()) throw Error("The grammar allows no text.");

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 namespace quire::text::grammar {
 
 // Watches what XGrammar does on this thread while it lives. It collects warnings, and makes
-// the library throw an Error once it has used too much processor time.
+// the library throw an Error once it has used too much processor time or memory.
 class Watch {
  public:
   Watch();
@@ -25,6 +26,7 @@ class Watch {
   unsigned steps_ = 0;
   double last_tick_ = 0;
   double deadline_ = 0;
+  size_t memory_limit_ = 0;
 };
 
 }  // namespace quire::text::grammar

@@ -1,5 +1,6 @@
 #include "text/grammar/schema.h"
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <set>
@@ -26,6 +27,15 @@ Json take(Json& object, const char* key) {
   Json value = std::move(object[key]);
   object.erase(key);
   return value;
+}
+
+// XGrammar keeps an additional property from repeating a name only if that is plain ASCII.
+bool has_plain_names(const Json& properties) {
+  for (const auto& [name, value] : properties.items()) {
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+    if (!std::ranges::all_of(name, is_plain)) return false;
+  }
+  return true;
 }
 
 class Simplifier {
@@ -169,7 +179,7 @@ class Simplifier {
     Json named = named_properties(schema);
     const bool names_any = schema.contains("properties") || !named.empty();
     Json others = schema.value("additionalProperties", Json(!schema.contains("properties")));
-    if (names_any && options_.closed_objects) others = false;
+    if ((names_any && options_.closed_objects) || !has_plain_names(named)) others = false;
 
     Json result{{"type", "object"}};
     if (schema.contains("patternProperties") || schema.contains("propertyNames")) {

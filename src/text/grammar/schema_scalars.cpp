@@ -19,6 +19,21 @@ namespace {
 constexpr size_t kMaxEnumBytes = 90'000;  // XGrammar merges no common beginnings in a longer list.
 constexpr double kLargestInteger = 9e18;
 
+// In full, or with :: for some groups. Never with an IPv4 tail.
+std::string ipv6_pattern() {
+  constexpr int kGroups = 8;
+  const auto groups = [](int least, int most) {
+    return most == 0
+               ? ""
+               : fmt::format(R"([\da-f]{{1,4}}(:[\da-f]{{1,4}}){{{},{}}})", least - 1, most - 1);
+  };
+  std::string pattern = groups(kGroups, kGroups);
+  for (int left = 0; left < kGroups; ++left) {
+    pattern += fmt::format("|{}::({})?", groups(left, left), groups(1, kGroups - 1 - left));
+  }
+  return "(" + pattern + ")";
+}
+
 // Where XGrammar has no rule for a format, or one that allows 31 February or 01.02.03.04.
 std::optional<std::string> format_pattern(const std::string& format) {
   const std::string date =
@@ -32,6 +47,7 @@ std::optional<std::string> format_pattern(const std::string& format) {
   if (format == "time") return time;
   if (format == "date-time") return date + "T" + time;
   if (format == "ipv4") return fmt::format(R"({0}\.{0}\.{0}\.{0})", byte);
+  if (format == "ipv6") return ipv6_pattern();
   if (format == "uuid4") return R"([\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12})";
   return std::nullopt;
 }
@@ -41,7 +57,7 @@ constexpr std::string_view kWebAddress =
     R"(https?://([a-z\d][a-z\d-]{0,40}\.){1,4}[a-z]{2,12}(/[\w.~!$&'()*+,;=:@/?-]{0,127})?)";
 
 constexpr auto kBuiltInFormats = std::to_array<std::string_view>(
-    {"email", "duration", "ipv6", "hostname", "uuid", "uri", "uri-reference", "uri-template",
+    {"email", "duration", "hostname", "uuid", "uri", "uri-reference", "uri-template",
      "json-pointer", "relative-json-pointer"});
 constexpr auto kUnsupportedFormats =
     std::to_array<std::string_view>({"idn-email", "idn-hostname", "iri", "iri-reference", "regex"});
@@ -60,6 +76,13 @@ void check_precision(const Json& schema) {
     if (value >= low && value <= high && value > above && value < below) return;
   }
   throw Error("No number with six decimals lies between minimum and maximum.");
+}
+
+// Such a number would come out rounded.
+bool has_huge_number(const Json& value) {
+  if (value.is_structured()) return std::any_of(value.begin(), value.end(), has_huge_number);
+  if (value.is_number_unsigned()) return !std::in_range<int64_t>(value.get<uint64_t>());
+  return value.is_number_float() && std::abs(value.get<double>()) > kLargestInteger;
 }
 
 }  // namespace
@@ -86,6 +109,7 @@ Json plain_values(const Json& schema) {
   }
   Json listed = listed_values(schema);
   if (listed.empty()) throw Error("No value of enum or const meets the rest of the schema.");
+  if (has_huge_number(listed)) throw Error("enum or const has a number beyond ±9e18.");
   if (dump_json(listed).size() > kMaxEnumBytes) {
     throw Error("enum or const has more than {} bytes.", kMaxEnumBytes);
   }

@@ -127,9 +127,9 @@ Source from_rules(std::string text) {
 }
 
 void check_rules(std::string_view text, bool is_lark) {
-  // Each rule begins a line, and a chain of rules takes memory quadratic in its length.
+  // Each rule begins a line, and a chain of rules takes time quadratic in its length.
   constexpr int kMaxLines = 5000;
-  if (std::ranges::count(text, '\n') > kMaxLines) {
+  if (std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r')) > kMaxLines) {
     throw Error("The grammar has more than {} lines.", kMaxLines);
   }
   if (!is_lark) return;
