@@ -97,11 +97,6 @@ void ConversationInput::finish(const Options& options) {
     chat.tools = nullptr;
   }
   Json all = template_variables != nullptr ? *template_variables : Json::object();
-  if (const auto name = serving::reserved_variable(all)) {
-    throw RequestError(
-        "chat_template_kwargs",
-        "chat_template_kwargs cannot hold {}, which is a field of the request itself.", *name);
-  }
   if (documents != nullptr) all["documents"] = *documents;
   variables = std::make_shared<Json>(std::move(all));
   chat.variables = variables.get();

@@ -72,19 +72,26 @@ void start(const Context& context, const ExchangePtr& exchange, serving::Request
 
 }  // namespace
 
+void start_in_lane(const Context& context, const ExchangePtr& exchange, serving::Request request,
+                   std::function<void(serving::Request)> start) {
+  const std::optional<size_t> grammar = context.service.pending_grammar(request);
+  if (!grammar) return start(std::move(request));
+  // The body's share of memory stands for the request, and so bounds this queue too.
+  context.lanes.grammars.run(
+      [exchange, request = std::move(request), start = std::move(start),
+       share = std::shared_ptr(std::move(exchange->request().share))]() mutable {
+        answer_or_refuse(*exchange, [&] { start(std::move(request)); });
+      },
+      grammar);
+}
+
 void generate(const Context& context, const ExchangePtr& exchange, serving::Request request,
               std::shared_ptr<Answer> answer, FieldNames names) {
   request.arrival = exchange->request().arrival;
-  if (!context.service.must_compile(request))
-    return start(context, exchange, std::move(request), answer, names);
-  // The body's share of memory stands for the request, and so bounds this queue too.
-  context.lanes.grammars.run(
-      [&context, exchange, request = std::move(request), answer = std::move(answer),
-       names = std::move(names),
-       share = std::shared_ptr(std::move(exchange->request().share))]() mutable {
-        answer_or_refuse(*exchange,
-                         [&] { start(context, exchange, std::move(request), answer, names); });
-      });
+  start_in_lane(
+      context, exchange, std::move(request),
+      [&context, exchange, answer = std::move(answer), names = std::move(names)](
+          serving::Request ready) { start(context, exchange, std::move(ready), answer, names); });
 }
 
 }  // namespace quire::server

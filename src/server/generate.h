@@ -2,6 +2,7 @@
 
 // The part of answering a request for text that no protocol does differently.
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -31,6 +32,10 @@ class Answer {
 
 // What a route calls the members of serving::Request, for errors.
 using FieldNames = std::map<std::string, std::string>;
+
+// Calls `start` with the request: at once, or on a thread for grammars if it has one to compile.
+void start_in_lane(const Context& context, const ExchangePtr& exchange, serving::Request request,
+                   std::function<void(serving::Request)> start);
 
 // Generates, and answers the exchange, with a stream if `request.streams`. A refusal comes before
 // any stream starts.

@@ -3,7 +3,9 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <thread>
 #include <vector>
@@ -15,15 +17,22 @@ class Workers {
  public:
   explicit Workers(int count);
 
-  // `task` does not throw.
-  void run(std::function<void()> task);
+  // `task` does not throw. Tasks with one key run in turn, and so take up one thread.
+  void run(std::function<void()> task, std::optional<size_t> key = {});
 
  private:
+  struct Task {
+    std::function<void()> run;
+    std::optional<size_t> key;
+  };
+
   void work(const std::stop_token& stop);
+  void release(size_t key);
 
   std::mutex mutex_;
   std::condition_variable_any wake_;
-  std::deque<std::function<void()>> tasks_;
+  std::deque<Task> tasks_;
+  std::map<size_t, std::deque<Task>> followers_;  // Of the task in tasks_, or running, with a key.
   std::vector<std::jthread> threads_;
 };
 

@@ -27,6 +27,11 @@ struct Rendering {
 Json template_variables(const TextCodec& codec, const Chat& chat) {
   Json own = Json::object();
   if (chat.variables != nullptr) {
+    if (const auto name = reserved_variable(*chat.variables)) {
+      throw RequestError("chat_template_kwargs",
+                         "chat_template_kwargs cannot hold {}, which the request itself sets.",
+                         *name);
+    }
     for (const auto& [name, value] : chat.variables->items()) {
       if (!value.is_null()) own[name] = value;
     }

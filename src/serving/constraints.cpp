@@ -235,9 +235,11 @@ Constraints::Constraints(const text::Tokenizer* tokenizer, int vocab_size,
 
 Constraints::~Constraints() = default;
 
-bool Constraints::must_compile(const Request& request) const {
-  return request.structure && parts_->grammars &&
-         !parts_->grammars->has(source_of(*request.structure, parts_->options));
+std::optional<size_t> Constraints::pending_grammar(const Request& request) const {
+  if (!request.structure || !parts_->grammars) return std::nullopt;
+  const Source source = source_of(*request.structure, parts_->options);
+  if (parts_->grammars->has(source)) return std::nullopt;
+  return std::hash<std::string>()(source.text);
 }
 
 Constraints::Maker Constraints::compile(const Request& request) const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/constraint.h"
@@ -19,8 +20,8 @@ class Constraints {
               StructureOptions options);
   ~Constraints();
 
-  // Whether compile() may take long, because the request has a grammar that is not cached.
-  bool must_compile(const Request& request) const;
+  // A hash of the request's grammar if that is not cached, so that compile() may take long.
+  std::optional<size_t> pending_grammar(const Request& request) const;
 
   // Makes one choice's constraint.
   using Maker = std::function<std::shared_ptr<engine::Constraint>()>;

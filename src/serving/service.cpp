@@ -88,8 +88,8 @@ std::vector<TokenId> Service::encode_prompt(const Request& request, std::string_
 
 void Service::truncate(Request& request) const { parts_->planner.truncate(request); }
 
-bool Service::must_compile(const Request& request) const {
-  return parts_->constraints.must_compile(request);
+std::optional<size_t> Service::pending_grammar(const Request& request) const {
+  return parts_->constraints.pending_grammar(request);
 }
 
 const std::vector<TokenId>& Service::eos_tokens() const { return parts_->planner.eos_tokens(); }

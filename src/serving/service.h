@@ -83,8 +83,9 @@ class Service {
   // that wants to know the result. Throws a RequestError.
   void truncate(Request& request) const;
 
-  // Whether generate() may take long, as it first compiles the request's grammar.
-  bool must_compile(const Request& request) const;
+  // Set if generate() may take long, as it first compiles the request's grammar. Requests that
+  // would share that work get the same number.
+  std::optional<size_t> pending_grammar(const Request& request) const;
 
   // Every token that ends the model's turn.
   const std::vector<TokenId>& eos_tokens() const;

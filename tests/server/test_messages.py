@@ -200,6 +200,7 @@ IMAGE = {"type": "image", "source": {}}
         ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "sing"}}, "sing"),
         ({"thinking": {"type": "enabled", "budget_tokens": -1}}, "thinking.budget_tokens"),
         ({"stop_sequences": [""]}, "stop_sequences"),
+        ({"chat_template_kwargs": {"messages": []}}, "cannot hold messages"),
         ({"mcp_servers": [{}]}, "mcp_servers"),
     ],
 )

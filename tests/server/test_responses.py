@@ -202,6 +202,8 @@ def test_truncation(server):
         ({"reasoning": {"effort": "some"}}, "reasoning.effort"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"n": 2}, "n"),
+        ({"metadata": {"key": "x" * 2**21}}, "metadata"),
+        ({"chat_template_kwargs": {"add_generation_prompt": False}}, "chat_template_kwargs"),
         ({"max_output_tokens": 70000}, "max_output_tokens"),
         ({"max_output_tokens": 70000, "background": True}, "max_output_tokens"),
         ({"background": True, "stream": True}, "background"),

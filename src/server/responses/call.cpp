@@ -13,6 +13,7 @@ namespace quire::server::responses {
 namespace {
 
 constexpr int kMaxMetadata = 16;
+constexpr size_t kMaxRepeatedBytes = size_t{2} << 20;  // A waiting request holds them.
 constexpr int kMaxTopLogprobs = 20;
 constexpr std::string_view kStoreSwitch = "VLLM_ENABLE_RESPONSES_API_STORE=1";
 
@@ -42,7 +43,14 @@ std::string opening_of(const Context& context, const Heading& heading, const Jso
   json.member("model", context.model_name());
   json.member("background", heading.background);
   json.member("store", heading.history.has_value());
-  for (const auto& [name, absent] : kRepeated) json.key(name).literal(body[name].json_or(absent));
+  for (const auto& [name, absent] : kRepeated) {
+    json.key(name).literal(body[name].json_or(absent));
+    if (text.size() > kMaxRepeatedBytes) {
+      throw RequestError(std::string(name),
+                         "With {}, the fields that a response repeats have more than {} bytes.",
+                         name, kMaxRepeatedBytes);
+    }
+  }
   return text;
 }
 

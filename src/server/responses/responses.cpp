@@ -50,19 +50,6 @@ void start_in_background(const Context& context, http::Exchange& exchange, servi
   exchange.respond({.body = std::move(queued)});
 }
 
-void generate_in_background(const Context& context, const ExchangePtr& exchange,
-                            serving::Request request, std::shared_ptr<Reply> reply) {
-  if (!context.service.must_compile(request)) {
-    return start_in_background(context, *exchange, std::move(request), reply);
-  }
-  context.lanes.grammars.run(
-      [&context, exchange, request = std::move(request), reply = std::move(reply),
-       share = std::shared_ptr(std::move(exchange->request().share))]() mutable {
-        answer_or_refuse(
-            *exchange, [&] { start_in_background(context, *exchange, std::move(request), reply); });
-      });
-}
-
 void create(const Context& context, const ExchangePtr& exchange) {
   Call call;
   const auto body = read_body(std::move(exchange->request().body), call.fields());
@@ -71,7 +58,10 @@ void create(const Context& context, const ExchangePtr& exchange) {
   const bool background = heading.background;
   auto reply = std::make_shared<Reply>(context, std::move(heading));
   if (background) {
-    generate_in_background(context, exchange, call.take_request(), std::move(reply));
+    start_in_lane(context, exchange, call.take_request(),
+                  [&context, exchange, reply](serving::Request ready) {
+                    start_in_background(context, *exchange, std::move(ready), reply);
+                  });
   } else {
     generate(context, exchange, call.take_request(), std::move(reply), field_names());
   }
