@@ -38,9 +38,9 @@ def test_requests_are_logged(start, level):
         complete(server, tokens, max_tokens=2, top_p=0.7)
         refused(server.post(COMPLETIONS, prompt=[10**6]), "prompt")
         log = server.log()
-    assert f"Received request heron: prompt tokens: {len(tokens)}, params: n=1" in log
+    assert f"Received request cmpl-heron: prompt tokens: {len(tokens)}, params: n=1" in log
     assert "max_tokens=2, temperature=0, top_p=0.7" in log
-    details = f"Request heron details: prompt: 'é\\n𓅓 ', prompt_token_ids: {tokens[:4]}"
+    details = f"Request cmpl-heron details: prompt: 'é\\n𓅓 ', prompt_token_ids: {tokens[:4]}"
     assert (details in log) == (level == "DEBUG")
     assert "secret" not in log
 

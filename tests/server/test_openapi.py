@@ -47,22 +47,29 @@ def test_the_schema_and_the_server_agree(parrot, document, path, good):
         assert validator.is_valid(body) == (parrot.post(path, **body).status_code == 200), body
 
 
-def test_schemathesis_finds_no_server_error(build_dir, tmp_path):
+def make_acceptable(document):
+    """Narrows the schemas, since few requests with many random fields get past the checks."""
+    for path in GENERATING:
+        schema = body_schema(document, path)
+        schema["properties"]["model"] = {"const": "parrot"}
+        schema["maxProperties"] = 4
+    said = {"role": {"const": "user"}, "content": {"type": "string", "minLength": 1}}
+    message = {"type": "object", "properties": said, "required": list(said)}
+    for path in ["/v1/chat/completions", "/v1/messages"]:
+        schema = body_schema(document, path)
+        schema["properties"]["messages"] = {"type": "array", "items": message, "minItems": 1}
+        schema["required"] = sorted({"messages", *schema.get("required", [])})
+
+
+@pytest.mark.parametrize("narrowed", [False, True])
+def test_schemathesis_finds_no_server_error(build_dir, tmp_path, narrowed):
     # The cap keeps each generation short.
     flags = ["--override-generation-config", '{"max_new_tokens": 8}']
     env = {"VLLM_ENABLE_RESPONSES_API_STORE": "1"}
     with agents.run_agent_parrot(build_dir, tmp_path, *flags, env=env) as server:
         document = ok(server.get("/openapi.json"))
-        # With a random name for the model, few requests would get past a 404.
-        for path in GENERATING:
-            body_schema(document, path)["properties"]["model"] = {"const": "parrot"}
-        # Nor would many get past chat's messages, whose schema is loose.
-        said = {"role": {"const": "user"}, "content": {"type": "string", "minLength": 1}}
-        message = {"type": "object", "properties": said, "required": list(said)}
-        chat = body_schema(document, "/v1/chat/completions")
-        sound = {"type": "array", "items": message, "minItems": 1}
-        chat["properties"]["messages"] = {"anyOf": [sound, chat["properties"]["messages"]]}
-        chat["required"] = ["messages"]
+        if narrowed:
+            make_acceptable(document)
         (tmp_path / "openapi.json").write_text(json.dumps(document))
         result = subprocess.run(
             [
@@ -79,5 +86,5 @@ def test_schemathesis_finds_no_server_error(build_dir, tmp_path):
         )
         assert result.returncode == 0, result.stdout + result.stderr
         for path in GENERATING:
-            assert f'"POST {path}" 200' in server.log(), path
+            assert f'"POST {path}" {200 if narrowed else ""}' in server.log(), path
         assert_alive(server)
