@@ -38,6 +38,7 @@ struct Request {
   // The longest wait for a connection, or for the next bytes. 0 waits for ever.
   std::chrono::seconds timeout{0};
   bool proxy_for_loopback = true;
+  bool verify_server = true;  // Its certificate, and its name.
   // Takes the body of a successful reply as it arrives, in place of Response::body. It may throw.
   std::function<void(const Response&, std::string_view)> receive;
   // Asked at least once a second. If it says yes, the transfer ends with an Error.
