@@ -20,4 +20,7 @@ struct HostMemory {
 
 HostMemory host_memory(const std::filesystem::path& root = "/");
 
+// The usual soft limit of 1024 descriptors is fewer than the streams that one device can serve.
+void allow_many_connections();
+
 }  // namespace quire

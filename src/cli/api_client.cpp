@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "cli/event_reader.h"
 #include "hub/http.h"
 
 namespace quire::cli {
@@ -11,21 +12,10 @@ namespace {
 
 namespace http = hub::http;
 
-constexpr size_t kMaxLineBytes = size_t{16} << 20;
-
 // The value at a JSON pointer, or null.
 Json find(const Json& document, const char* pointer) {
   const Json::json_pointer path(pointer);
   return document.contains(path) ? document.at(path) : Json();
-}
-
-std::string error_message(std::string_view body) {
-  const Json document = Json::accept(body) ? parse_json(body) : Json();
-  for (const char* pointer : {"/error/message", "/message", "/error", "/detail"}) {
-    if (const Json message = find(document, pointer); message.is_string())
-      return message.get<std::string>();
-  }
-  return std::string(trim(body.substr(0, 200)));
 }
 
 std::string_view advice(int status, std::string_view base) {
@@ -38,7 +28,9 @@ http::Response call(const ApiClient& client, std::string_view route, http::Reque
   request.url = base + std::string(route);
   const std::string shown = http::without_credentials(request.url);
   request.bearer_token = client.api_key;
+  request.headers.insert(request.headers.end(), client.headers.begin(), client.headers.end());
   request.proxy_for_loopback = false;
+  request.verify_server = client.verify_server;
   http::Response response;
   try {
     response = http::send(request);
@@ -50,23 +42,13 @@ http::Response call(const ApiClient& client, std::string_view route, http::Reque
               error_message(response.body), advice(response.status, base));
 }
 
-// Reads server-sent events, however the network splits them.
 class ReplyReader {
  public:
   ReplyReader(const char* text_pointer, const ApiClient::Listener& listener)
       : text_pointer_(text_pointer), listener_(listener) {}
 
   void feed(std::string_view bytes) {
-    for (const char c : bytes) {
-      if (c == '\n') {
-        if (line_.starts_with("data:")) read_event(trim(std::string_view(line_).substr(5)));
-        line_.clear();
-      } else if (line_.size() < kMaxLineBytes) {
-        line_ += c;
-      } else {
-        throw Error("the reply is not a stream of events");
-      }
-    }
+    events_.feed(bytes, [this](std::string_view data) { read_event(data); });
   }
 
   int finish() {
@@ -94,7 +76,7 @@ class ReplyReader {
 
   const char* text_pointer_;
   const ApiClient::Listener& listener_;
-  std::string line_;
+  EventReader events_;
   int tokens_ = 0;
   bool done_ = false;
 };
@@ -116,12 +98,27 @@ int stream(const ApiClient& client, std::string_view route, Json body, const cha
 
 }  // namespace
 
-std::string ApiClient::first_model() const {
+std::string error_message(std::string_view body) {
+  const Json document = Json::accept(body) ? parse_json(body) : Json();
+  for (const char* pointer : {"/error/message", "/message", "/error", "/detail"}) {
+    if (const Json message = find(document, pointer); message.is_string())
+      return message.get<std::string>();
+  }
+  return std::string(trim(body.substr(0, 200)));
+}
+
+std::optional<ModelCard> ApiClient::first_card() const {
   const std::string body = call(*this, "/models", {.timeout = std::chrono::seconds(30)}).body;
-  const Json name = find(Json::accept(body) ? parse_json(body) : Json(), "/data/0/id");
-  if (!name.is_string())
-    throw Error("{} lists no model; name one with --model-name", http::without_credentials(url));
-  return name.get<std::string>();
+  const Json list = Json::accept(body) ? parse_json(body) : Json();
+  const Json name = find(list, "/data/0/id");
+  if (!name.is_string()) return std::nullopt;
+  const Json root = find(list, "/data/0/root");
+  return ModelCard{name.get<std::string>(), (root.is_string() ? root : name).get<std::string>()};
+}
+
+std::string ApiClient::first_model() const {
+  if (const auto card = first_card()) return card->name;
+  throw Error("{} lists no model; name one with --model-name", http::without_credentials(url));
 }
 
 int ApiClient::chat(const std::vector<Message>& messages, const Listener& listener) const {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "hub/backoff.h"
 #include "hub/blob_writer.h"
@@ -61,7 +62,8 @@ class Downloader {
                 cache_.folder().string());
     }
     {
-      Progress progress(resumed, total);
+      const bool bar = !environment_switch("HF_HUB_DISABLE_PROGRESS_BARS");
+      Progress progress(resumed, total, {"Downloaded", describe_bytes, bar});
       std::vector<std::jthread> workers(std::min(kConnections, files_.size()));
       for (std::jthread& worker : workers) worker = std::jthread([this] { work(); });
       while (!ends_within(100ms)) progress.show(total_present());

@@ -29,12 +29,12 @@ std::string describe_bytes(double bytes) {
   return fmt::format("{:.2f} GB", bytes / 1e9);
 }
 
-Progress::Progress(uint64_t done, uint64_t total)
-    : resumed_(done),
+Progress::Progress(uint64_t done, uint64_t total, Style style)
+    : style_(style),
+      resumed_(done),
       total_(std::max<uint64_t>(total, 1)),
       draws_bar_(::isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb" &&
-                 log::enabled(log::Level::info) &&
-                 !environment_switch("HF_HUB_DISABLE_PROGRESS_BARS")) {}
+                 log::enabled(log::Level::info) && style.allows_bar) {}
 
 Progress::~Progress() {
   if (draws_bar_) std::fputs(kEraseRestOfLine, stderr);
@@ -48,17 +48,17 @@ void Progress::show(uint64_t done) {
     std::fputs((line.substr(0, terminal_columns() - 1) + kEraseRestOfLine + '\r').c_str(), stderr);
   } else if (Clock::now() - last_line_ >= kLineInterval) {
     last_line_ = Clock::now();
-    log::info("Downloaded {}", describe(done));
+    log::info("{} {}", style_.verb, describe(done));
   }
 }
 
 std::string Progress::describe(uint64_t done) const {
-  std::string text = fmt::format("{}% of {}", 100 * done / total_, describe_bytes(total_));
+  std::string text = fmt::format("{}% of {}", 100 * done / total_, style_.amount(total_));
   if (done <= resumed_) return text;
   const double rate =
       (done - resumed_) / std::chrono::duration<double>(Clock::now() - start_).count();
   const auto left = static_cast<int64_t>((total_ - done) / rate);
-  return fmt::format("{}, {}/s, {}:{:02} left", text, describe_bytes(rate), left / 60, left % 60);
+  return fmt::format("{}, {}/s, {}:{:02} left", text, style_.amount(rate), left / 60, left % 60);
 }
 
 }  // namespace quire::hub

@@ -3,17 +3,23 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace quire::hub {
 
 // As "269.1 MB".
 std::string describe_bytes(double bytes);
 
-// Shows how far a download has come: as a bar on a terminal, and otherwise as a log line now and
-// then.
+// Shows how far a job has come: as a bar on a terminal, and otherwise as a log line now and then.
 class Progress {
  public:
-  Progress(uint64_t done, uint64_t total);
+  struct Style {
+    std::string_view verb;          // Opens a log line.
+    std::string (*amount)(double);  // With its unit.
+    bool allows_bar = true;
+  };
+
+  Progress(uint64_t done, uint64_t total, Style style);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -25,6 +31,7 @@ class Progress {
 
   std::string describe(uint64_t done) const;
 
+  Style style_;
   uint64_t resumed_;
   uint64_t total_;
   bool draws_bar_;

@@ -4,9 +4,8 @@
 #include <ctime>
 #include <optional>
 
-#include <sys/resource.h>
-
 #include "base/log.h"
+#include "base/machine.h"
 #include "server/http/port.h"
 #include "server/http/transport.h"
 #include "server/metrics.h"
@@ -22,14 +21,6 @@ namespace {
 
 // The longest that the last spans may hold up the exit.
 constexpr std::chrono::seconds kTraceFlushTime{1};
-
-// The usual soft limit of 1024 descriptors is fewer than the streams that one device can serve.
-void allow_many_connections() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 void warn_if_open(const Options& options) {
   const bool everywhere = options.host.empty() || options.host == "0.0.0.0" || options.host == "::";
