@@ -29,11 +29,10 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"chat", "", "Chat with a running server", make_chat},
     {"complete", "", "Have a running server continue texts", make_complete},
     {"run-batch", "-i FILE -o FILE --model MODEL ", "Answer a file of requests", make_run_batch},
+    {"bench serve", "", "Time a running server under load", make_bench_serve},
     {"bench latency", "--model MODEL ", "Time one batch of requests", make_bench_latency},
     {"bench throughput", "--model MODEL ", "Time many requests at once", make_bench_throughput},
 });
-
-constexpr auto kMissingCommands = std::to_array<std::string_view>({"bench serve"});
 
 std::string overview() {
   std::string text = "Usage: quire COMMAND [FLAGS]\n\nCommands:\n";
@@ -90,8 +89,6 @@ void run_command(const Entry& entry, Arguments arguments) {
 }
 
 [[noreturn]] void refuse_command(const std::string& name) {
-  if (std::ranges::count(kMissingCommands, name) > 0)
-    throw UsageError("'{}' is not supported yet", name);
   Words known;
   for (const Entry& entry : kCommands) known.emplace_back(entry.name);
   const std::string suggestion = suggest(name, known);

@@ -3,6 +3,7 @@ import os
 import subprocess
 
 import pytest
+from cli.mock_openai import MockServer
 from support.checkpoints import SMALL, write_tokenizer
 
 
@@ -44,3 +45,26 @@ def shape(tmp_path_factory):
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)
     return folder
+
+
+@pytest.fixture
+def mock():
+    with MockServer().running() as server:
+        yield server
+
+
+@pytest.fixture
+def load(quire, shape, tmp_path):
+    """Runs `bench serve` against a server of the test's. The result has the saved `json`."""
+
+    def run(server, *flags, model=("--model", shape), **options):
+        file = tmp_path / "load.json"
+        file.unlink(missing_ok=True)
+        saving = ["--save-result", "--save-detailed", "--result-filename", file]
+        small = ["--num-prompts", 1, "--random-input-len", 8, "--random-output-len", 4]
+        target = ["--base-url", server.url, *model]
+        result = quire("bench", "serve", *target, *saving, *small, *flags, **options)
+        result.json = json.loads(file.read_text()) if file.exists() else None
+        return result
+
+    return run

@@ -6,7 +6,15 @@ import pytest
 PAGE = Path(__file__).resolve().parents[2] / "docs/cli.md"
 MARKER = "<!-- The rest of this page is the output of `quire --help=markdown`. -->\n"
 
-COMMANDS = ["serve", "chat", "complete", "run-batch", "bench latency", "bench throughput"]
+COMMANDS = [
+    "serve",
+    "chat",
+    "complete",
+    "run-batch",
+    "bench serve",
+    "bench latency",
+    "bench throughput",
+]
 
 # vLLM's `serve` flags, each with a value that Quire can honour.
 ACCEPTED = """
@@ -87,7 +95,6 @@ def test_what_is_not_built_is_refused_by_name(quire):
         ([], "name a command"),
         (["sevre"], "did you mean serve?"),
         (["bench"], "bench latency, bench throughput"),
-        (["bench", "serve"], "not supported yet"),
         (["run-batch", "./absent", "-o", "-"], "--input-file is required"),
         (["serve"], "name a model"),
         (["serve", "--api-key", "k", "./absent"], "before the flags"),

@@ -1,5 +1,4 @@
 import json
-import subprocess
 
 import pytest
 from server.helpers import run_parrot
@@ -61,20 +60,6 @@ def parrot_folder(tmp_path_factory):
 def start_parrot(build_dir, parrot_folder):
     """Starts a parrot server of the test's own."""
     return lambda *flags, env=None: run_parrot(build_dir, parrot_folder, *flags, env=env)
-
-
-@pytest.fixture(scope="session")
-def pem(tmp_path_factory):
-    """A folder with NAME.crt, self-signed for 127.0.0.1, and NAME.key, for three names."""
-    folder = tmp_path_factory.mktemp("pem")
-    for name in ("server", "client", "stranger"):
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-            f" -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
-            f" -keyout {name}.key -out {name}.crt"
-        )
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder
 
 
 @pytest.fixture(scope="session")

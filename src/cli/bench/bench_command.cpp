@@ -1,25 +1,10 @@
 #include "cli/bench/bench_command.h"
 
-#include <cerrno>
-#include <fstream>
-#include <system_error>
-
+#include "cli/bench/results_file.h"
 #include "cli/flags/values.h"
-#include "hub/settings.h"
 
 namespace quire::cli::bench {
 namespace {
-
-// Checked now, so that a slip does not cost a long run.
-Value output_file(std::filesystem::path& target) {
-  return word("FILE", "", [&target](const std::string& given) {
-    target = hub::expand_home(given);
-    if (given.empty() || std::filesystem::is_directory(target) ||
-        !std::filesystem::is_directory(std::filesystem::absolute(target).parent_path())) {
-      throw Error("must be a file in a folder that exists");
-    }
-  });
-}
 
 Value temperature(float& target) {
   return word("T", fmt::format("{}", target), [&target](const std::string& given) {
@@ -53,12 +38,7 @@ std::filesystem::path BenchCommand::locate_model() {
 }
 
 void BenchCommand::save(const Json& results) const {
-  if (output_.empty()) return;
-  std::ofstream file(output_);
-  file << dump_json(results) << '\n';
-  file.close();
-  if (!file)
-    throw Error("cannot write {}: {}", output_.string(), std::generic_category().message(errno));
+  if (!output_.empty()) save_results(output_, results);
 }
 
 }  // namespace quire::cli::bench

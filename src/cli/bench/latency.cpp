@@ -1,12 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <numeric>
 
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
 #include "cli/bench/bench_command.h"
+#include "cli/bench/statistics.h"
 #include "cli/flags/values.h"
 #include "cli/terminal.h"
 
@@ -15,14 +14,6 @@ namespace bench {
 namespace {
 
 constexpr std::array kPercentages{10, 25, 50, 75, 90, 99};
-
-// Interpolates between neighbours, as NumPy does.
-double percentile(std::vector<double> values, double percentage) {
-  std::ranges::sort(values);
-  const double place = static_cast<double>(values.size() - 1) * percentage / 100;
-  const auto below = static_cast<size_t>(place);
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - below);
-}
 
 struct Samples {
   std::vector<double> latencies;
@@ -38,7 +29,7 @@ struct Samples {
 
 void report_latencies(const Samples& samples, Json& results) {
   const std::vector<double>& latencies = samples.latencies;
-  const double average = std::reduce(latencies.begin(), latencies.end()) / latencies.size();
+  const double average = mean(latencies);
   print(fmt::format("Avg latency: {} seconds\n", average));
   results["avg_latency"] = average;
   results["latencies"] = latencies;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "cli/bench/bench_command.h"
+#include "cli/bench/values.h"
 #include "cli/flags/values.h"
 #include "cli/terminal.h"
 #include "hub/settings.h"
@@ -11,13 +12,6 @@ namespace bench {
 namespace {
 
 enum class Dataset { sharegpt, random };
-
-Value spread(double& target) {
-  return word("SHARE", "0", [&target](const std::string& given) {
-    target = parse_number(given);
-    if (target < 0 || target >= 1) throw Error("must be at least 0 and below 1");
-  });
-}
 
 class Throughput final : public BenchCommand {
  public:
@@ -77,7 +71,7 @@ class Throughput final : public BenchCommand {
       folder = hub::resolve({.name = options.tokenizer, .cache = model.cache, .token = model.token},
                             hub::Files::text);
     }
-    return sharegpt_jobs(count_, hub::expand_home(dataset_path_), text::Tokenizer(folder),
+    return sharegpt_jobs({count_}, hub::expand_home(dataset_path_), text::Tokenizer(folder),
                          output_tokens_, random);
   }
 

@@ -23,11 +23,6 @@ int64_t widened(int length, double spread) {
   return static_cast<int64_t>(std::ceil(length * (1 + spread)));
 }
 
-int draw_length(int length, double spread, Random& random) {
-  const int least = std::max(1, static_cast<int>(length * (1 - spread)));
-  return std::uniform_int_distribution(least, static_cast<int>(widened(length, spread)))(random);
-}
-
 void append_random(std::vector<TokenId>& tokens, int count, int vocab_size, Random& random) {
   std::uniform_int_distribution draw(0, vocab_size - 1);
   for (int i = 0; i < count; ++i) tokens.push_back(TokenId{draw(random)});
@@ -63,7 +58,7 @@ std::optional<Job> to_job(const Exchange& exchange, const text::Tokenizer& token
       prompt.size() > kLongestPrompt || prompt.size() + output > kLongestExchange) {
     return std::nullopt;
   }
-  return Job{std::move(prompt), static_cast<int>(output)};
+  return Job{std::move(prompt), static_cast<int>(output), std::string(exchange.prompt)};
 }
 
 }  // namespace
@@ -76,6 +71,11 @@ void check_size(int64_t sequences, int64_t longest) {
 
 int64_t RandomShape::longest() const {
   return prefix_tokens + widened(input_tokens, spread) + widened(output_tokens, spread);
+}
+
+int draw_length(int length, double spread, Random& random) {
+  const int least = std::max(1, static_cast<int>(length * (1 - spread)));
+  return std::uniform_int_distribution(least, static_cast<int>(widened(length, spread)))(random);
 }
 
 std::vector<Job> random_jobs(int count, const RandomShape& shape, int vocab_size, Random& random) {
@@ -91,28 +91,36 @@ std::vector<Job> random_jobs(int count, const RandomShape& shape, int vocab_size
   return jobs;
 }
 
-std::vector<Job> sharegpt_jobs(int count, const std::filesystem::path& file,
+void fill_up(std::vector<Job>& jobs, const Selection& selection,
+             const std::filesystem::path& file) {
+  if (std::ssize(jobs) >= selection.count) return;
+  log::warning("{} has only {} usable entries{}", file.string(), jobs.size(),
+               selection.repeat ? ", so they repeat" : "");
+  for (size_t i = 0; selection.repeat && std::ssize(jobs) < selection.count; ++i)
+    jobs.push_back(jobs[i]);
+}
+
+std::vector<Job> sharegpt_jobs(const Selection& selection, const std::filesystem::path& file,
                                const text::Tokenizer& tokenizer, std::optional<int> output_tokens,
                                Random& random) {
-  check_size(count, kLongestExchange);
+  check_size(selection.count, kLongestExchange);
   const Json document = read_json(file);
   std::vector<Exchange> exchanges = find_exchanges(document);
   if (exchanges.empty()) {
     throw Error("{} is not a ShareGPT file: a JSON list of entries with \"conversations\"",
                 file.string());
   }
-  std::ranges::shuffle(exchanges, random);
+  if (selection.shuffle) std::ranges::shuffle(exchanges, random);
   std::vector<Job> jobs;
   for (const Exchange& exchange : exchanges) {
     if (auto job = to_job(exchange, tokenizer, output_tokens)) jobs.push_back(std::move(*job));
-    if (std::ssize(jobs) == count) return jobs;
+    if (std::ssize(jobs) == selection.count) return jobs;
   }
   if (jobs.empty()) {
     throw Error("{} has no exchange with a prompt of {} to {} tokens and at most {} in all",
                 file.string(), kShortestTurn, kLongestPrompt, kLongestExchange);
   }
-  log::warning("{} has only {} usable conversations, so they repeat", file.string(), jobs.size());
-  for (size_t i = 0; std::ssize(jobs) < count; ++i) jobs.push_back(jobs[i]);
+  fill_up(jobs, selection, file);
   return jobs;
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "base/ids.h"
@@ -11,10 +12,10 @@
 
 namespace quire::cli::bench {
 
-// A request that runs for exactly `output_tokens`.
 struct Job {
   std::vector<TokenId> prompt;
   int output_tokens;
+  std::optional<std::string> text;  // The prompt, for a server that tokenizes it.
 };
 
 using Random = std::mt19937_64;
@@ -32,11 +33,22 @@ struct RandomShape {
 // Throws an Error if so many sequences would exhaust memory.
 void check_size(int64_t sequences, int64_t longest);
 
+int draw_length(int length, double spread, Random& random);
+
 std::vector<Job> random_jobs(int count, const RandomShape& shape, int vocab_size, Random& random);
 
-// The first two turns of conversations in a ShareGPT file, chosen and filtered as vLLM does. They
-// repeat if there are too few.
-std::vector<Job> sharegpt_jobs(int count, const std::filesystem::path& file,
+// Which entries of a file to take.
+struct Selection {
+  int count;
+  bool shuffle = true;
+  bool repeat = true;  // If there are too few.
+};
+
+// Makes up for a file that gave too few jobs, as far as `selection` allows.
+void fill_up(std::vector<Job>& jobs, const Selection& selection, const std::filesystem::path& file);
+
+// The first two turns of conversations in a ShareGPT file, chosen and filtered as vLLM does.
+std::vector<Job> sharegpt_jobs(const Selection& selection, const std::filesystem::path& file,
                                const text::Tokenizer& tokenizer, std::optional<int> output_tokens,
                                Random& random);
 
