@@ -1,0 +1,79 @@
+#!/usr/bin/env python3
+"""Measures Quire on a GPU through its HTTP server, and compares it with its speed targets.
+
+Each row goes into DIR/results.json as it ends. Rows that an earlier run left there are kept,
+unless their stage runs again. docs/benchmarks.md has the method.
+"""
+
+import argparse
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from harness import plan, targets
+from harness.lab import Lab
+from harness.stages import baseline, invariant, sampling, serving, small, startup, steps
+
+# In this order, the last three share a server.
+STAGES: dict[str, Callable[[Lab], None]] = {
+    "baseline": baseline.run,
+    "startup": startup.run,
+    "small": small.run,
+    "sampling": sampling.run,
+    "invariant": invariant.run,
+    "steps": steps.run,
+    "serving": serving.run,
+}
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("stages", nargs="*", metavar="STAGE", help=f"{', '.join(STAGES)}; all by default")
+    add("--quire", type=Path, default=BUILD / "quire", metavar="PATH", help="the program")
+    add("--out", type=Path, default=BUILD / "bench", metavar="DIR", help="by default build/bench")
+    add("--rows", metavar="REGEX", help="run only the rows with such a name, and keep the others")
+    add("--tiny", action="store_true", help="try the stages out on the CPU, with a tiny model")
+    arguments = parser.parse_intermixed_args()
+    for stage in arguments.stages:
+        if stage not in STAGES:
+            parser.error(f"there is no stage {stage!r}; there are {', '.join(STAGES)}")
+    if not arguments.quire.is_file():
+        parser.error(f"there is no program at {arguments.quire}")
+    try:
+        re.compile(arguments.rows or "")
+    except re.error as fault:
+        parser.error(f"--rows is not a regular expression: {fault}")
+    if not arguments.stages:
+        arguments.stages = [name for name in STAGES if not (arguments.tiny and name == "baseline")]
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    # So that a run which is cut off still stops its server and prints its figures.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    chosen = plan.TINY if arguments.tiny else plan.FULL
+    lab = Lab(arguments.quire.resolve(), arguments.out, chosen, arguments.rows)
+    try:
+        for name in arguments.stages:
+            start = time.monotonic()
+            lab.run_stage(name, STAGES[name])
+            print(f"{name} took {time.monotonic() - start:.0f} s\n", flush=True)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        lab.stop_server()
+        summary = targets.summarize(lab.results, baseline.read(lab.out), chosen)
+        (lab.out / "targets.md").write_text(summary)
+        print(summary, end="", flush=True)
+    return 1 if lab.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The parts of bench/gpu.py. They need only the standard library."""

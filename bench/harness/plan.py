@@ -1,0 +1,75 @@
+"""What is measured: at full size for a GPU, and scaled down to try the stages out."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SHAPES = Path(__file__).resolve().parents[1] / "shapes"
+
+Case = tuple[int, int]
+
+# (sequences, context)
+DECODE_CASES = [
+    (1, 256),
+    (1, 8192),
+    (8, 1024),
+    (32, 1024),
+    (64, 1024),
+    (128, 1024),
+    (200, 192),
+    (256, 1024),
+]
+# (sequences, prompt length)
+PREFILL_CASES = [(1, 128), (1, 2048), (4, 2048)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    large: Path
+    small: Path
+    server_flags: tuple[str, ...]
+    step_tokens: int  # The server's budget for a step. A rough figure will do.
+    decode_cases: list[Case]
+    prefill_cases: list[Case]
+    reach: int  # A decode row spans at least about this many tokens on each side of its context.
+    crowd: int  # The size of a full batch.
+    short: int  # The lengths of prompts and outputs.
+    long: int
+    concurrencies: list[int]
+    utilization_lag: float  # The most seconds that a sample of nvidia-smi looks back.
+
+
+FULL = Plan(
+    large=SHAPES / "llama-3.1-8b",
+    small=SHAPES / "qwen3-0.6b",
+    server_flags=("--device", "cuda"),  # Only so that a missing GPU is an error.
+    step_tokens=8192,
+    decode_cases=DECODE_CASES,
+    prefill_cases=PREFILL_CASES,
+    reach=48,
+    crowd=256,
+    short=128,
+    long=2048,
+    concurrencies=[1, 16, 64, 200],
+    utilization_lag=1.0,
+)
+
+TINY = Plan(
+    large=SHAPES / "tiny",
+    small=SHAPES / "tiny",
+    server_flags=("--device", "cpu", "--threads", "1", "--max-num-batched-tokens", "256"),
+    step_tokens=256,
+    decode_cases=[(1, 256), (4, 256)],
+    prefill_cases=[(1, 16), (4, 64)],
+    reach=192,  # Steps are so short that a busy host delays a request by dozens of them.
+    crowd=8,
+    short=128,
+    long=256,
+    concurrencies=[1, 4],
+    utilization_lag=0.0,
+)
+
+
+def read_config(shape: Path) -> dict[str, Any]:
+    return json.loads((shape / "config.json").read_text())

@@ -1,0 +1,1 @@
+"""One module for each stage. Its `run` takes the Lab, and gives it rows to measure."""
