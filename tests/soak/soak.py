@@ -83,11 +83,13 @@ async def drive(url: str, options: argparse.Namespace, losses: Counter[str]) -> 
         url, connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(PATIENCE)
     ) as session:
         traffic = Traffic(session, options.seed)
-        streams: list[Request] = [traffic.plain] * 18 + [traffic.constrained, traffic.tool_call]
+        streams: list[Request] = [traffic.constrained, traffic.tool_call]
+        streams += [traffic.plain] * 18
         # The spare streams make up for those that are between two requests.
         mixes = [streams] * (options.streams + 50)
-        mixes += [[traffic.unstreamed], [traffic.leave_running]] * 40
-        mixes += [[traffic.leave_waiting], [traffic.bad]] * 10
+        others: list[Request] = [traffic.unstreamed, traffic.leave_running] * 40
+        others += [traffic.leave_waiting, traffic.bad] * 10
+        mixes += [[request] for request in others]
         end = time.monotonic() + options.seconds
         await asyncio.gather(*(client(traffic, mix, end, losses) for mix in mixes))
         return traffic

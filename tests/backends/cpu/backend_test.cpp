@@ -75,6 +75,9 @@ TEST(CpuBackend, PassesOnAnErrorInReadingWeights) {
 }
 
 TEST(CpuBackend, HoldsTiedWeightsOnceAndNoUnusedCacheOrRows) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "the sanitizer's shadow memory is resident too";
+#endif
   const size_t before = resident_bytes();
   StepLimits limits = kLimits;
   limits.rows = limits.outputs = 1024;
