@@ -1,6 +1,8 @@
 #include "program/passes.h"
 
 #include <algorithm>
+#include <map>
+#include <span>
 #include <utility>
 
 namespace quire {
@@ -36,6 +38,16 @@ std::optional<op::Linear> merge(const Op& first, const Op& second) {
   return merged;
 }
 
+bool is_rowwise(const Op& op) {
+  return std::holds_alternative<op::Linear>(op) || std::holds_alternative<op::RmsNorm>(op) ||
+         std::holds_alternative<op::Add>(op);
+}
+
+bool reads_tokens(const Program& program, const Op& op) {
+  return std::ranges::any_of(
+      inputs_of(op), [&](ValueId value) { return program[value].rows == ValueSpec::Rows::tokens; });
+}
+
 // For each value, the index of the last op that needs its buffer.
 std::vector<size_t> find_last_uses(const Program& program) {
   std::vector<size_t> last_use(program.values.size());
@@ -64,6 +76,41 @@ void fuse(Program& program) {
     }
   }
   program.ops = std::move(fused);
+}
+
+void select_early(Program& program) {
+  std::vector<Op>& ops = program.ops;
+  auto last = ops.end() - 1;
+  while (last != ops.begin() && !reads_tokens(program, *last)) --last;
+  const auto* select = std::get_if<op::SelectOutputs>(&*last);
+  if (select == nullptr || output_of(last[-1]) != select->in || !is_rowwise(last[-1])) return;
+  auto first = last;
+  while (is_rowwise(first[-1])) --first;
+
+  std::map<ValueId, ValueId> selected{{select->in, select->out}};
+  const auto narrow = [&](ValueId& value) {
+    const auto [place, is_new] = selected.try_emplace(value, ValueId(program.values.size()));
+    if (is_new) program.values.push_back({ValueSpec::Rows::outputs, program[value].width});
+    value = place->second;
+    return is_new;
+  };
+  std::vector<Op> selects;
+  for (Op& op : std::span(first, last)) {
+    for (ValueId* input : input_slots(op)) {
+      const ValueId whole = *input;
+      if (program[whole].rows == ValueSpec::Rows::tokens && narrow(*input)) {
+        selects.emplace_back(op::SelectOutputs{whole, *input});
+      }
+    }
+    std::visit(
+        [&](auto& any) {
+          if (program[any.out].rows == ValueSpec::Rows::tokens) narrow(any.out);
+        },
+        op);
+  }
+  const auto place = first - ops.begin();
+  ops.erase(last);
+  ops.insert(ops.begin() + place, selects.begin(), selects.end());
 }
 
 MemoryPlan plan_memory(const Program& program) {

@@ -10,6 +10,10 @@ namespace quire {
 // op needs the value between them. A decoder layer is left with five ops.
 void fuse(Program& program);
 
+// Moves the choice of the outputs ahead of the ops before it that treat each row alone. The last
+// layer then does most of its work for the outputs only, and not for a whole prompt.
+void select_early(Program& program);
+
 // Values that are never alive together share a buffer. All values of a buffer have the same
 // ValueSpec. The output of an op shares with none of its inputs, except with a residual that no
 // later op reads. The logits have a buffer to themselves.

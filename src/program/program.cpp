@@ -4,20 +4,26 @@
 
 namespace quire {
 
-std::vector<ValueId> inputs_of(const Op& op) {
-  using Values = std::vector<ValueId>;
+std::vector<ValueId*> input_slots(Op& op) {
+  using Slots = std::vector<ValueId*>;
   return std::visit(Overloaded{
-                        [](const op::Embed&) { return Values{}; },
-                        [](const op::RmsNorm& norm) { return Values{norm.in}; },
-                        [](const op::Add& add) { return Values{add.left, add.right}; },
-                        [](const op::Linear& linear) {
-                          return linear.residual ? Values{linear.in, *linear.residual}
-                                                 : Values{linear.in};
+                        [](op::Embed&) { return Slots{}; },
+                        [](op::RmsNorm& norm) { return Slots{&norm.in}; },
+                        [](op::Add& add) { return Slots{&add.left, &add.right}; },
+                        [](op::Linear& linear) {
+                          return linear.residual ? Slots{&linear.in, &*linear.residual}
+                                                 : Slots{&linear.in};
                         },
-                        [](const op::Attention& attention) { return Values{attention.qkv}; },
-                        [](const op::SelectOutputs& select) { return Values{select.in}; },
+                        [](op::Attention& attention) { return Slots{&attention.qkv}; },
+                        [](op::SelectOutputs& select) { return Slots{&select.in}; },
                     },
                     op);
+}
+
+std::vector<ValueId> inputs_of(Op op) {
+  std::vector<ValueId> inputs;
+  for (const ValueId* slot : input_slots(op)) inputs.push_back(*slot);
+  return inputs;
 }
 
 ValueId output_of(const Op& op) {

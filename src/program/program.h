@@ -146,7 +146,8 @@ struct Program {
   int vocab_size() const { return (*this)[logits].width; }
 };
 
-std::vector<ValueId> inputs_of(const Op& op);
+std::vector<ValueId*> input_slots(Op& op);
+std::vector<ValueId> inputs_of(Op op);
 ValueId output_of(const Op& op);
 
 }  // namespace quire

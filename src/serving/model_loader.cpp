@@ -52,8 +52,10 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
       options.random_weights ? models::random_weights() : models::stored_weights(folder);
   auto [program, model_context] = models::build_model(config, *weights);
   fuse(program);
+  select_early(program);
 
   LoadedModel model{.backend = select_backend(options.device, options.cpu),
+                    .program = program,
                     .dtype = options.dtype.value_or(choose_dtype(config, *weights, program)),
                     .vocab_size = program.vocab_size(),
                     .eos_tokens = models::eos_tokens(config)};

@@ -17,6 +17,7 @@ struct LoadedModel {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Executable> executable;  // With its cache allocated.
   engine::SchedulerConfig scheduler;       // `limits.context` is the longest request served.
+  Program program;
   DType dtype;
   int vocab_size;
   std::vector<TokenId> eos_tokens;  // Those of config.json.

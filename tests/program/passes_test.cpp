@@ -41,6 +41,22 @@ TEST(Fuse, KeepsAValueThatAnotherOpReads) {
   EXPECT_EQ(program.ops.size(), before);
 }
 
+TEST(SelectEarly, ABlockAtTheEndRunsOnTheOutputsOnly) {
+  Program program;
+  const Value x = start(program);
+  program.logits = project(select_outputs(x + project(project(norm(x))))).id;
+  fuse(program);
+  select_early(program);
+
+  ASSERT_EQ(program.ops.size(), 5);
+  const auto select = std::get<op::SelectOutputs>(program.ops[1]);
+  EXPECT_EQ(select.in, x.id);
+  EXPECT_EQ(std::get<op::Linear>(program.ops[2]).in, select.out);
+  EXPECT_EQ(std::get<op::Linear>(program.ops[3]).residual, select.out);
+  EXPECT_EQ(program[output_of(program.ops[2])].rows, ValueSpec::Rows::outputs);
+  EXPECT_EQ(std::get<op::Linear>(program.ops[4]).in, output_of(program.ops[3]));
+}
+
 Program random_program(test::Random& random) {
   Program program;
   std::vector<Value> values{start(program)};
