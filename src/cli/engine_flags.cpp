@@ -205,8 +205,8 @@ FlagGroup EngineFlags::device_group() {
            "Tokens in a block of the cache. The device chooses by default."},
           {"--enforce-eager", inverse_toggle(engine.graphs), "Use no CUDA graphs."},
           {"--batch-invariant", toggle(engine.batch_invariant),
-           "Require answers that are independent of the batch. On the CPU they always are; CUDA "
-           "refuses the flag.",
+           "Make answers independent of the batch, to the last bit. On the CPU they always are. A "
+           "GPU must be an H100 or another Hopper.",
            "VLLM_BATCH_INVARIANT"},
           {"--threads", integer(engine.cpu.threads, 0),
            "CPU threads. 0 takes one for each core that the process may use."},

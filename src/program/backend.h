@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/dtype.h"
 #include "program/mask.h"
@@ -70,6 +72,10 @@ class Executable {
 
   // Waits for the oldest uncollected step.
   virtual StepResult collect() = 0;
+
+  // Runs a step that has no masks, when none is in flight. Returns the seconds that each op took
+  // and then those of the sampling, or nothing if the back end cannot tell.
+  virtual std::vector<double> time_ops(const Step& /*step*/) { return {}; }
 };
 
 struct DeviceInfo {
@@ -78,6 +84,7 @@ struct DeviceInfo {
   // Whether steps run beside the host, so that planning ahead saves time.
   bool accelerator;
   int page_size;  // The size that the kernels are fastest with.
+  bool can_be_invariant = true;
 };
 
 class Backend {
@@ -94,6 +101,9 @@ class Backend {
 
   // Measures how fast the device reads its memory, in bytes a second: the limit on decoding.
   virtual double measure_bandwidth() = 0;
+
+  // Measures its matrix arithmetic, in operations a second, if the back end can.
+  virtual std::optional<double> measure_arithmetic(DType /*dtype*/) { return std::nullopt; }
 };
 
 }  // namespace quire

@@ -1,4 +1,5 @@
-// On the CPU an answer is the same to the last bit, however its work is arranged.
+// On the CPU, and on a GPU that is asked to, an answer is the same to the last bit, however its
+// work is arranged.
 
 #include "backends/targets.h"
 #include "support/random.h"
@@ -10,6 +11,9 @@ namespace {
 constexpr auto kModel = R"({"model_type": "qwen3", "vocab_size": 307, "hidden_size": 104,
   "intermediate_size": 200, "num_hidden_layers": 2, "num_attention_heads": 6,
   "num_key_value_heads": 2, "head_dim": 40, "attention_bias": true})";
+constexpr auto kWide = R"({"model_type": "llama", "vocab_size": 307, "hidden_size": 520,
+  "intermediate_size": 600, "num_hidden_layers": 2, "num_attention_heads": 4,
+  "num_key_value_heads": 1, "head_dim": 128})";
 constexpr int kContext = 352;
 
 std::vector<engine::Request> related_requests(int vocab_size) {
@@ -33,12 +37,9 @@ std::vector<engine::Request> related_requests(int vocab_size) {
   return requests;
 }
 
-class Invariance : public testing::TestWithParam<Target> {};
-
-TEST_P(Invariance, BatchChunkingCachePreemptionAndThreadsChangeNothing) {
-  const Program program = random_model(kModel);
+void expect_invariance(const Target& target, const Program& program) {
   const auto run = [&](const engine::SchedulerConfig& config, int threads) {
-    const auto executable = GetParam().compile(program, *models::random_weights(), config, threads);
+    const auto executable = target.compile(program, *models::random_weights(), config, threads);
     return run_requests(*executable, config, related_requests(program.vocab_size()));
   };
   const auto arranged = [](int rows, int tokens, int pages) {
@@ -61,7 +62,17 @@ TEST_P(Invariance, BatchChunkingCachePreemptionAndThreadsChangeNothing) {
   EXPECT_TRUE(crowded.answers == expected) << "with preemption";
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(cpu_targets()),
+class Invariance : public testing::TestWithParam<Target> {};
+
+TEST_P(Invariance, BatchChunkingCachePreemptionAndThreadsChangeNothing) {
+  expect_invariance(GetParam(), random_model(kModel));
+}
+
+TEST_P(Invariance, WithLongRowsAndLargeHeads) {
+  expect_invariance(GetParam(), random_model(kWide));
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(invariant_targets()),
                          testing::PrintToStringParamName());
 
 }  // namespace

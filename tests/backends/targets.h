@@ -18,20 +18,24 @@ namespace quire::test {
 struct Target {
   std::string kernels;  // "cuda", or an instruction set.
   DType dtype;
+  bool invariant = false;
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                       const engine::SchedulerConfig& config,
                                       int threads = 2) const {
     const Device device = kernels == "cuda" ? Device::cuda : Device::cpu;
-    auto executable = select_backend(device, {threads, kernels})
-                          ->compile(program, weights, {dtype, config.limits});
+    auto executable =
+        select_backend(device, {threads, kernels})
+            ->compile(program, weights,
+                      {.dtype = dtype, .limits = config.limits, .batch_invariant = invariant});
     executable->allocate_cache(config.pages);
     return executable;
   }
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Target& target) {
-  return out << target.kernels << '_' << name_of(target.dtype);
+  return out << target.kernels << '_' << name_of(target.dtype)
+             << (target.invariant ? "_invariant" : "");
 }
 
 inline std::vector<Target> cpu_targets() {
@@ -42,8 +46,16 @@ inline std::vector<Target> cpu_targets() {
   return targets;
 }
 
-inline std::vector<Target> all_targets() {
+inline std::vector<Target> invariant_targets() {
   std::vector<Target> targets = cpu_targets();
+  if (has_nvidia_gpu() && select_backend(Device::cuda, {})->device().can_be_invariant) {
+    targets.insert(targets.end(), {{"cuda", DType::bf16, true}, {"cuda", DType::f16, true}});
+  }
+  return targets;
+}
+
+inline std::vector<Target> all_targets() {
+  std::vector<Target> targets = invariant_targets();
   if (has_nvidia_gpu())
     targets.insert(targets.end(), {{"cuda", DType::bf16}, {"cuda", DType::f16}});
   return targets;
@@ -52,7 +64,10 @@ inline std::vector<Target> all_targets() {
 inline Program random_model(const std::string& config, bool fused = true) {
   Program program =
       models::build_model(models::Config::parse(config), *models::random_weights()).program;
-  if (fused) fuse(program);
+  if (fused) {
+    fuse(program);
+    select_early(program);
+  }
   return program;
 }
 

@@ -1,7 +1,9 @@
 #include "backends/cpu/executable.h"
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
+#include <functional>
 #include <utility>
 
 #include "backends/cpu/attention.h"
@@ -80,8 +82,23 @@ class CpuExecutable final : public Executable {
     return finished_ ? *std::exchange(finished_, std::nullopt) : run_oldest({});
   }
 
+  std::vector<double> time_ops(const Step& step) override {
+    QUIRE_CHECK(steps_.empty() && step.masks == 0);
+    launch(step);
+    std::vector<double> seconds;
+    auto last = std::chrono::steady_clock::now();
+    const auto stamp = [&] {
+      const auto now = std::chrono::steady_clock::now();
+      seconds.push_back(std::chrono::duration<double>(now - std::exchange(last, now)).count());
+    };
+    run_oldest({}, stamp);
+    stamp();
+    return seconds;
+  }
+
  private:
-  StepResult run_oldest(const MaskWriter& write_masks) {
+  StepResult run_oldest(const MaskWriter& write_masks,
+                        const std::function<void()>& after_each_op = {}) {
     QUIRE_CHECK(!steps_.empty());
     const Step step = std::move(steps_.front());
     steps_.pop_front();
@@ -90,6 +107,7 @@ class CpuExecutable final : public Executable {
     for (Rotations& rotations : rotations_) rotations.compute(batch, processor_);
     for (const Op& op : program_.ops) {
       std::visit([&](const auto& specific) { run(specific, batch); }, op);
+      if (after_each_op) after_each_op();
     }
     masks_.resize(static_cast<size_t>(step.masks) * mask_words(program_.vocab_size()));
     if (step.masks > 0) write_masks(masks_);

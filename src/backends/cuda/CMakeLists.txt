@@ -13,12 +13,25 @@ find_package(CUDAToolkit 12.4 REQUIRED)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp kernels/*.cu)
-add_library(quire_cuda MODULE ${sources})
-target_link_libraries(quire_cuda PRIVATE quire_program CUDA::cudart_static CUDA::cublasLt)
-target_compile_options(quire_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 if(QUIRE_WERROR)
-  target_compile_options(quire_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
-set_target_properties(quire_cuda PROPERTIES
-  CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp kernels/*.cu kernels/hopper/*.cpp)
+list(FILTER sources EXCLUDE REGEX /module.cpp$)
+add_library(quire_cuda_core STATIC ${sources})
+
+# These use instructions that only sm_90a has, and are called on no other GPU.
+file(GLOB hopper_sources CONFIGURE_DEPENDS kernels/hopper/*.cu)
+add_library(quire_cuda_hopper OBJECT ${hopper_sources})
+set_target_properties(quire_cuda_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
+target_link_libraries(quire_cuda_hopper PRIVATE quire_program Boost::headers)
+
+target_link_libraries(quire_cuda_core
+  PUBLIC quire_program CUDA::cudart_static CUDA::cublasLt PRIVATE quire_cuda_hopper)
+
+add_library(quire_cuda MODULE module.cpp)
+target_link_libraries(quire_cuda PRIVATE quire_cuda_core)
+set_target_properties(quire_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

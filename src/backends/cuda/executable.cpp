@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/cuda/forward.h"
+#include "backends/cuda/kernels/probe.h"
 #include "backends/cuda/kernels/sampler.h"
 #include "backends/cuda/staging.h"
 #include "base/error.h"
@@ -23,13 +24,13 @@ constexpr int kMaxPageSize = 1 << 12;
 // For the graphs and for the kernels that are loaded on first use.
 constexpr size_t kLateBytes = 512 << 20;
 
-void refuse_unsupported(const CompileOptions& options) {
+void refuse_unsupported(const Gpu& gpu, const CompileOptions& options) {
   const StepLimits& limits = options.limits;
   if (options.dtype == DType::f32) {
     throw Error("the CUDA back end does not run float32: use bfloat16 or float16, or the CPU");
   }
-  if (options.batch_invariant) {
-    throw Error("the CUDA back end has no batch-invariant mode: the CPU is always batch-invariant");
+  if (options.batch_invariant && !gpu.hopper) {
+    throw Error("--batch-invariant needs a Hopper GPU, such as an H100, or the CPU");
   }
   if (!std::has_single_bit<unsigned>(limits.page_size) || limits.page_size > kMaxPageSize) {
     throw Error(
@@ -78,7 +79,7 @@ class CudaExecutable final : public Executable {
         stream_(make_stream()),
         queue_{stream_.get(), options.dtype, gpu},
         state_(allocate_state(options.limits, arena_)),
-        forward_(program, weights, options.limits, queue_, state_),
+        forward_(program, weights, options, queue_, state_),
         sampler_(allocate_sampler(forward_.logits(), program.vocab_size(),
                                   std::min(options.limits.outputs, gpu.multiprocessors), arena_)),
         samplings_(options.limits.rows) {}
@@ -110,17 +111,11 @@ class CudaExecutable final : public Executable {
   }
 
   void launch(const Step& step) override {
-    QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
-    for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;
-    Batch batch = plan_batch(step, samplings_, forward_.max_splits());
+    Batch batch = plan(step);
     const Shape shape = batch.shape();
-    QUIRE_CHECK(shape.tokens <= options_.limits.tokens && shape.outputs <= options_.limits.outputs);
-
     const auto graph = shape.tiles == 0 ? graphs_.lower_bound(shape.tokens) : graphs_.end();
     if (graph != graphs_.end()) batch.pad(graph_shape(graph->first));
-    Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
-    begin_step(queue_, staging.put(step, std::move(batch), mask_words(sampler_.vocab_size)),
-               state_);
+    Staging& staging = begin(step, std::move(batch));
     if (graph != graphs_.end()) {
       check(cudaGraphLaunch(graph->second.get(), stream_.get()), "launching a step");
     } else {
@@ -142,11 +137,54 @@ class CudaExecutable final : public Executable {
     return stagings_[collected_++ % kMaxStepsInFlight].collect();
   }
 
+  // Stamps keep the kernels overlapped, which events between them would not.
+  std::vector<double> time_ops(const Step& step) override {
+    QUIRE_CHECK(launched_ == collected_ && step.masks == 0);
+    Batch batch = plan(step);
+    const Shape shape = batch.shape();
+    std::vector<uint64_t> stamps(forward_.op_count() + 2);
+    Arena arena;
+    auto* first = arena.allocate<uint64_t>(stamps.size(), "timing ops");
+    const Graph graph = record_graph(stream_.get(), [&] {
+      uint64_t* next = first;
+      const auto stamp = [&] { stamp_time(queue_, next++); };
+      stamp();
+      run(shape, stamp);
+      stamp();
+    });
+    Staging& staging = begin(step, std::move(batch));
+    check(cudaGraphLaunch(graph.get(), stream_.get()), "timing ops");
+    staging.mark_end(stream_.get());
+    collect();
+    check(cudaMemcpy(stamps.data(), first, std::span(stamps).size_bytes(), cudaMemcpyDeviceToHost),
+          "timing ops");
+    std::vector<double> seconds;
+    for (size_t i = 1; i < stamps.size(); ++i)
+      seconds.push_back(1e-9 * static_cast<double>(stamps[i] - stamps[i - 1]));
+    return seconds;
+  }
+
  private:
+  Batch plan(const Step& step) {
+    QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
+    for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;
+    Batch batch = plan_batch(step, samplings_, forward_.max_splits());
+    const Shape shape = batch.shape();
+    QUIRE_CHECK(shape.tokens <= options_.limits.tokens && shape.outputs <= options_.limits.outputs);
+    return batch;
+  }
+
+  Staging& begin(const Step& step, Batch batch) {
+    Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
+    begin_step(queue_, staging.put(step, std::move(batch), mask_words(sampler_.vocab_size)),
+               state_);
+    return staging;
+  }
+
   Shape graph_shape(int size) const { return {size, size, size - 1 + forward_.max_splits(), 0}; }
 
-  void run(const Shape& shape) {
-    forward_.run(shape);
+  void run(const Shape& shape, const std::function<void()>& after_each_op = {}) {
+    forward_.run(shape, after_each_op);
     if (shape.outputs > 0) sample(queue_, sampler_, state_, shape.outputs, Tasks::unmasked);
   }
 
@@ -170,7 +208,7 @@ class CudaExecutable final : public Executable {
 std::unique_ptr<Executable> make_executable(const Gpu& gpu, const Program& program,
                                             const WeightSource& weights,
                                             const CompileOptions& options) {
-  refuse_unsupported(options);
+  refuse_unsupported(gpu, options);
   return std::make_unique<CudaExecutable>(gpu, program, weights, options);
 }
 

@@ -8,9 +8,6 @@
 namespace quire::cuda {
 namespace {
 
-constexpr std::string_view kActivations =
-    "activations (--max-num-batched-tokens and --max-num-seqs set their size)";
-
 NormArgs bind_norm(const std::optional<Norm>& norm, Weights& weights) {
   return norm ? NormArgs{weights.vector(norm->scale), norm->epsilon} : NormArgs{};
 }
@@ -23,22 +20,17 @@ RopeArgs upload(const RopeSpec& rope, Arena& arena) {
   return {memory, static_cast<int>(frequencies.size()), rope.scale};
 }
 
-// cuBLASLt adds a bias and a residual itself, if they are of the output's type.
-bool needs_finish(const Epilogue& epilogue) {
-  return epilogue.gated ||
-         (epilogue.wide && (epilogue.bias != nullptr || epilogue.residual != nullptr));
-}
-
 }  // namespace
 
-Forward::Forward(Program program, const WeightSource& source, const StepLimits& limits,
+Forward::Forward(Program program, const WeightSource& source, const CompileOptions& options,
                  const Queue& queue, const State& state)
     : program_(std::move(program)),
       plan_(plan_memory(program_)),
-      limits_(limits),
+      limits_(options.limits),
+      invariant_(options.batch_invariant),
       queue_(queue),
       state_(state),
-      gemm_(queue, arena_) {
+      linear_(queue, invariant_) {
   Weights weights(program_, queue.dtype, arena_);
   allocate_activations();
   allocate_split_scratch();
@@ -46,21 +38,21 @@ Forward::Forward(Program program, const WeightSource& source, const StepLimits& 
   for (const Op& op : program_.ops) {
     launches_.push_back(std::visit([&](const auto& any) { return bind(any, weights); }, op));
   }
-  normed_ = arena_.allocate(normed_bytes_, kActivations);
-  product_ = arena_.allocate(product_bytes_, kActivations);
+  linear_.allocate();
   weights.load(source);
   check(cudaDeviceSynchronize(), "loading the model");
 }
 
-size_t Forward::bytes_of(const ValueSpec& value, bool wide) const {
-  const size_t rows = value.rows == ValueSpec::Rows::tokens ? limits_.tokens : limits_.outputs;
-  return rows * pitch_of(value.width) * size_of(wide ? DType::f32 : queue_.dtype);
+int Forward::max_rows(const ValueSpec& value) const {
+  return value.rows == ValueSpec::Rows::tokens ? limits_.tokens : limits_.outputs;
 }
 
 void Forward::allocate_activations() {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
     const bool wide = i == plan_.buffer_of[raw(program_.logits)];
-    buffers_.push_back(arena_.allocate(bytes_of(plan_.buffers[i], wide), kActivations));
+    const ValueSpec& value = plan_.buffers[i];
+    const size_t row_bytes = pitch_of(value.width) * size_of(wide ? DType::f32 : queue_.dtype);
+    buffers_.push_back(arena_.allocate(max_rows(value) * row_bytes, kActivations));
   }
 }
 
@@ -73,6 +65,7 @@ void Forward::allocate_split_scratch() {
       key_heads = std::max(key_heads, program_[attention->cache].heads);
     }
   }
+  if (invariant_) return;
   max_splits_ = std::clamp(2 * queue_.gpu.multiprocessors / key_heads, 1, kMaxSplits);
   split_scratch_ = {arena_.allocate<float>(max_splits_ * heads * kPartialSize, kActivations),
                     arena_.allocate<int>(max_splits_ * heads, kActivations)};
@@ -97,11 +90,12 @@ void Forward::allocate_cache(int pages) {
   }
 }
 
-void Forward::run(const Shape& shape) {
+void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
   for (size_t i = 0; i < launches_.size(); ++i) {
     const ValueSpec& out = program_[output_of(program_.ops[i])];
     const int rows = out.rows == ValueSpec::Rows::tokens ? shape.tokens : shape.outputs;
     if (rows > 0) launches_[i]({rows, out.width}, shape);
+    if (after_each) after_each();
   }
 }
 
@@ -131,7 +125,8 @@ Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/)
 
 Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
   QUIRE_CHECK(!op.gate || op.gate == Activation::silu);
-  LinearArgs args{.inputs = program_[op.in].width,
+  LinearArgs args{.rows = max_rows(program_[op.out]),
+                  .inputs = program_[op.in].width,
                   .outputs = program_[op.out].width,
                   .in = buffer(op.in),
                   .norm = bind_norm(op.norm, weights),
@@ -141,15 +136,10 @@ Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
                                .residual = op.residual ? buffer(*op.residual) : nullptr,
                                .wide = op.out == program_.logits},
                   .out = buffer(op.out)};
-  if (op.norm) normed_bytes_ = std::max(normed_bytes_, bytes_of(program_[op.in], false));
-  if (needs_finish(args.epilogue)) {
-    const ValueSpec product{program_[op.out].rows, args.product_width()};
-    product_bytes_ = std::max(product_bytes_, bytes_of(product, args.epilogue.wide));
-  }
-  return [this, args](Extent extent, const Shape&) mutable {
-    args.rows = extent.rows;
-    linear(args);
-  };
+  linear_.reserve(args);
+  const size_t index = launches_.size();
+  linears_[index] = args;
+  return [this, index](Extent extent, const Shape&) { linear(index, extent.rows); };
 }
 
 Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
@@ -177,36 +167,24 @@ Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
   };
 }
 
-void Forward::linear(const LinearArgs& args) {
-  if (can_stream_linear(queue_.gpu, args)) return stream_linear(queue_, args);
-
-  Product product{.rows = args.rows,
-                  .inputs = pitch_of(args.inputs),
-                  .outputs = args.product_width(),
-                  .in = args.in,
-                  .weight = args.weight,
-                  .wide = args.epilogue.wide};
-  if (args.norm.scale != nullptr) {
-    rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
-    product.in = normed_;
-  }
-  if (needs_finish(args.epilogue)) {
-    product.out = product_;
-    gemm_.run(product);
-    finish_linear(queue_, {args.rows, args.outputs}, product_, args.epilogue, args.out);
-  } else {
-    product.bias = args.epilogue.bias;
-    product.residual = args.epilogue.residual;
-    product.out = args.out;
-    gemm_.run(product);
-  }
+void Forward::linear(size_t index, int rows) {
+  const auto rows_of = [&](size_t i) { return program_[output_of(program_.ops[i])].rows; };
+  LinearArgs& args = linears_.at(index);
+  args.rows = rows;
+  const auto next = linears_.find(index + 1);
+  const bool follows = next != linears_.end() && rows_of(index + 1) == rows_of(index);
+  linear_.run(args, follows ? &next->second : nullptr);
 }
 
 void Forward::attention(const AttentionArgs& args, const Shape& shape) {
-  if (shape.tiles > 0) prefill_attention(queue_, args, state_, shape.tokens, shape.tiles);
-  if (shape.parts > 0) {
+  if (shape.tiles > 0 || invariant_) store_heads(queue_, args, state_, shape.tokens, invariant_);
+  if (shape.tiles > 0) prefill_attention(queue_, args, state_, shape.tiles);
+  if (shape.parts == 0) return;
+  if (invariant_) {
+    invariant_decode_attention(queue_, args, state_, shape.parts);
+  } else {
     decode_attention(shape.tiles > 0 ? queue_.serial() : queue_, args, state_, split_scratch_,
-                     shape.parts);
+                     shape.parts, std::min(shape.tokens, shape.parts) > max_splits_);
   }
 }
 

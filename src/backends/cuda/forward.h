@@ -1,12 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "backends/cuda/batch.h"
-#include "backends/cuda/gemm.h"
 #include "backends/cuda/kernels/attention.h"
-#include "backends/cuda/kernels/linear.h"
+#include "backends/cuda/linear_runner.h"
 #include "backends/cuda/weights.h"
 #include "program/backend.h"
 #include "program/passes.h"
@@ -16,8 +16,8 @@ namespace quire::cuda {
 // A program bound to device memory: its weights, its activations and its cache.
 class Forward {
  public:
-  Forward(Program program, const WeightSource& source, const StepLimits& limits, const Queue& queue,
-          const State& state);
+  Forward(Program program, const WeightSource& source, const CompileOptions& options,
+          const Queue& queue, const State& state);
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
@@ -28,7 +28,9 @@ class Forward {
   int max_splits() const { return max_splits_; }
 
   // Launches every op for the current step of the State.
-  void run(const Shape& shape);
+  void run(const Shape& shape, const std::function<void()>& after_each = {});
+
+  size_t op_count() const { return launches_.size(); }
 
   const float* logits() const { return static_cast<const float*>(buffer(program_.logits)); }
 
@@ -38,7 +40,7 @@ class Forward {
   void allocate_activations();
   void allocate_split_scratch();
   void* buffer(ValueId id) const { return buffers_[plan_.buffer_of[raw(id)]]; }
-  size_t bytes_of(const ValueSpec& value, bool wide) const;
+  int max_rows(const ValueSpec& value) const;
   size_t page_bytes(const CacheSpec& cache) const;
 
   Launch bind(const op::Embed& op, Weights& weights);
@@ -48,23 +50,21 @@ class Forward {
   Launch bind(const op::Attention& op, Weights& weights);
   Launch bind(const op::SelectOutputs& op, Weights& weights);
 
-  void linear(const LinearArgs& args);
+  void linear(size_t index, int rows);
   void attention(const AttentionArgs& args, const Shape& shape);
 
   Program program_;
   MemoryPlan plan_;
   StepLimits limits_;
+  bool invariant_;
   Queue queue_;
   State state_;
   Arena arena_;
-  Gemm gemm_;
+  LinearRunner linear_;
   std::vector<void*> buffers_;
   std::vector<RopeArgs> ropes_;
   std::vector<void*> caches_;
-  void* normed_ = nullptr;   // The input of a product.
-  void* product_ = nullptr;  // A product that still needs its epilogue.
-  size_t normed_bytes_ = 0;
-  size_t product_bytes_ = 0;
+  std::map<size_t, LinearArgs> linears_;  // By the index of their op.
   int max_splits_ = 1;
   SplitScratch split_scratch_{};
   std::vector<Launch> launches_;  // One for each op.

@@ -52,6 +52,19 @@ Graph record_graph(cudaStream_t stream, const std::function<void()>& launches) {
   return graph;
 }
 
+double time_launches(cudaStream_t stream, const std::function<void()>& launches) {
+  constexpr auto kDoing = "timing kernels";
+  const Event start = make_event(cudaEventDefault);
+  const Event end = make_event(cudaEventDefault);
+  check(cudaEventRecord(start.get(), stream), kDoing);
+  launches();
+  check(cudaEventRecord(end.get(), stream), kDoing);
+  check(cudaEventSynchronize(end.get()), kDoing);
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), kDoing);
+  return milliseconds / 1e3;
+}
+
 MemoryStatus memory_status() {
   MemoryStatus memory{};
   check(cudaMemGetInfo(&memory.free, &memory.total), "asking for the free memory");

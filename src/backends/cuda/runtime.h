@@ -39,6 +39,9 @@ PinnedMemory allocate_pinned(size_t bytes);
 // Records what `launches` puts on the stream, without running it.
 Graph record_graph(cudaStream_t stream, const std::function<void()>& launches);
 
+// Runs what `launches` puts on the stream, and returns the seconds that it took there.
+double time_launches(cudaStream_t stream, const std::function<void()>& launches);
+
 struct MemoryStatus {
   size_t free;
   size_t total;
@@ -48,6 +51,9 @@ MemoryStatus memory_status();
 
 // "14.96 GiB"
 std::string gibibytes(size_t bytes);
+
+inline constexpr std::string_view kActivations =
+    "activations (--max-num-batched-tokens and --max-num-seqs set their size)";
 
 // Throws an Error with the sizes if the GPU has not that much room for `purpose`.
 void require_memory(size_t bytes, std::string_view purpose);

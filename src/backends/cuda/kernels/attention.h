@@ -41,13 +41,24 @@ struct SplitScratch {
 // Whether the kernels have the shared memory for a token's heads.
 bool heads_fit(const Gpu& gpu, const AttentionArgs& args);
 
-// The whole op for the spans longer than one token.
+// Normalizes and rotates the heads of the spans longer than one token, or of all, and fills the
+// cache.
+void store_heads(const Queue& queue, const AttentionArgs& args, const State& state, int tokens,
+                 bool all);
+
+// The rest of the op for the spans longer than one token.
 void prefill_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                       int tokens, int tiles);
+                       int tiles);
+
+// The rest of the op for the spans of one token, with the very sums of `prefill_attention`. No
+// context is split.
+void invariant_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
+                                int parts);
 
 // The whole op for the spans of one token. It reads the cache before the previous kernel has ended,
-// so it needs a serial queue if the step has longer spans too.
+// so it needs a serial queue if the step has longer spans too. Unless `crowded`, two blocks on each
+// multiprocessor hold all the parts.
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                      SplitScratch scratch, int parts);
+                      SplitScratch scratch, int parts, bool crowded);
 
 }  // namespace quire::cuda

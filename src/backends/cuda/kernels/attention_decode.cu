@@ -3,6 +3,7 @@
 // tiles of keys. The warps then merge their results, and the last block of a context merges those
 // of all its parts.
 
+#include <algorithm>
 #include <iterator>
 
 #include "backends/cuda/kernels/flash.cuh"
@@ -121,8 +122,8 @@ class DecodeBlock {
 
   __device__ void fetch(int pages, int key, Stage& stage) const {
     if (key < end_) {
-      cache_.template fetch<kDim>(pages, key, key_head_, Half::keys, stage.keys);
-      cache_.template fetch<kDim>(pages, key, key_head_, Half::values, stage.values);
+      cache_.template fetch<kDim, Fetch::ahead>(pages, key, key_head_, Half::keys, stage.keys);
+      cache_.template fetch<kDim, Fetch::ahead>(pages, key, key_head_, Half::values, stage.values);
     }
     commit_copies();
   }
@@ -266,12 +267,15 @@ __global__ __launch_bounds__(DecodeBlock<T, kDim>::kThreads,
 }  // namespace
 
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                      SplitScratch scratch, int parts) {
+                      SplitScratch scratch, int parts, bool crowded) {
   const dim3 blocks(args.key_heads * ceil_div(args.group(), kMaxQueries), parts);
   with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
     using Block = DecodeBlock<T, kDim>;
-    launch<decode_kernel<T, kDim>>(queue, {blocks, Block::kThreads, sizeof(typename Block::Shared)},
-                                   args, state, scratch);
+    // Multiprocessors get equal shares of the bandwidth, so one with a third block would end late.
+    const size_t least = crowded ? 0 : queue.gpu.shared_bytes / 3 + 1024;
+    launch<decode_kernel<T, kDim>>(
+        queue, {blocks, Block::kThreads, std::max(sizeof(typename Block::Shared), least)}, args,
+        state, scratch);
   });
 }
 

@@ -114,7 +114,7 @@ class Flash {
       const float top = fmaxf(tops_[r], warp_max<4>(best[r]) * scale_);
       const float shrink = fast_exp2(tops_[r] - top);
       tops_[r] = top;
-      totals_[r] *= shrink;
+      totals_[r] = __fmul_rn(totals_[r], shrink);  // Never fused, so every instance rounds alike.
       each_mixed_pair(r, [&](int, float& first, float& second) {
         first *= shrink;
         second *= shrink;

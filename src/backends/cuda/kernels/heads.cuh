@@ -113,7 +113,7 @@ class PagedCache {
 
   // A warp starts to copy those positions to shared memory. Zeros stand in for whatever lies past
   // the end, which may be NaN and would survive a weight of zero.
-  template <int kDim>
+  template <int kDim, Fetch kFetch = Fetch::least>
   __device__ void fetch(int pages, int first, int key_head, Half half, T* tile) const {
     constexpr int kLanesPerRow = 8;  // One cache line.
     const int lane = lane_index();
@@ -128,8 +128,8 @@ class PagedCache {
       for (int columns = 0; columns < kDim; columns += kLanesPerRow * kPack) {
         const int column = columns + lane % kLanesPerRow * kPack;
         const bool inside = column < args_.head_dim;
-        copy_async(tile + row * kHeadPitch<kDim> + column, head + (inside ? column : 0),
-                   inside && (present >> row & 1) != 0);
+        copy_async<kFetch>(tile + row * kHeadPitch<kDim> + column, head + (inside ? column : 0),
+                           inside && (present >> row & 1) != 0);
       }
     }
   }

@@ -10,8 +10,9 @@ namespace quire::cuda {
 
 // From sm_90 on, a kernel starts while earlier ones still run, and fetches what they do not write.
 // It may start once the one before it has called `release_next`. Unless its queue is serial, it
-// must call `await_previous` before it writes anything or reads an activation, and in at least one
-// block. Since each kernel waits for the one before it, it waits for them all.
+// must call `await_previous` before it writes anything or reads an activation. At least one of its
+// blocks must call it in any case: since each kernel waits for the one before it, it waits for them
+// all.
 __device__ inline void release_next() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -29,7 +29,36 @@ __global__ void read_kernel(ulonglong2* memory) {
   if (sum == 0) memory->x = 0;  // Keeps the compiler from dropping the loads.
 }
 
+__global__ void stamp_kernel(uint64_t* nanoseconds) {
+  release_next();
+  await_previous();
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
+  *nanoseconds = now;
+}
+
+// Sums of two even draws, which exercise the multipliers as real values do.
+template <typename T>
+__global__ void values_kernel(T* values, size_t count) {
+  const size_t index = size_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (index >= count) return;
+  const uint64_t bits = scramble(index);
+  values[index] =
+      static_cast<T>(0x1p-15F * (static_cast<int16_t>(bits) + static_cast<int16_t>(bits >> 16)));
+}
+
 }  // namespace
+
+void stamp_time(const Queue& queue, uint64_t* nanoseconds) {
+  launch<stamp_kernel>(queue, {dim3(1), 1}, nanoseconds);
+}
+
+void fill_with_values(const Queue& queue, void* values, size_t count) {
+  with_type(queue, [&]<typename T>() {
+    launch<values_kernel<T>>(queue.serial(), {dim3(ceil_div(count, kThreads)), kThreads},
+                             static_cast<T*>(values), count);
+  });
+}
 
 int kernel_architecture() {
   cudaFuncAttributes attributes;

@@ -16,6 +16,7 @@ struct Gpu {
   int multiprocessors;
   size_t shared_bytes;  // The most that one block may use.
   bool overlaps;        // Whether a kernel can start before the one ahead of it ends.
+  bool hopper;          // Whether it runs the kernels in hopper/, which no other GPU does.
 };
 
 // Where kernels run, and the type of their weights and activations.

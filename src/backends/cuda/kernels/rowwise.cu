@@ -6,6 +6,7 @@ namespace quire::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kRowThreads = 512;
 
 // A thread for each pack.
 Grid grid_over(Extent extent) {
@@ -29,6 +30,13 @@ __device__ void accumulate(Pack<float>& sums, const void* terms, int64_t offset)
   for (int i = 0; i < kPack; ++i) sums.at[i] += more.at[i];
 }
 
+template <typename T>
+__device__ void warm_scale(NormArgs norm, int width) {
+  for (int column = threadIdx.x * kPack; column < width; column += blockDim.x * kPack) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(norm.scale) + column));
+  }
+}
+
 __global__ void embed_kernel(int pitch, State state, const void* table, void* out) {
   release_next();
   const TokenPlace place = state.places[blockIdx.x];
@@ -47,9 +55,7 @@ template <typename T>
 __global__ void rms_norm_kernel(int width, const void* in, NormArgs norm, void* out) {
   __shared__ float partial_sums[kThreads / kWarp];
   release_next();
-  for (int column = threadIdx.x * kPack; column < width; column += kThreads * kPack) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(norm.scale) + column));
-  }
+  warm_scale<T>(norm, width);
   await_previous();
   const int64_t offset = int64_t{blockIdx.x} * pitch_of(width);
   const T* row = static_cast<const T*>(in) + offset;
@@ -90,6 +96,42 @@ __global__ void finish_kernel(int pitch, const void* product, Epilogue epilogue,
   store_floats(static_cast<Result*>(out) + own_offset(pitch), x);
 }
 
+// A block takes a row, so that it can also normalize it.
+template <typename T>
+__global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Splits splits,
+                                                                Epilogue epilogue, void* out,
+                                                                NormArgs norm, void* normed) {
+  __shared__ float partial_sums[kRowThreads / kWarp];
+  release_next();
+  if (norm.scale != nullptr) warm_scale<T>(norm, width);
+  await_previous();
+  const int64_t offset = int64_t{blockIdx.x} * pitch_of(width);
+  const int64_t split_size = int64_t{gridDim.x} * pitch_of(width);
+  T* row = static_cast<T*>(out) + offset;
+  for (int column = threadIdx.x * kPack; column < width; column += kRowThreads * kPack) {
+    constexpr int kAtOnce = 4;
+    Pack<float> x{};
+    accumulate<T>(x, epilogue.residual, offset + column);
+    for (int first = 0; first < splits.count; first += kAtOnce) {
+      Pack<float> terms[kAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i >= splits.count) continue;
+        terms[i] = load_pack(splits.products + (first + i) * split_size + offset + column);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce * kPack; ++i) x.at[i % kPack] += terms[i / kPack].at[i % kPack];
+    }
+    accumulate<T>(x, epilogue.bias, column);
+    store_floats(row + column, x);
+  }
+  if (norm.scale == nullptr) return;
+  sum_squares<kRowThreads>(row, width, partial_sums);
+  __syncthreads();
+  scale_row<kRowThreads>(row, width, partial_sums, static_cast<const T*>(norm.scale), norm.epsilon,
+                         static_cast<T*>(normed) + offset);
+}
+
 }  // namespace
 
 // A forward pass opens with this serial launch, so all its kernels may read the State at any time.
@@ -124,6 +166,14 @@ void finish_linear(const Queue& queue, Extent extent, const void* product, const
     } else {
       launch<finish_kernel<T, T>>(queue, grid_over(extent), pitch, product, epilogue, out);
     }
+  });
+}
+
+void finish_splits(const Queue& queue, Extent extent, Splits splits, const Epilogue& epilogue,
+                   void* out, NormArgs norm, void* normed) {
+  with_type(queue, [&]<typename T>() {
+    launch<splits_kernel<T>>(queue, {dim3(extent.rows), kRowThreads}, extent.width, splits,
+                             epilogue, out, norm, normed);
   });
 }
 

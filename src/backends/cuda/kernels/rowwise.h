@@ -33,4 +33,14 @@ struct Epilogue {
 void finish_linear(const Queue& queue, Extent extent, const void* product, const Epilogue& epilogue,
                    void* out);
 
+// The partial products of a Linear op that is not gated, in fp32, one whole matrix after another.
+struct Splits {
+  const float* products;
+  int count;
+};
+
+// Adds them up and applies the epilogue. If there is a norm, `normed` gets that of the result.
+void finish_splits(const Queue& queue, Extent extent, Splits splits, const Epilogue& epilogue,
+                   void* out, NormArgs norm, void* normed);
+
 }  // namespace quire::cuda

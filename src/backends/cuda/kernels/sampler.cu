@@ -48,11 +48,30 @@ __device__ void penalize(float* scores, uint32_t* counts, const TokenId* tokens,
   }
 }
 
-// The mask is in host memory, so each word is read once.
-__device__ void apply_mask(const uint32_t* mask, float* scores, int count) {
-  for (int word = threadIdx.x; word < mask_words(count); word += kSelectionThreads) {
-    for (uint32_t banned = ~mask[word]; banned != 0; banned &= banned - 1) {
-      if (const int id = word * 32 + __ffs(banned) - 1; id < count) scores[id] = -INFINITY;
+// The mask, if there is one, is in host memory. So a warp reads a word to a lane, and shares them
+// out.
+__device__ void copy_allowed(Scores logits, const uint32_t* mask, float* scores) {
+  constexpr int kLoads = 8;
+  const int lane = lane_index();
+  const int words = mask_words(logits.count);
+  for (int first = warp_index() * kWarp; first < words; first += kSelectionThreads) {
+    const uint32_t word = mask != nullptr && first + lane < words ? mask[first + lane] : ~0U;
+    const auto id_of = [&](int load) { return first * 32 + (load * kWarp + lane) * 4; };
+    float4 loaded[kLoads] = {};
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      if (id_of(i) < logits.count)
+        loaded[i] = *reinterpret_cast<const float4*>(logits.data + id_of(i));
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const uint32_t bits = __shfl_sync(kAllLanes, word, 4 * i + lane / 8) >> lane % 8 * 4;
+      const auto kept = [&](int bit, float logit) {
+        return (bits >> bit & 1) != 0 ? Scores::clean(logit) : -INFINITY;
+      };
+      if (id_of(i) >= logits.count) continue;
+      *reinterpret_cast<float4*>(scores + id_of(i)) = {kept(0, loaded[i].x), kept(1, loaded[i].y),
+                                                       kept(2, loaded[i].z), kept(3, loaded[i].w)};
     }
   }
 }
@@ -64,13 +83,9 @@ __device__ Scores adjust(Scores logits, const SamplerArgs& args, const State& st
   if (!masked && task.biases.count == 0 && !settings.sampling.has_penalties()) return logits;
   const int64_t offset = int64_t{blockIdx.x} * pitch_of(args.vocab_size);
   float* scores = args.adjusted + offset;
-  logits.each([&](int id, float logit) { scores[id] = logit; });
+  const int64_t mask_offset = int64_t{task.mask} * mask_words(logits.count);
+  copy_allowed(logits, masked ? state.mailbox->masks + mask_offset : nullptr, scores);
   __syncthreads();
-  if (masked) {
-    apply_mask(state.mailbox->masks + int64_t{task.mask} * mask_words(logits.count), scores,
-               logits.count);
-    __syncthreads();
-  }
   for (int i = threadIdx.x; i < task.biases.count; i += kSelectionThreads) {
     const TokenBias bias = state.mailbox->biases[task.biases.first + i];
     scores[raw(bias.token)] += bias.bias;

@@ -10,11 +10,22 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts to copy one pack to shared memory. If it is not `present`, zeros arrive instead.
-__device__ inline void copy_async(void* to, const void* from, bool present = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(present ? 16 : 0)
-               : "memory");
+// How much L2 fetches from memory for a pack that it lacks.
+enum class Fetch { least, ahead };
+
+// Starts to copy one pack to shared memory. If it is not `present`, zeros arrive instead. It takes
+// no cache policy, as several versions of ptxas turn that into an illegal instruction.
+template <Fetch kFetch = Fetch::least>
+__device__ void copy_async(void* to, const void* from, bool present = true) {
+  if constexpr (kFetch == Fetch::ahead) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? 16 : 0)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(present ? 16 : 0)
+                 : "memory");
+  }
 }
 
 // Closes a group of this thread's copies.

@@ -1,0 +1,159 @@
+#pragma once
+
+#include "backends/cuda/kernels/hopper/schedule.cuh"
+#include "backends/cuda/kernels/hopper/warpgroup.cuh"
+
+namespace quire::cuda {
+
+inline constexpr int kChunkTokens = 16;
+
+// A warpgroup's sums come by weight row, and its output goes by token. They are turned here. The
+// extra four put each token in other banks.
+using TurningSpace = float[2][kChunkTokens][kGroupRows + 4];
+
+// What an epilogue does besides adding a bias. Each has code of its own, with no branches.
+enum class Ending { plain, residual, gated, wide };
+
+// Applies the epilogue to a warpgroup's tile, and stores it. A thread takes four sums from each
+// half of a token's 64. If the product is gated, these are gates and their values.
+template <typename T, Ending kEnding>
+class TileWriter {
+ public:
+  __device__ TileWriter(const LinearArgs& args, const Task& task, int group)
+      : args_(args), pitch_(pitch_of(args.outputs)) {
+    const int column = task.output + group * group_outputs(args) + thread() % 8 * 4;
+    const int token = task.token + thread() / 8;
+    offset_ = (int64_t{task.split} * args.rows + token) * pitch_ + column;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const bool inside = column + (kGated ? 0 : half * kHalf) < pitch_;
+      tokens_[half] = inside ? args.rows - token : 0;
+      if (inside && args.epilogue.bias != nullptr) {
+        biases_.at[half] = load(args.epilogue.bias, column + half * (kGated ? pitch_ : kHalf));
+      }
+    }
+  }
+
+  template <int kSums>
+  __device__ void write(const float (&sums)[kSums], TurningSpace& space) const {
+    constexpr int kChunks = 2 * kSums / kChunkTokens;
+    constexpr int kAhead = 2;
+    Halves residuals[kChunks + kAhead];
+#pragma unroll
+    for (int chunk = 0; chunk < min(kAhead, kChunks); ++chunk) residuals[chunk] = residual(chunk);
+    sync_warpgroup();
+    turn(sums, space[0]);
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      sync_warpgroup();
+      const float* own = &space[chunk % 2][thread() / 8][thread() % 8 * 4];
+      float4 x[2] = {*reinterpret_cast<const float4*>(own),
+                     *reinterpret_cast<const float4*>(own + kHalf)};
+      if (chunk + 1 < kChunks) turn(sums + 8 * (chunk + 1), space[(chunk + 1) % 2]);
+      if (chunk + kAhead < kChunks) residuals[chunk + kAhead] = residual(chunk + kAhead);
+      finish(chunk, x, residuals[chunk]);
+    }
+  }
+
+ private:
+  static constexpr int kHalf = kGroupRows / 2;
+  static constexpr bool kGated = kEnding == Ending::gated;
+
+  struct Halves {
+    uint2 at[2];  // Four elements each.
+  };
+
+  __device__ static int thread() { return threadIdx.x % kWarpgroup; }
+
+  __device__ static void turn(const float* sums, float (&to)[kChunkTokens][kGroupRows + 4]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      to[i / 4 * 8 + thread() % 4 * 2 + i % 2]
+        [thread() / kWarp * 16 + lane_index() / 4 + i / 2 % 2 * 8] = sums[i];
+    }
+  }
+
+  __device__ static uint2 load(const void* elements, int64_t offset) {
+    return *reinterpret_cast<const uint2*>(static_cast<const T*>(elements) + offset);
+  }
+
+  __device__ static void add(float4& sums, uint2 terms) {
+    const T* term = reinterpret_cast<const T*>(&terms);
+    sums = {sums.x + static_cast<float>(term[0]), sums.y + static_cast<float>(term[1]),
+            sums.z + static_cast<float>(term[2]), sums.w + static_cast<float>(term[3])};
+  }
+
+  __device__ bool has(int chunk, int half) const { return chunk * kChunkTokens < tokens_[half]; }
+
+  __device__ int64_t offset(int chunk, int half) const {
+    return offset_ + chunk * kChunkTokens * pitch_ + half * kHalf;
+  }
+
+  __device__ Halves residual(int chunk) const {
+    Halves terms{};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (kEnding != Ending::residual || !has(chunk, half)) continue;
+      terms.at[half] = load(args_.epilogue.residual, offset(chunk, half));
+    }
+    return terms;
+  }
+
+  __device__ void finish(int chunk, float4 (&x)[2], const Halves& residual) const {
+    add(x[0], biases_.at[0]);
+    add(x[1], biases_.at[1]);
+    if constexpr (kGated) {
+      x[0] = {silu(x[0].x) * x[1].x, silu(x[0].y) * x[1].y, silu(x[0].z) * x[1].z,
+              silu(x[0].w) * x[1].w};
+    }
+#pragma unroll
+    for (int half = 0; half < (kGated ? 1 : 2); ++half) {
+      if constexpr (kEnding == Ending::residual) add(x[half], residual.at[half]);
+      if constexpr (kEnding == Ending::wide) {
+        store_if(has(chunk, half), static_cast<float*>(args_.out) + offset(chunk, half), x[half]);
+      } else {
+        store_if(has(chunk, half), static_cast<T*>(args_.out) + offset(chunk, half),
+                 uint2{pair_of<T>(x[half].x, x[half].y), pair_of<T>(x[half].z, x[half].w)});
+      }
+    }
+  }
+
+  // For an `if`, the compiler would branch around the arithmetic too.
+  __device__ static void store_if(bool wanted, float* to, float4 x) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.f32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+            int{wanted}),
+        "l"(to), "f"(x.x), "f"(x.y), "f"(x.z), "f"(x.w)
+        : "memory");
+  }
+
+  __device__ static void store_if(bool wanted, T* to, uint2 x) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(
+            int{wanted}),
+        "l"(to), "r"(x.x), "r"(x.y)
+        : "memory");
+  }
+
+  const LinearArgs& args_;
+  int pitch_;
+  int64_t offset_;
+  int tokens_[2];  // From this thread's first on. None for a half that lies outside the output.
+  Halves biases_{};
+};
+
+template <typename T, int kSums>
+__device__ void write_tile(const LinearArgs& args, const Task& task, int group,
+                           const float (&sums)[kSums], TurningSpace& space) {
+  if (args.epilogue.gated) {
+    TileWriter<T, Ending::gated>(args, task, group).write(sums, space);
+  } else if (args.epilogue.wide) {
+    TileWriter<T, Ending::wide>(args, task, group).write(sums, space);
+  } else if (args.epilogue.residual != nullptr) {
+    TileWriter<T, Ending::residual>(args, task, group).write(sums, space);
+  } else {
+    TileWriter<T, Ending::plain>(args, task, group).write(sums, space);
+  }
+}
+
+}  // namespace quire::cuda

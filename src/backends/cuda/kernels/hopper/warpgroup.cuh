@@ -1,0 +1,101 @@
+#pragma once
+
+// Hopper's matrix instruction, which four warps issue together and which reads shared memory.
+
+#include <boost/preprocessor/arithmetic/inc.hpp>
+#include <boost/preprocessor/repetition/enum.hpp>
+#include <boost/preprocessor/repetition/repeat_from_to.hpp>
+#include <boost/preprocessor/stringize.hpp>
+
+#include "backends/cuda/kernels/tensor_core.cuh"
+
+namespace quire::cuda {
+
+inline constexpr int kWarpgroup = 4 * kWarp;
+
+// Rows of 64 elements in the copy engine's 128-byte swizzle, at a multiple of 1,024 bytes.
+class Operand {
+ public:
+  __device__ explicit Operand(uint32_t address) : place_((address & 0x3ffff) >> 4 | 1 << 16) {}
+
+  // The 16 columns from `column` on.
+  __device__ uint64_t at(int column) const {
+    uint64_t descriptor;
+    asm("mov.b64 %0, {%1, %2};"
+        : "=l"(descriptor)
+        : "r"(place_ + column / kPack), "n"(kSwizzled | kEightRowsApart));
+    return descriptor;
+  }
+
+ private:
+  static constexpr uint32_t kSwizzled = 1 << 30;
+  static constexpr uint32_t kEightRowsApart = 1024 / 16;
+
+  uint32_t place_;
+};
+
+// Starts sums (64 x n) += a (64 x 16) * b^T, where a thread has n / 2 of the sums. A warp has 16
+// rows, and each four sums are of 8 columns, as in `multiply_add`. The instruction names every
+// register, hence the macros.
+#define QUIRE_SUM_NAME(z, i, unused) ", %" #i
+#define QUIRE_SUM(z, i, unused) "+f"(sums[i])
+// clang-format off
+#define QUIRE_WGMMA(n, count, type)                                                     \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {%0"   \
+               BOOST_PP_REPEAT_FROM_TO(1, count, QUIRE_SUM_NAME, ) "}, %" #count ", %"  \
+               BOOST_PP_STRINGIZE(BOOST_PP_INC(count)) ", 1, 1, 1, 0, 0;"               \
+               : BOOST_PP_ENUM(count, QUIRE_SUM, ) : "l"(a), "l"(b))
+// clang-format on
+#define QUIRE_START_PRODUCT(n, count)                                           \
+  template <typename T>                                                         \
+  __device__ void start_product(float (&sums)[count], uint64_t a, uint64_t b) { \
+    if constexpr (std::is_same_v<T, __half>) {                                  \
+      QUIRE_WGMMA(n, count, "f16");                                             \
+    } else {                                                                    \
+      QUIRE_WGMMA(n, count, "bf16");                                            \
+    }                                                                           \
+  }
+
+QUIRE_START_PRODUCT(16, 8)
+QUIRE_START_PRODUCT(32, 16)
+QUIRE_START_PRODUCT(64, 32)
+QUIRE_START_PRODUCT(112, 56)
+QUIRE_START_PRODUCT(128, 64)
+QUIRE_START_PRODUCT(160, 80)
+QUIRE_START_PRODUCT(208, 104)
+QUIRE_START_PRODUCT(256, 128)
+
+#undef QUIRE_START_PRODUCT
+#undef QUIRE_WGMMA
+#undef QUIRE_SUM
+#undef QUIRE_SUM_NAME
+
+// Keeps the compiler from moving uses of the sums past this point.
+template <int kCount>
+__device__ void pin(float (&sums)[kCount]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Waits for all groups of products but the newest kPending.
+template <int kPending>
+__device__ void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// For a block's first two warpgroups. A barrier named by a register would claim all sixteen.
+__device__ inline void sync_warpgroup() {
+  if (threadIdx.x < kWarpgroup) {
+    asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroup) : "memory");
+  } else {
+    asm volatile("bar.sync 2, %0;" ::"n"(kWarpgroup) : "memory");
+  }
+}
+
+}  // namespace quire::cuda

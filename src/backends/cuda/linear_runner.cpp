@@ -1,0 +1,118 @@
+#include "backends/cuda/linear_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/tiling.h"
+
+namespace quire::cuda {
+namespace {
+
+// Up to here the streaming Linear wins on Hopper, as it needs no kernel for the norm.
+constexpr int kMostStreamedRows = 3;
+
+// cuBLASLt adds a bias and a residual itself, if they are of the output's type.
+bool library_can(const Epilogue& epilogue) {
+  return !epilogue.gated &&
+         (!epilogue.wide || (epilogue.bias == nullptr && epilogue.residual == nullptr));
+}
+
+size_t matrix_bytes(int rows, int width, bool wide = false) {
+  return size_t{wide ? 4U : 2U} * rows * pitch_of(width);
+}
+
+// Past one tile of tokens cuBLASLt has more shapes to choose from. But it needs a pass of its own
+// for a gate, which from here on costs more than that gains.
+constexpr int kMostLibraryGatedRows = 3 * kTileTokens.back();
+
+bool tiles_win(const LinearArgs& args) {
+  return args.rows <= kTileTokens.back() ||
+         (args.epilogue.gated && args.rows > kMostLibraryGatedRows);
+}
+
+}  // namespace
+
+LinearRunner::LinearRunner(const Queue& queue, bool invariant)
+    : queue_(queue), invariant_(invariant), gemm_(queue, arena_) {
+  if (queue.gpu.hopper) product_bytes_ = max_split_floats(queue.gpu) * sizeof(float);
+}
+
+void LinearRunner::reserve(const LinearArgs& args) {
+  if (args.norm.scale != nullptr) {
+    normed_bytes_ = std::max(normed_bytes_, matrix_bytes(args.rows, args.inputs));
+  }
+  if (library_can(args.epilogue)) return;
+  const bool mostly_tiled = queue_.gpu.hopper && args.epilogue.gated && can_tile(args.epilogue);
+  const int rows = mostly_tiled ? std::min(args.rows, kMostLibraryGatedRows) : args.rows;
+  product_bytes_ =
+      std::max(product_bytes_, matrix_bytes(rows, args.product_width(), args.epilogue.wide));
+}
+
+void LinearRunner::allocate() {
+  normed_ = arena_.allocate(normed_bytes_, kActivations);
+  product_ = arena_.allocate(product_bytes_, kActivations);
+}
+
+LinearRunner::Kernel LinearRunner::kernel_for(const LinearArgs& args) const {
+  if (invariant_) return Kernel::tiled;
+  const bool streams = can_stream_linear(queue_.gpu, args);
+  if (!queue_.gpu.hopper) return streams ? Kernel::streaming : Kernel::library;
+  if (streams && args.rows <= kMostStreamedRows) return Kernel::streaming;
+  return tiles_win(args) ? Kernel::tiled : Kernel::library;
+}
+
+const Tiling& LinearRunner::tiling_for(const LinearArgs& args) {
+  const auto [place, is_new] =
+      tilings_.try_emplace({args.rows, args.inputs, args.outputs, args.epilogue.gated,
+                            args.epilogue.wide, args.epilogue.residual != nullptr});
+  if (is_new) place->second = choose_tiling(queue_.gpu, args, !invariant_);
+  return place->second;
+}
+
+void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
+  const bool is_normed = std::exchange(next_is_normed_, false);
+  const Kernel kernel = kernel_for(args);
+  if (kernel == Kernel::streaming) return stream_linear(queue_, args);
+
+  LinearArgs product = args;
+  if (args.norm.scale != nullptr) {
+    if (!is_normed) rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
+    product.in = normed_;
+    product.norm = {};
+  }
+  const bool tiled = kernel == Kernel::tiled;
+  if (tiled && can_tile(args.epilogue)) return run_tiled(product, next);
+  if (!tiled && library_can(args.epilogue)) return run_library(product);
+
+  product.outputs = args.product_width();
+  product.epilogue = {.wide = args.epilogue.wide};
+  product.out = product_;
+  if (tiled) {
+    tiled_linear(queue_, product, choose_tiling(queue_.gpu, product, false));
+  } else {
+    run_library(product);
+  }
+  finish_linear(queue_, {args.rows, args.outputs}, product_, args.epilogue, args.out);
+}
+
+void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {
+  const Tiling& tiling = tiling_for(args);
+  next_is_normed_ =
+      tiling.splits > 1 && next != nullptr && next->in == args.out && next->norm.scale != nullptr;
+  run_tiling(queue_, args, tiling, static_cast<float*>(product_),
+             next_is_normed_ ? next->norm : NormArgs{}, normed_);
+}
+
+void LinearRunner::run_library(const LinearArgs& args) {
+  gemm_.run({.rows = args.rows,
+             .inputs = pitch_of(args.inputs),
+             .outputs = args.product_width(),
+             .in = args.in,
+             .weight = args.weight,
+             .wide = args.epilogue.wide,
+             .bias = args.epilogue.bias,
+             .residual = args.epilogue.residual,
+             .out = args.out});
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,70 @@
+#include "backends/cuda/tiling.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace quire::cuda {
+namespace {
+
+constexpr int kMaxProductSplits = 8;
+
+// In microseconds, less what all tilings share. The constants are fitted to the times that
+// tests/backends/cuda/time_tilings.cpp gives on an H100.
+double estimate(const Gpu& gpu, const LinearArgs& args, const Tiling& tiling) {
+  const double tasks = tiling.tasks(args);
+  const double waves = std::ceil(tasks / gpu.multiprocessors);
+  const int steps = tiling.split_steps(args);
+  const int step_bytes = (tiling.groups * kGroupRows + tiling.tokens) * kStepColumns * 2;
+  const double rereading = tiling.token_tiles(args) > 1 ? 1.32 : 1;
+
+  const double arithmetic =
+      waves * steps * std::max(0.12, 1e-3 * tiling.groups * (tiling.tokens + 13));
+  const double cache = tasks * steps * step_bytes / 12e6;
+  const double memory = rereading * 2 * args.inputs * args.product_width() / 3.1e6;
+  // They overlap, though not perfectly.
+  const double loop =
+      std::pow(std::pow(arithmetic, 4) + std::pow(cache, 4) + std::pow(memory, 4), 0.25);
+  const double ends = tiling.groups * (0.26 + 0.007 * waves * tiling.tokens);
+  if (tiling.splits == 1) return loop + ends;
+
+  // A norm follows a residual, so there the kernel that adds up the splits is no extra one.
+  const double extra_kernel = args.epilogue.residual == nullptr ? 0.58 : 0;
+  return loop + ends + extra_kernel + 1.2e-6 * tiling.splits * args.rows * args.outputs;
+}
+
+}  // namespace
+
+std::vector<Tiling> possible_tilings(const Gpu& gpu, const LinearArgs& args, bool may_split) {
+  const bool splits = may_split && !args.epilogue.gated && !args.epilogue.wide;
+  const int most_splits = splits ? kMaxProductSplits : 1;
+  std::vector<Tiling> tilings;
+  for (const int tokens : kTileTokens) {
+    for (const int groups : {1, 2}) {
+      Tiling tiling{tokens, groups};
+      do {
+        const int before_last = (tiling.splits - 1) * tiling.split_steps(args) * kStepColumns;
+        if (before_last < args.inputs) tilings.push_back(tiling);
+      } while (++tiling.splits <= most_splits && tiling.tasks(args) <= gpu.multiprocessors);
+    }
+    if (tokens >= args.rows) break;
+  }
+  return tilings;
+}
+
+Tiling choose_tiling(const Gpu& gpu, const LinearArgs& args, bool may_split) {
+  return std::ranges::min(possible_tilings(gpu, args, may_split), {},
+                          [&](const Tiling& tiling) { return estimate(gpu, args, tiling); });
+}
+
+void run_tiling(const Queue& queue, const LinearArgs& args, const Tiling& tiling, float* partials,
+                NormArgs norm, void* normed) {
+  if (tiling.splits == 1) return tiled_linear(queue, args, tiling);
+  LinearArgs partial = args;
+  partial.epilogue = {.wide = true};
+  partial.out = partials;
+  tiled_linear(queue, partial, tiling);
+  finish_splits(queue, {args.rows, args.outputs}, {partials, tiling.splits}, args.epilogue,
+                args.out, norm, normed);
+}
+
+}  // namespace quire::cuda
