@@ -23,6 +23,7 @@ std::unique_ptr<Command> make_chat();
 std::unique_ptr<Command> make_complete();
 std::unique_ptr<Command> make_run_batch();
 std::unique_ptr<Command> make_bench_serve();
+std::unique_ptr<Command> make_bench_ops();
 std::unique_ptr<Command> make_bench_latency();
 std::unique_ptr<Command> make_bench_throughput();
 

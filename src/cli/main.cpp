@@ -30,6 +30,7 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"complete", "", "Have a running server continue texts", make_complete},
     {"run-batch", "-i FILE -o FILE --model MODEL ", "Answer a file of requests", make_run_batch},
     {"bench serve", "", "Time a running server under load", make_bench_serve},
+    {"bench ops", "--model MODEL ", "Time each op of a step beside its limit", make_bench_ops},
     {"bench latency", "--model MODEL ", "Time one batch of requests", make_bench_latency},
     {"bench throughput", "--model MODEL ", "Time many requests at once", make_bench_throughput},
 });

@@ -140,3 +140,30 @@ def test_flags_reach_the_download(bench, shape, tmp_path):
 def test_sequences_count_towards_the_size(bench, kind):
     lengths = ["--input-len", 2, "--output-len", 1]
     assert "too many to hold" in bench(kind, *lengths, "--n", 10**8, status=1).stderr
+
+
+def test_op_profile(bench):
+    result = bench("ops", "--decode", "3x40", "--prefill", "2x17", "--num-iters", 2)
+    decode, prefill = result.json["steps"]
+    assert (decode["name"], prefill["name"]) == ("decode 3 x 40", "prefill 2 x 17")
+    ops = {op["name"]: op for op in decode["ops"]}
+    assert all(op["ms"] > 0 and name in result.stdout for name, op in ops.items())
+    layers = SMALL["num_hidden_layers"]
+    assert ops["attention"]["count"] == ops["gate_proj+up_proj"]["count"] == layers
+    assert decode["limit_ms"] == pytest.approx(sum(op["limit_ms"] for op in ops.values()))
+
+    def limit_bytes(name):
+        return pytest.approx(ops[name]["limit_ms"] / 1e3 * result.json["memory_bandwidth"])
+
+    mlp = SMALL["hidden_size"] * SMALL["intermediate_size"]
+    assert limit_bytes("gate_proj+up_proj") == layers * 2 * mlp * 2
+    head_bytes = 2 * SMALL["num_key_value_heads"] * SMALL["head_dim"] * 2
+    assert limit_bytes("attention") == layers * 3 * 40 * head_bytes
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [("32", "32x1024"), ("0x4", "--decode 0x4"), ("9999x4", "--max-num-seqs"), ("1x999999", "len")],
+)
+def test_op_profile_refuses_a_step_by_name(bench, step, words):
+    assert words in bench("ops", "--decode", step, status=1).stderr

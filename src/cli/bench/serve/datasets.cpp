@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "hub/settings.h"
 
 namespace quire::cli::bench {
@@ -33,6 +34,9 @@ std::vector<Job> prefixed_jobs(const DatasetSettings& dataset, const Vocabulary&
     const std::vector<TokenId> prefix = vocabulary.draw(shape.prefix_tokens, random);
     for (int i = 0; i < dataset.selection.count / shape.prefixes; ++i)
       jobs.push_back(vocabulary.make_job(prefix, shape.suffix_tokens, output, random));
+  }
+  if (std::ssize(jobs) < dataset.selection.count) {
+    log::warning("Sending {} prompts, so that each prefix has as many", jobs.size());
   }
   if (dataset.selection.shuffle) std::ranges::shuffle(jobs, random);
   return jobs;

@@ -1,0 +1,77 @@
+#include "cli/bench/uniform_step.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/rounding.h"
+
+namespace quire::cli::bench {
+namespace {
+
+Step give_rows(const serving::LoadedModel& model, StepShape shape, Sampling sampling,
+               Random& random) {
+  const int pages = ceil_div(shape.context, model.scheduler.limits.page_size);
+  Step step;
+  int row = 0;
+  for (const Job& job :
+       random_jobs(shape.sequences, {shape.context, 1}, model.vocab_size, random)) {
+    sampling.seed = random();
+    step.setups.push_back(
+        {RowId{row}, {row * shape.context, shape.context}, shape.context, sampling});
+    step.tokens.insert(step.tokens.end(), job.prompt.begin(), job.prompt.end());
+    for (int i = 0; i < pages; ++i) step.grants.push_back({RowId{row}, i, PageId{row * pages + i}});
+    ++row;
+  }
+  return step;
+}
+
+}  // namespace
+
+std::string StepShape::name() const {
+  return fmt::format("{} {} x {}", new_tokens == 1 ? "decode" : "prefill", sequences, context);
+}
+
+void check_fits(const serving::LoadedModel& model, StepShape shape) {
+  const StepLimits& limits = model.scheduler.limits;
+  const auto require = [&](int64_t needed, int64_t limit, std::string_view what) {
+    if (needed <= limit) return;
+    throw Error("{} needs {} {}, and the limit is {}", shape.name(), needed, what, limit);
+  };
+  const int64_t sequences = shape.sequences;
+  require(sequences, limits.rows, "sequences (--max-num-seqs)");
+  require(shape.context, limits.context, "tokens of context (--max-model-len)");
+  require(sequences * shape.new_tokens, limits.tokens,
+          "tokens in a step (--max-num-batched-tokens)");
+  require(sequences * ceil_div(shape.context, limits.page_size), model.scheduler.pages,
+          "pages of cache");
+}
+
+Step prepare_step(serving::LoadedModel& model, StepShape shape, const Sampling& sampling,
+                  Random& random) {
+  Step step = give_rows(model, shape, sampling, random);
+  int room = model.scheduler.limits.tokens;
+  const auto flush = [&] {
+    model.executable->launch(std::exchange(step, {}));
+    model.executable->collect();
+    room = model.scheduler.limits.tokens;
+  };
+  const int start = shape.context - shape.new_tokens;
+  std::vector<Span> spans;
+  for (int row = 0; row < shape.sequences; ++row) {
+    for (int position = 0; position < start;) {
+      const int length = std::min(room, start - position);
+      step.spans.push_back({RowId{row}, position, length, 0, false});
+      position += length;
+      room -= length;
+      if (room == 0) flush();
+    }
+    spans.push_back({RowId{row}, start, shape.new_tokens, 1, true});
+  }
+  if (!step.spans.empty()) flush();
+  step.spans = spans;
+  flush();
+  return {.spans = std::move(spans)};
+}
+
+}  // namespace quire::cli::bench
