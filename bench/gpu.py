@@ -7,7 +7,9 @@ unless their stage runs again. docs/benchmarks.md has the method.
 
 import argparse
 import re
+import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -17,7 +19,7 @@ from harness import plan, targets
 from harness.lab import Lab
 from harness.stages import baseline, invariant, sampling, serving, small, startup, steps
 
-# In this order, the last three share a server.
+# In this order, neighbours can share a server.
 STAGES: dict[str, Callable[[Lab], None]] = {
     "baseline": baseline.run,
     "startup": startup.run,
@@ -31,12 +33,22 @@ STAGES: dict[str, Callable[[Lab], None]] = {
 BUILD = Path(__file__).resolve().parents[1] / "build"
 
 
+def visible_gpu() -> str:
+    """Cards of one model differ by a few percent, so figures compare only within a card."""
+    if not shutil.which("nvidia-smi"):
+        return "an unknown device"
+    query = ["--query-gpu=name,uuid", "--format=csv,noheader"]
+    return subprocess.check_output(
+        ["nvidia-smi", "-i", small.gpu_index(), *query], text=True
+    ).strip()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("stages", nargs="*", metavar="STAGE", help=f"{', '.join(STAGES)}; all by default")
     add("--quire", type=Path, default=BUILD / "quire", metavar="PATH", help="the program")
-    add("--out", type=Path, default=BUILD / "bench", metavar="DIR", help="by default build/bench")
+    add("--out", type=Path, metavar="DIR", help="by default build/bench, or build/bench-tiny")
     add("--rows", metavar="REGEX", help="run only the rows with such a name, and keep the others")
     add("--tiny", action="store_true", help="try the stages out on the CPU, with a tiny model")
     arguments = parser.parse_intermixed_args()
@@ -49,6 +61,13 @@ def parse_arguments() -> argparse.Namespace:
         re.compile(arguments.rows or "")
     except re.error as fault:
         parser.error(f"--rows is not a regular expression: {fault}")
+    arguments.out = arguments.out or BUILD / ("bench-tiny" if arguments.tiny else "bench")
+    device = "the CPU, with --tiny" if arguments.tiny else visible_gpu()
+    label = arguments.out / "device.txt"
+    if label.exists() and label.read_text() != device:
+        parser.error(f"{arguments.out} has figures from {label.read_text()}: name another --out")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    label.write_text(device)
     if not arguments.stages:
         arguments.stages = [name for name in STAGES if not (arguments.tiny and name == "baseline")]
     return arguments

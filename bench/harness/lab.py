@@ -11,12 +11,12 @@ from typing import Any
 
 from harness.plan import Plan, read_config
 from harness.server import Server, last_line
+from harness.tokenizer import write_tokenizer
 
 Row = dict[str, Any]
 Results = dict[str, dict[str, Row]]  # By stage, and then by the name of the row.
 
 DUMMY_WEIGHTS = ("--load-format", "dummy")
-NO_TOKENIZER = ("--skip-tokenizer-init",)
 LOAD_TIMEOUT = 300
 
 
@@ -32,6 +32,7 @@ class Lab:
         self._server: Server | None = None
         self._setup: tuple[Path, tuple[str, ...]] | None = None
         self._starts = 0
+        self._scratch = tempfile.TemporaryDirectory()
         self._random = random.Random(0)  # Never reseeded, so no server sees a prompt twice.
 
     def run_stage(self, name: str, stage: Callable[["Lab"], None]) -> None:
@@ -64,15 +65,25 @@ class Lab:
         self.stop_server()
         self._starts += 1
         log = self.out / "logs" / f"{self._stage}-{self._starts}.log"
-        self._server = Server(self.quire, model, flags + self.plan.server_flags, log)
+        tokenizer = ("--tokenizer", str(self._tokenizer(model)))
+        self._server = Server(self.quire, model, flags + tokenizer + self.plan.server_flags, log)
         self._setup = (model, flags)
         return self._server
 
-    def has_server(self, shape: Path, flags: tuple[str, ...] = NO_TOKENIZER) -> bool:
+    def _tokenizer(self, model: Path) -> Path:
+        """A shape has none, and detokenizing is part of the host's work."""
+        size = read_config(model)["vocab_size"]
+        folder = Path(self._scratch.name) / str(size)
+        if not folder.exists():
+            folder.mkdir()
+            write_tokenizer(folder, size)
+        return folder
+
+    def has_server(self, shape: Path, flags: tuple[str, ...] = ()) -> bool:
         running = self._server is not None and self._server.is_running()
         return running and self._setup == (shape, DUMMY_WEIGHTS + flags)
 
-    def server(self, shape: Path, flags: tuple[str, ...] = NO_TOKENIZER) -> Server:
+    def server(self, shape: Path, flags: tuple[str, ...] = ()) -> Server:
         """A warm server with dummy weights. It is the one that is running, if that will do."""
         if self._server is not None and self.has_server(shape, flags):
             return self._server
@@ -95,7 +106,8 @@ class Lab:
             file = Path(folder) / "results.json"
             command = [
                 *(self.quire, "bench", "serve", "--host", "127.0.0.1", "--port", server.port),
-                *("--model", server.model, *NO_TOKENIZER, "--seed", self._random.getrandbits(62)),
+                *("--model", server.model, "--skip-tokenizer-init"),
+                *("--seed", self._random.getrandbits(62)),
                 *("--num-prompts", count, "--input-len", prompt, "--output-len", output),
                 *("--save-result", "--save-detailed", "--result-filename", file, *flags),
             ]

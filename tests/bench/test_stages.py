@@ -51,11 +51,17 @@ def test_every_stage_but_the_baseline(gpu, tmp_path):
     assert "|  |" not in (tmp_path / "serving.md").read_text()
     assert len(ElementTree.parse(tmp_path / "serving.svg").findall(".//{*}circle")) == 3 * 4 * 2
     started = {log.name.split("-")[0] for log in (tmp_path / "logs").iterdir()}
-    assert not started & {"steps", "serving"}  # They take over the server before them.
+    assert "serving" not in started  # It takes over the server before it.
 
     _, again = gpu("steps", "--rows", "prefill 1x")
     assert again["steps"].pop("prefill 1x16") != results["steps"].pop("prefill 1x16")
     assert again == results
+
+
+def test_figures_from_two_devices_are_not_mixed(gpu, tmp_path):
+    (tmp_path / "device.txt").write_text("NVIDIA H200, GPU-1")
+    (tmp_path / "results.json").write_text("{}")
+    assert gpu("small", status=2) == ("", {})
 
 
 def test_a_failed_stage_does_not_stop_the_next(gpu, tmp_path):

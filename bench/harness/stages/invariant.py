@@ -7,7 +7,8 @@ import re
 import uuid
 from typing import Any
 
-from harness.lab import NO_TOKENIZER, Lab, Row
+from harness import decoding
+from harness.lab import Lab, Row
 from harness.server import Server
 
 Prompts = list[list[int]]
@@ -18,7 +19,7 @@ TOKENS = 16
 
 def answers(server: Server, prompts: Prompts, salt: str = "", tokens: int = TOKENS) -> list[Answer]:
     """A new salt, the default, keeps the prompts from the cache."""
-    fields: dict[str, Any] = {"max_tokens": tokens, "logprobs": 5}
+    fields: dict[str, Any] = {"max_tokens": tokens, "logprobs": 5, "return_token_ids": True}
     choices = server.complete(prompt=prompts, cache_salt=salt or uuid.uuid4().hex, **fields)
     scores = [(c["token_ids"], c["logprobs"]) for c in choices]
     return [
@@ -70,10 +71,24 @@ def throughput(lab: Lab, flags: tuple[str, ...]) -> Row:
     return {"tokens_per_s": results["output_throughput"], "tpot_ms": results["median_tpot_ms"]}
 
 
+def long_prompts(lab: Lab, flags: tuple[str, ...]) -> Row:
+    plan, server = lab.plan, lab.server(lab.plan.large, flags)
+    results = lab.load(server, plan.crowd // 8, plan.long, plan.short)
+    return {"tokens_per_s": results["output_throughput"], "tpot_ms": results["median_tpot_ms"]}
+
+
+def long_context(lab: Lab, flags: tuple[str, ...]) -> Row:
+    """The flag's worst case, since it splits no context."""
+    context = max(context for _, context in lab.plan.decode_cases)
+    return decoding.measure(lab, lab.server(lab.plan.large, flags), 1, context)
+
+
 def run(lab: Lab) -> None:
-    servers = [("invariant", (*NO_TOKENIZER, "--batch-invariant")), ("default", NO_TOKENIZER)]
+    servers = [("invariant", ("--batch-invariant",)), ("default", ())]
     if lab.has_server(lab.plan.large):
         servers.reverse()
     for name, flags in servers:
         lab.row(f"{name} logprobs", logprobs, flags)
         lab.row(f"{name} throughput", throughput, flags)
+        lab.row(f"{name} long prompts", long_prompts, flags)
+        lab.row(f"{name} long context", long_context, flags)

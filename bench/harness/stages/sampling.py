@@ -1,13 +1,9 @@
 """What sampling and a JSON schema cost a full batch, against greedy decoding."""
 
 import json
-import tempfile
-from pathlib import Path
 
 from harness import decoding
 from harness.lab import Lab, Row
-from harness.plan import read_config
-from harness.tokenizer import write_tokenizer
 
 # Every value is bounded, so that a random model moves on through the grammar's states. The list is
 # too long for any output to finish.
@@ -37,8 +33,8 @@ KINDS = {
 }
 
 
-def measure(lab: Lab, tokenizer: str, flags: tuple[object, ...]) -> Row:
-    plan, server = lab.plan, lab.server(lab.plan.large, ("--tokenizer", tokenizer))
+def measure(lab: Lab, flags: tuple[object, ...]) -> Row:
+    plan, server = lab.plan, lab.server(lab.plan.large)
     # Compiles the grammar, and captures any graphs.
     lab.load(server, plan.crowd, 8, plan.reach // 2, "--temperature", 0, *flags)
     row = decoding.measure(lab, server, plan.crowd, plan.short + plan.reach, *flags)
@@ -47,7 +43,5 @@ def measure(lab: Lab, tokenizer: str, flags: tuple[object, ...]) -> Row:
 
 
 def run(lab: Lab) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        write_tokenizer(Path(folder), read_config(lab.plan.large)["vocab_size"])
-        for name, flags in KINDS.items():
-            lab.row(name, measure, folder, flags)
+    for name, flags in KINDS.items():
+        lab.row(name, measure, flags)

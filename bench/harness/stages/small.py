@@ -18,6 +18,10 @@ from harness.lab import Lab, Row
 Sample = tuple[float, float]  # The time on the monotonic clock, and the busy share.
 
 
+def gpu_index() -> str:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0] or "0"
+
+
 def parse_samples(text: str) -> list[Sample]:
     offset = time.monotonic() - time.time()
     return [
@@ -33,10 +37,10 @@ def watch_gpu() -> Iterator[list[Sample]]:
     if not shutil.which("nvidia-smi"):
         yield samples
         return
-    gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0] or "0"
     query = ["--query-gpu=timestamp,utilization.gpu", "--format=csv,noheader,nounits"]
     with tempfile.TemporaryFile("w+") as file:
-        watcher = subprocess.Popen(["nvidia-smi", "-i", gpu, *query, "-lms", "100"], stdout=file)
+        command = ["nvidia-smi", "-i", gpu_index(), *query, "-lms", "100"]
+        watcher = subprocess.Popen(command, stdout=file)
         try:
             yield samples
         finally:

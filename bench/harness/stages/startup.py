@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 from harness.checkpoint import write_checkpoint
-from harness.lab import DUMMY_WEIGHTS, NO_TOKENIZER, Lab, Row
+from harness.lab import DUMMY_WEIGHTS, Lab, Row
 
 
 def start(lab: Lab, model: Path, flags: tuple[str, ...]) -> Row:
     prompt = lab.prompts(model, 1, lab.plan.short)
-    server = lab.start_server(model, flags + NO_TOKENIZER)
+    server = lab.start_server(model, flags)
     server.complete(prompt=prompt, max_tokens=1)
     return {
         "first_token_s": time.monotonic() - server.started,
