@@ -339,7 +339,10 @@ def test_a_bar_on_a_terminal(load, mock, command, flags):
 
 def test_an_interrupt_ends_it_at_once(mock, command):
     mock.script = lambda _: [token(), 60.0]
-    with subprocess.Popen([*command, "--num-prompts", "4"]) as process:
+    # A shell's background job inherits an ignored SIGINT.
+    with subprocess.Popen(
+        ["env", "--default-signal=INT", *command, "--num-prompts", "4"]
+    ) as process:
         wait_until(lambda: len(mock.requests) == 4)
         start = time.monotonic()
         process.send_signal(signal.SIGINT)

@@ -45,8 +45,11 @@ class Server:
         self.http = httpx.Client(timeout=TIMEOUT, trust_env=False, transport=transport)
 
     def wakeups(self):
-        files = Path(f"/proc/{self.process.pid}/task").glob("*/status")
-        lines = [line for file in files for line in file.read_text().splitlines()]
+        process = Path(f"/proc/{self.process.pid}")
+        threads = sorted(process.glob("task/*"), key=lambda thread: int(thread.name))
+        if "libtsan" in (process / "maps").read_text():
+            del threads[1]  # The sanitizer's own, which polls.
+        lines = [line for t in threads for line in (t / "status").read_text().splitlines()]
         return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
 
     def stays_asleep(self):
@@ -90,6 +93,8 @@ def run(command, env=None):
                 process.wait(10)
             finally:
                 process.kill()
+        # A race or a leak does not stop the server, so only its log tells.
+        assert not re.search(r"^SUMMARY: \w+Sanitizer", server.log(), re.M), server.log()[-20000:]
 
 
 def launch(build_dir, model, *flags, env=None):
