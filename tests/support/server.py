@@ -44,10 +44,13 @@ class Server:
         transport = httpx.HTTPTransport(**settings)
         self.http = httpx.Client(timeout=TIMEOUT, trust_env=False, transport=transport)
 
+    def has_library(self, name):
+        return name in Path(f"/proc/{self.process.pid}/maps").read_text()
+
     def wakeups(self):
-        process = Path(f"/proc/{self.process.pid}")
-        threads = sorted(process.glob("task/*"), key=lambda thread: int(thread.name))
-        if "libtsan" in (process / "maps").read_text():
+        tasks = Path(f"/proc/{self.process.pid}/task")
+        threads = sorted(tasks.iterdir(), key=lambda thread: int(thread.name))
+        if self.has_library("libtsan"):
             del threads[1]  # The sanitizer's own, which polls.
         lines = [line for t in threads for line in (t / "status").read_text().splitlines()]
         return sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
