@@ -49,6 +49,7 @@ std::string name_of(const Program& program, const Op& op) {
                         [&](const op::Linear& linear) {
                           if (linear.out == program.logits) return std::string("head");
                           std::vector<std::string_view> names;
+                          names.reserve(linear.projections.size());
                           for (const op::Projection& projection : linear.projections) {
                             names.push_back(module_name(program[projection.weight].name));
                           }
@@ -119,8 +120,7 @@ class Ops final : public BenchCommand {
               word("P", "1",
                    [this](const std::string& given) {
                      top_p_ = static_cast<float>(parse_number(given));
-                     if (!(top_p_ > 0 && top_p_ <= 1))
-                       throw Error("must be above 0, and at most 1");
+                     if (top_p_ <= 0 || top_p_ > 1) throw Error("must be above 0, and at most 1");
                    }),
               "Of the draws."},
              {"--num-iters", integer(iterations_, 1), "Times to run each step."},
