@@ -21,6 +21,11 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
+// A line break or the like, which must not get into a header.
+inline bool has_control(std::string_view text) {
+  return std::ranges::any_of(text, [](unsigned char c) { return std::iscntrl(c) != 0; });
+}
+
 // The number that the whole of `text` spells.
 template <typename T>
 std::optional<T> to_number(std::string_view text) {

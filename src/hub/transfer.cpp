@@ -1,7 +1,6 @@
 #include "hub/transfer.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/environment.h"
 #include "base/strings.h"
@@ -58,7 +57,7 @@ void Transfer::set_message() {
   set(CURLOPT_USERAGENT, fmt::format("quire/{}", version()).c_str());
   for (const std::string& line : request_.headers) add_header(line);
   if (const std::string& token = request_.bearer_token; !token.empty()) {
-    if (std::ranges::any_of(token, [](unsigned char c) { return std::iscntrl(c) != 0; })) {
+    if (has_control(token)) {
       throw Error("the token or key holds a line break or another control character");
     }
     add_header("Authorization: Bearer " + token);  // libcurl keeps it to the first origin.

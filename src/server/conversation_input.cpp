@@ -4,7 +4,6 @@
 
 #include "server/errors.h"
 #include "server/routes.h"
-#include "serving/text_codec.h"
 
 namespace quire::server {
 namespace {

@@ -1,11 +1,11 @@
 #include "serving/model_loader.h"
 
 #include <chrono>
-#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "models/model.h"
+#include "program/cost.h"
 #include "program/passes.h"
 #include "serving/capacity.h"
 
@@ -21,17 +21,14 @@ DType choose_dtype(const models::Config& config, const models::Weights& weights,
 }
 
 // An embedding table is left out unless it is also the head: a step reads only a few of its rows.
-uint64_t count_step_weights(const Program& program) {
-  std::set<WeightId> matrices;
+uint64_t step_weight_bytes(const Program& program, DType dtype) {
+  const Span one_token{.length = 1, .outputs = 1};
+  Cost cost;
   for (const Op& op : program.ops) {
-    if (const auto* linear = std::get_if<op::Linear>(&op)) {
-      for (const op::Projection& projection : linear->projections)
-        matrices.insert(projection.weight);
-    }
+    if (std::holds_alternative<op::Linear>(op))
+      cost += cost_of(program, op, {&one_token, 1}, dtype);
   }
-  uint64_t count = 0;
-  for (const WeightId id : matrices) count += uint64_t{1} * program[id].rows * program[id].columns;
-  return count;
+  return static_cast<uint64_t>(cost.bytes);
 }
 
 }  // namespace
@@ -64,7 +61,7 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
         "--kv-cache-dtype {} is not supported with a model that runs in {}; set --dtype to match",
         name_of(*options.cache_dtype), name_of(model.dtype));
   }
-  model.step_weight_bytes = count_step_weights(program) * size_of(model.dtype);
+  model.step_weight_bytes = step_weight_bytes(program, model.dtype);
   const DeviceInfo device = model.backend->device();
   StepLimits limits = choose_limits(options, device, model_context);
   const CompileOptions compile_options{model.dtype, limits, options.graphs,

@@ -1,7 +1,6 @@
 #include "server/otlp/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <map>
 #include <ranges>
@@ -36,8 +35,7 @@ std::map<std::string, std::string> read_pairs(const std::string& variable) {
     const std::string pair = http::unescape(trim({part.begin(), part.end()}));
     if (pair.empty()) continue;
     const size_t equals = pair.find('=');
-    if (equals == 0 || equals == std::string::npos ||
-        std::ranges::any_of(pair, [](unsigned char c) { return std::iscntrl(c) != 0; })) {
+    if (equals == 0 || equals == std::string::npos || has_control(pair)) {
       throw Error("{} must be a list such as key1=value1,key2=value2", variable);
     }
     pairs[std::string(trim(pair.substr(0, equals)))] = trim(pair.substr(equals + 1));

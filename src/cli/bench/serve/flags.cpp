@@ -1,4 +1,3 @@
-#include <cctype>
 #include <sstream>
 
 #include "base/strings.h"
@@ -27,7 +26,7 @@ Words split_list(const std::string& given) {
 Value pairs(Pairs& target) {
   return {Shape::words, "NAME=VALUE...", "", [&target](const Words& words) {
             for (const std::string& given : words) {
-              if (std::ranges::any_of(given, [](unsigned char c) { return std::iscntrl(c) != 0; }))
+              if (has_control(given))
                 throw Error("cannot hold a line break or another control character");
               target.push_back(split_pair(given, '='));
             }
