@@ -50,9 +50,7 @@ def test_the_schema_and_the_server_agree(parrot, document, path, good):
 def make_acceptable(document):
     """Narrows the schemas, since few requests with many random fields get past the checks."""
     for path in GENERATING:
-        schema = body_schema(document, path)
-        schema["properties"]["model"] = {"const": "parrot"}
-        schema["maxProperties"] = 4
+        body_schema(document, path)["maxProperties"] = 4
     said = {"role": {"const": "user"}, "content": {"type": "string", "minLength": 1}}
     message = {"type": "object", "properties": said, "required": list(said)}
     for path in ["/v1/chat/completions", "/v1/messages"]:
@@ -68,6 +66,9 @@ def test_schemathesis_finds_no_server_error(build_dir, tmp_path, narrowed):
     env = {"VLLM_ENABLE_RESPONSES_API_STORE": "1"}
     with agents.run_agent_parrot(build_dir, tmp_path, *flags, env=env) as server:
         document = ok(server.get("/openapi.json"))
+        # With a random name for the model, few requests would get past a 404.
+        for path in GENERATING:
+            body_schema(document, path)["properties"]["model"] = {"const": "parrot"}
         if narrowed:
             make_acceptable(document)
         (tmp_path / "openapi.json").write_text(json.dumps(document))

@@ -69,6 +69,9 @@ TEST_F(CudaExecutable, RefusesByName) {
     EXPECT_THAT(compile, ThrowsMessage<Error>(HasSubstr(cause)));
   };
   refuses(kSmall, {DType::f32, kLimits}, "float32");
+  if (!select_backend(Device::cuda, {})->device().can_be_invariant) {
+    refuses(kSmall, {.dtype = DType::f16, .limits = kLimits, .batch_invariant = true}, "invariant");
+  }
   refuses(kSmall, {DType::f16, {9, 32, 9, 32, 24}}, "page size");
   refuses(kSmall, {DType::f16, kLimits}, "GiB is needed for the cache");
   refuses(R"({"model_type": "llama", "vocab_size": 61, "hidden_size": 40, "intermediate_size": 8,
