@@ -1,6 +1,7 @@
 #include "backends/cuda/batch.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <utility>
 
@@ -20,18 +21,18 @@ std::vector<Record> last_of_each(const std::vector<Record>& all, KeyOf key_of) {
   return records;
 }
 
-void add_tokens(const Span& span, Batch& batch) {
+void add_tokens(const Span& span, const Division& division, Batch& batch) {
   const auto first = static_cast<int32_t>(batch.places.size());
-  for (int i = 0; i < span.length; ++i) {
-    batch.places.push_back({span.row, span.position + i, span.length == 1});
-  }
-  if (span.length == 1) {
+  const bool in_tiles = span.length > 1 || division.only_tiles;
+  for (int i = 0; i < span.length; ++i)
+    batch.places.push_back({span.row, span.position + i, in_tiles});
+  if (!in_tiles) {
     batch.parts.push_back({span.row, span.position, first});
     return;
   }
-  for (int i = 0; i < span.length; i += kPrefillTileTokens) {
+  for (int i = 0; i < span.length; i += division.tile_tokens) {
     batch.tiles.push_back(
-        {span.row, span.position + i, first + i, std::min(kPrefillTileTokens, span.length - i)});
+        {span.row, span.position + i, first + i, std::min(division.tile_tokens, span.length - i)});
   }
 }
 
@@ -67,7 +68,12 @@ std::vector<DecodePart> split_contexts(const std::vector<DecodePart>& contexts, 
     part.splits = std::max(1, static_cast<int32_t>((part.position + 1) / least));
     part.first_partial = partials;
     if (part.splits > 1) partials += part.splits;
-    for (part.split = 0; part.split < part.splits; ++part.split) parts.push_back(part);
+    const int tiles = part.position / kKeyTile + 1;
+    for (part.split = 0; part.split < part.splits; ++part.split) {
+      part.first_key = part.end_key;
+      part.end_key += kKeyTile * (tiles / part.splits + (part.split < tiles % part.splits ? 1 : 0));
+      parts.push_back(part);
+    }
   }
   return parts;
 }
@@ -81,6 +87,23 @@ void add_alternatives(std::span<Candidate> candidates, const Verdict& verdict, S
   }
 }
 
+// Filler is nearly free while reading the weights is the limit.
+int padded_rows(int rows) { return round_up(rows, rows <= 8 ? 1 : rows <= 256 ? 8 : 32); }
+
+// Coarser, for what is only one of the sizes of a mixed step.
+int padded_count(int count) {
+  if (count == 0) return 0;
+  return count <= 32 ? static_cast<int>(std::bit_ceil<unsigned>(count)) : round_up(count, 32);
+}
+
+Shape decoding_shape(int rows, const StepLimits& limits, const Division& division) {
+  rows = std::min({padded_rows(rows), limits.rows, limits.tokens});
+  return {.tokens = rows,
+          .outputs = std::min(rows, limits.outputs),
+          .parts = division.most_parts(rows),
+          .tiles = division.only_tiles ? rows : 0};
+}
+
 }  // namespace
 
 Shape Batch::shape() const {
@@ -90,28 +113,31 @@ Shape Batch::shape() const {
 
 void Batch::pad(const Shape& shape) {
   QUIRE_CHECK(shape.tokens >= std::ssize(places) && shape.outputs >= std::ssize(tasks) &&
-              shape.parts >= std::ssize(parts));
+              shape.parts >= std::ssize(parts) && shape.tiles >= std::ssize(tiles));
   places.resize(shape.tokens);
   tasks.resize(shape.outputs);
   parts.resize(shape.parts);
+  tiles.resize(shape.tiles);
 }
 
-Batch plan_batch(const Step& step, std::span<const Sampling> samplings, int max_splits) {
+Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Division& division) {
   Batch batch{
       .setups = last_of_each(step.setups, [](const RowSetup& setup) { return setup.row; }),
       .grants = last_of_each(
           step.grants, [](const PageGrant& grant) { return std::pair(grant.row, grant.index); }),
   };
   for (const Span& span : step.spans) {
-    add_tokens(span, batch);
+    batch.only_decodes &= span.length == 1;
+    add_tokens(span, division, batch);
     add_outputs(span, samplings[raw(span.row)], batch);
   }
-  batch.parts = split_contexts(batch.parts, max_splits);
+  batch.contexts = static_cast<int>(batch.parts.size());
+  batch.parts = split_contexts(batch.parts, division.splits);
 
   // Blocks start in this order. With the longest first, they end at about the same time.
   std::ranges::sort(batch.parts, std::greater(),
-                    [](const DecodePart& part) { return part.position / part.splits; });
-  std::ranges::sort(batch.tiles, std::greater(), &PrefillTile::position);
+                    [](const DecodePart& part) { return part.end_key - part.first_key; });
+  std::ranges::sort(batch.tiles, std::greater(), &QueryTile::position);
   return batch;
 }
 
@@ -134,12 +160,25 @@ StepResult read_result(const Batch& batch, const Mailbox& mailbox) {
   return result;
 }
 
-std::vector<int> graph_sizes(int rows) {
-  std::vector<int> sizes;
-  // Filler is nearly free while reading the weights is the limit.
-  for (int size = 1; size < rows; size += size < 8 ? 1 : size < 256 ? 8 : 32) sizes.push_back(size);
-  sizes.push_back(rows);
-  return sizes;
+std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division) {
+  std::vector<Shape> shapes;
+  for (int rows = 0; rows < std::min(limits.rows, limits.tokens); rows = shapes.back().tokens) {
+    shapes.push_back(decoding_shape(rows + 1, limits, division));
+  }
+  return shapes;
+}
+
+std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
+                                 const Division& division) {
+  constexpr int kMostMixedTokens = 512;
+  const Shape exact = batch.shape();
+  if (batch.only_decodes) return decoding_shape(exact.tokens, limits, division);
+  if (exact.tokens > kMostMixedTokens) return std::nullopt;
+  const int contexts = std::min(padded_count(batch.contexts), limits.rows);
+  return Shape{.tokens = std::min(round_up(padded_rows(exact.tokens), 16), limits.tokens),
+               .outputs = std::min(padded_count(exact.outputs), limits.outputs),
+               .parts = division.most_parts(contexts),
+               .tiles = std::min(padded_count(exact.tiles), division.most_tiles(limits))};
 }
 
 }  // namespace quire::cuda

@@ -2,12 +2,32 @@
 
 // A Step as the records that kernels read. Nothing here touches the device.
 
+#include <compare>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "backends/cuda/kernels/state.h"
+#include "program/backend.h"
 
 namespace quire::cuda {
+
+// Over all the contexts of a step that are split. One block merges all the splits of a context.
+inline constexpr int kMaxSplits = 64;
+
+// How the attention of a step is shared out among blocks.
+struct Division {
+  int tile_tokens;
+  bool only_tiles = false;  // If so, a span of one token is a tile too.
+  int splits = 1;           // How many parts of contexts it takes to keep the GPU busy.
+
+  int most_parts(int contexts) const {
+    return only_tiles || contexts == 0 ? 0 : contexts - 1 + splits;
+  }
+  int most_tiles(const StepLimits& limits) const {
+    return limits.rows + limits.tokens / tile_tokens;
+  }
+};
 
 // All that the launches of a step depend on.
 struct Shape {
@@ -15,6 +35,8 @@ struct Shape {
   int outputs;
   int parts;
   int tiles;
+
+  auto operator<=>(const Shape&) const = default;
 };
 
 struct Batch {
@@ -22,10 +44,12 @@ struct Batch {
   std::vector<PageGrant> grants;  // Likewise, for an entry.
   std::vector<TokenPlace> places;
   std::vector<DecodePart> parts;
-  std::vector<PrefillTile> tiles;
+  std::vector<QueryTile> tiles;
   std::vector<OutputTask> tasks;
-  int outputs = 0;  // The tasks that are not filler.
+  int contexts = 0;  // The tokens that have parts.
+  int outputs = 0;   // The tasks that are not filler.
   int candidates = 0;
+  bool only_decodes = true;
 
   Shape shape() const;
 
@@ -34,12 +58,16 @@ struct Batch {
 };
 
 // `samplings` is by row, after the step's setups. Contexts are split so that the longest does not
-// hold up the rest. Those that are split have at most `max_splits` parts among them.
-Batch plan_batch(const Step& step, std::span<const Sampling> samplings, int max_splits);
+// hold up the rest. Those that are split have at most `division.splits` parts among them.
+Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Division& division);
 
 StepResult read_result(const Batch& batch, const Mailbox& mailbox);
 
-// The numbers of decoding rows that get a graph, rising to `rows`.
-std::vector<int> graph_sizes(int rows);
+// Those of the steps in which every row decodes, by rising size.
+std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division);
+
+// What to pad a batch to, so that few graphs serve all steps. Nothing if it is too large to gain.
+std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
+                                 const Division& division);
 
 }  // namespace quire::cuda

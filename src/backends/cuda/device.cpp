@@ -1,6 +1,6 @@
 #include "backends/cuda/device.h"
 
-#include "backends/cuda/kernels/probe.h"
+#include "backends/cuda/kernels/architecture.h"
 #include "base/error.h"
 
 namespace quire::cuda {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <map>
 #include <utility>
 
 #include "backends/cuda/forward.h"
+#include "backends/cuda/graphs.h"
 #include "backends/cuda/kernels/probe.h"
 #include "backends/cuda/kernels/sampler.h"
 #include "backends/cuda/staging.h"
@@ -45,25 +45,6 @@ void refuse_unsupported(const Gpu& gpu, const CompileOptions& options) {
   }
 }
 
-State allocate_state(const StepLimits& limits, Arena& arena) {
-  constexpr std::string_view kPurpose =
-      "running requests (--max-num-seqs and --max-model-len set their size)";
-  const int64_t token_pitch = int64_t{limits.context} + 1;
-  const int64_t page_pitch = ceil_div(token_pitch, limits.page_size);
-  const int tiles = limits.rows + limits.tokens / kPrefillTileTokens;
-  return {.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
-                   .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
-                   .pages = arena.allocate<PageId>(limits.rows * page_pitch, kPurpose),
-                   .token_pitch = token_pitch,
-                   .page_pitch = page_pitch,
-                   .page_shift = std::countr_zero<unsigned>(limits.page_size)},
-          .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
-          .parts = arena.allocate<DecodePart>(limits.rows + kMaxSplits, kPurpose),
-          .tiles = arena.allocate<PrefillTile>(tiles, kPurpose),
-          .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
-          .mailbox = arena.allocate<Mailbox>(1, kPurpose)};
-}
-
 SamplerArgs allocate_sampler(const float* logits, int vocab_size, int blocks, Arena& arena) {
   const size_t size = static_cast<size_t>(blocks) * pitch_of(vocab_size);
   return {logits, vocab_size, arena.allocate<float>(size, "sampling"),
@@ -78,8 +59,7 @@ class CudaExecutable final : public Executable {
         free_before_(memory_status().free),
         stream_(make_stream()),
         queue_{stream_.get(), options.dtype, gpu},
-        state_(allocate_state(options.limits, arena_)),
-        forward_(program, weights, options, queue_, state_),
+        forward_(program, weights, options, queue_),
         sampler_(allocate_sampler(forward_.logits(), program.vocab_size(),
                                   std::min(options.limits.outputs, gpu.multiprocessors), arena_)),
         samplings_(options.limits.rows) {}
@@ -104,20 +84,20 @@ class CudaExecutable final : public Executable {
                    "the cache (--kv-cache-memory-bytes sets its size) and the graphs");
     forward_.allocate_cache(pages);
     if (!options_.graphs) return;
-    for (const int size : graph_sizes(std::min(options_.limits.rows, options_.limits.tokens))) {
-      graphs_[size] = record_graph(stream_.get(), [&] { run(graph_shape(size)); });
-    }
+    for (const Shape& shape : decoding_shapes(options_.limits, forward_.division()))
+      graphs_.record(shape);
     check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
   }
 
   void launch(const Step& step) override {
     Batch batch = plan(step);
+    const std::optional<Shape> padded =
+        options_.graphs ? graph_shape(batch, options_.limits, forward_.division()) : std::nullopt;
+    if (padded) batch.pad(*padded);
     const Shape shape = batch.shape();
-    const auto graph = shape.tiles == 0 ? graphs_.lower_bound(shape.tokens) : graphs_.end();
-    if (graph != graphs_.end()) batch.pad(graph_shape(graph->first));
     Staging& staging = begin(step, std::move(batch));
-    if (graph != graphs_.end()) {
-      check(cudaGraphLaunch(graph->second.get(), stream_.get()), "launching a step");
+    if (padded) {
+      graphs_.launch(shape);
     } else {
       run(shape);
     }
@@ -128,7 +108,7 @@ class CudaExecutable final : public Executable {
     QUIRE_CHECK(launched_ == collected_ + 1);
     Staging& staging = stagings_[collected_ % kMaxStepsInFlight];
     write(staging.masks());
-    sample(queue_.serial(), sampler_, state_, staging.outputs(), Tasks::masked);
+    sample(queue_.serial(), sampler_, forward_.state(), staging.outputs(), Tasks::masked);
     staging.mark_end(stream_.get());
   }
 
@@ -168,7 +148,7 @@ class CudaExecutable final : public Executable {
   Batch plan(const Step& step) {
     QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
     for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;
-    Batch batch = plan_batch(step, samplings_, forward_.max_splits());
+    Batch batch = plan_batch(step, samplings_, forward_.division());
     const Shape shape = batch.shape();
     QUIRE_CHECK(shape.tokens <= options_.limits.tokens && shape.outputs <= options_.limits.outputs);
     return batch;
@@ -177,15 +157,14 @@ class CudaExecutable final : public Executable {
   Staging& begin(const Step& step, Batch batch) {
     Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
     begin_step(queue_, staging.put(step, std::move(batch), mask_words(sampler_.vocab_size)),
-               state_);
+               forward_.state());
     return staging;
   }
 
-  Shape graph_shape(int size) const { return {size, size, size - 1 + forward_.max_splits(), 0}; }
-
   void run(const Shape& shape, const std::function<void()>& after_each_op = {}) {
     forward_.run(shape, after_each_op);
-    if (shape.outputs > 0) sample(queue_, sampler_, state_, shape.outputs, Tasks::unmasked);
+    if (shape.outputs > 0)
+      sample(queue_, sampler_, forward_.state(), shape.outputs, Tasks::unmasked);
   }
 
   CompileOptions options_;
@@ -193,11 +172,10 @@ class CudaExecutable final : public Executable {
   Stream stream_;
   Queue queue_;
   Arena arena_;
-  State state_;
   Forward forward_;
   SamplerArgs sampler_;
   std::vector<Sampling> samplings_;  // By row, to size the results.
-  std::map<int, Graph> graphs_;      // By the number of decoding rows.
+  Graphs graphs_{stream_.get(), [this](const Shape& shape) { run(shape); }};
   std::array<Staging, kMaxStepsInFlight> stagings_;
   uint64_t launched_ = 0;
   uint64_t collected_ = 0;

@@ -1,6 +1,7 @@
 #include "backends/cuda/forward.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/error.h"
@@ -20,20 +21,37 @@ RopeArgs upload(const RopeSpec& rope, Arena& arena) {
   return {memory, static_cast<int>(frequencies.size()), rope.scale};
 }
 
+State allocate_state(const StepLimits& limits, const Division& division, Arena& arena) {
+  constexpr std::string_view kPurpose =
+      "running requests (--max-num-seqs and --max-model-len set their size)";
+  const int64_t token_pitch = int64_t{limits.context} + 1;
+  const int64_t page_pitch = ceil_div(token_pitch, limits.page_size);
+  return {.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
+                   .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
+                   .pages = arena.allocate<PageId>(limits.rows * page_pitch, kPurpose),
+                   .token_pitch = token_pitch,
+                   .page_pitch = page_pitch,
+                   .page_shift = std::countr_zero<unsigned>(limits.page_size)},
+          .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
+          .parts = arena.allocate<DecodePart>(division.most_parts(limits.rows), kPurpose),
+          .tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose),
+          .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
+          .mailbox = arena.allocate<Mailbox>(1, kPurpose)};
+}
+
 }  // namespace
 
 Forward::Forward(Program program, const WeightSource& source, const CompileOptions& options,
-                 const Queue& queue, const State& state)
+                 const Queue& queue)
     : program_(std::move(program)),
       plan_(plan_memory(program_)),
       limits_(options.limits),
-      invariant_(options.batch_invariant),
       queue_(queue),
-      state_(state),
-      linear_(queue, invariant_) {
+      attention_(queue, program_, options),
+      state_(allocate_state(limits_, division(), arena_)),
+      linear_(queue, options.batch_invariant) {
   Weights weights(program_, queue.dtype, arena_);
   allocate_activations();
-  allocate_split_scratch();
   for (const RopeSpec& rope : program_.ropes) ropes_.push_back(upload(rope, arena_));
   for (const Op& op : program_.ops) {
     launches_.push_back(std::visit([&](const auto& any) { return bind(any, weights); }, op));
@@ -56,21 +74,6 @@ void Forward::allocate_activations() {
   }
 }
 
-void Forward::allocate_split_scratch() {
-  int heads = 1;
-  int key_heads = 1;
-  for (const Op& op : program_.ops) {
-    if (const auto* attention = std::get_if<op::Attention>(&op)) {
-      heads = std::max(heads, attention->heads);
-      key_heads = std::max(key_heads, program_[attention->cache].heads);
-    }
-  }
-  if (invariant_) return;
-  max_splits_ = std::clamp(2 * queue_.gpu.multiprocessors / key_heads, 1, kMaxSplits);
-  split_scratch_ = {arena_.allocate<float>(max_splits_ * heads * kPartialSize, kActivations),
-                    arena_.allocate<int>(max_splits_ * heads, kActivations)};
-}
-
 size_t Forward::page_bytes(const CacheSpec& cache) const {
   return 2 * size_of(queue_.dtype) * limits_.page_size * cache.heads * cache.head_dim;
 }
@@ -82,6 +85,7 @@ size_t Forward::page_bytes() const {
 }
 
 void Forward::allocate_cache(int pages) {
+  pages_ = pages;
   // All ones is NaN, so a read of a position that was never written cannot pass unnoticed.
   std::byte* memory = arena_.allocate(pages * page_bytes(), "the cache", 0xff);
   for (const CacheSpec& cache : program_.caches) {
@@ -144,10 +148,6 @@ Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
 
 Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
   const CacheSpec& cache = program_[op.cache];
-  if (cache.head_dim % kPack != 0 || cache.head_dim > kMaxHeadDim) {
-    throw Error("the CUDA back end needs a head size that is a multiple of {} up to {}, not {}",
-                kPack, kMaxHeadDim, cache.head_dim);
-  }
   AttentionArgs args{.heads = op.heads,
                      .key_heads = cache.heads,
                      .head_dim = cache.head_dim,
@@ -157,35 +157,18 @@ Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
                      .scale = op.scale,
                      .qkv = buffer(op.qkv),
                      .out = buffer(op.out)};
-  if (!heads_fit(queue_.gpu, args)) {
-    throw Error("{} attention heads of size {} are too many for this GPU's shared memory", op.heads,
-                cache.head_dim);
-  }
   return [this, args, id = op.cache](Extent, const Shape& shape) mutable {
     args.cache = caches_[raw(id)];
-    attention(args, shape);
+    args.pages = pages_;
+    attention_.run(args, state_, shape);
   };
 }
 
 void Forward::linear(size_t index, int rows) {
-  const auto rows_of = [&](size_t i) { return program_[output_of(program_.ops[i])].rows; };
   LinearArgs& args = linears_.at(index);
   args.rows = rows;
   const auto next = linears_.find(index + 1);
-  const bool follows = next != linears_.end() && rows_of(index + 1) == rows_of(index);
-  linear_.run(args, follows ? &next->second : nullptr);
-}
-
-void Forward::attention(const AttentionArgs& args, const Shape& shape) {
-  if (shape.tiles > 0 || invariant_) store_heads(queue_, args, state_, shape.tokens, invariant_);
-  if (shape.tiles > 0) prefill_attention(queue_, args, state_, shape.tiles);
-  if (shape.parts == 0) return;
-  if (invariant_) {
-    invariant_decode_attention(queue_, args, state_, shape.parts);
-  } else {
-    decode_attention(shape.tiles > 0 ? queue_.serial() : queue_, args, state_, split_scratch_,
-                     shape.parts, std::min(shape.tokens, shape.parts) > max_splits_);
-  }
+  linear_.run(args, next == linears_.end() ? nullptr : &next->second);
 }
 
 }  // namespace quire::cuda

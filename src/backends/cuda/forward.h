@@ -4,8 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "backends/cuda/batch.h"
-#include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/attention_runner.h"
 #include "backends/cuda/linear_runner.h"
 #include "backends/cuda/weights.h"
 #include "program/backend.h"
@@ -13,19 +12,19 @@
 
 namespace quire::cuda {
 
-// A program bound to device memory: its weights, its activations and its cache.
+// A program bound to device memory: its weights, its activations, its cache and its State.
 class Forward {
  public:
   Forward(Program program, const WeightSource& source, const CompileOptions& options,
-          const Queue& queue, const State& state);
+          const Queue& queue);
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
   size_t page_bytes() const;
   void allocate_cache(int pages);
 
-  // How many parts of contexts it takes to keep the GPU busy.
-  int max_splits() const { return max_splits_; }
+  const State& state() const { return state_; }
+  const Division& division() const { return attention_.division(); }
 
   // Launches every op for the current step of the State.
   void run(const Shape& shape, const std::function<void()>& after_each = {});
@@ -38,7 +37,6 @@ class Forward {
   using Launch = std::function<void(Extent out, const Shape&)>;
 
   void allocate_activations();
-  void allocate_split_scratch();
   void* buffer(ValueId id) const { return buffers_[plan_.buffer_of[raw(id)]]; }
   int max_rows(const ValueSpec& value) const;
   size_t page_bytes(const CacheSpec& cache) const;
@@ -51,23 +49,21 @@ class Forward {
   Launch bind(const op::SelectOutputs& op, Weights& weights);
 
   void linear(size_t index, int rows);
-  void attention(const AttentionArgs& args, const Shape& shape);
 
   Program program_;
   MemoryPlan plan_;
   StepLimits limits_;
-  bool invariant_;
   Queue queue_;
-  State state_;
   Arena arena_;
+  AttentionRunner attention_;
+  State state_;
   LinearRunner linear_;
   std::vector<void*> buffers_;
   std::vector<RopeArgs> ropes_;
   std::vector<void*> caches_;
+  int pages_ = 0;
   std::map<size_t, LinearArgs> linears_;  // By the index of their op.
-  int max_splits_ = 1;
-  SplitScratch split_scratch_{};
-  std::vector<Launch> launches_;  // One for each op.
+  std::vector<Launch> launches_;          // One for each op.
 };
 
 }  // namespace quire::cuda

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cuda/tiling.h"
+#include "base/error.h"
 
 namespace quire::cuda {
 namespace {
@@ -33,7 +34,9 @@ bool tiles_win(const LinearArgs& args) {
 }  // namespace
 
 LinearRunner::LinearRunner(const Queue& queue, bool invariant)
-    : queue_(queue), invariant_(invariant), gemm_(queue, arena_) {
+    : queue_(queue), invariant_(invariant) {
+  if (invariant) return;
+  gemm_.emplace(queue, arena_);
   if (queue.gpu.hopper) product_bytes_ = max_split_floats(queue.gpu) * sizeof(float);
 }
 
@@ -41,7 +44,7 @@ void LinearRunner::reserve(const LinearArgs& args) {
   if (args.norm.scale != nullptr) {
     normed_bytes_ = std::max(normed_bytes_, matrix_bytes(args.rows, args.inputs));
   }
-  if (library_can(args.epilogue)) return;
+  if (invariant_ ? can_tile(args.epilogue) : library_can(args.epilogue)) return;
   const bool mostly_tiled = queue_.gpu.hopper && args.epilogue.gated && can_tile(args.epilogue);
   const int rows = mostly_tiled ? std::min(args.rows, kMostLibraryGatedRows) : args.rows;
   product_bytes_ =
@@ -104,15 +107,16 @@ void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {
 }
 
 void LinearRunner::run_library(const LinearArgs& args) {
-  gemm_.run({.rows = args.rows,
-             .inputs = pitch_of(args.inputs),
-             .outputs = args.product_width(),
-             .in = args.in,
-             .weight = args.weight,
-             .wide = args.epilogue.wide,
-             .bias = args.epilogue.bias,
-             .residual = args.epilogue.residual,
-             .out = args.out});
+  QUIRE_CHECK(gemm_.has_value());
+  gemm_->run({.rows = args.rows,
+              .inputs = pitch_of(args.inputs),
+              .outputs = args.product_width(),
+              .in = args.in,
+              .weight = args.weight,
+              .wide = args.epilogue.wide,
+              .bias = args.epilogue.bias,
+              .residual = args.epilogue.residual,
+              .out = args.out});
 }
 
 }  // namespace quire::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <tuple>
 
 #include "backends/cuda/gemm.h"
@@ -18,7 +19,7 @@ class LinearRunner {
   void reserve(const LinearArgs& args);
   void allocate();
 
-  // `next` is the op that runs straight after this one, if that is a Linear of as many rows.
+  // `next` is the op that runs straight after this one, if that is a Linear.
   void run(const LinearArgs& args, const LinearArgs* next);
 
  private:
@@ -32,7 +33,7 @@ class LinearRunner {
   Queue queue_;
   bool invariant_;
   Arena arena_;
-  Gemm gemm_;
+  std::optional<Gemm> gemm_;
   std::map<std::tuple<int, int, int, bool, bool, bool>, Tiling> tilings_;
   size_t normed_bytes_ = 0;
   size_t product_bytes_ = 0;

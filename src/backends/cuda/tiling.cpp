@@ -39,7 +39,7 @@ std::vector<Tiling> possible_tilings(const Gpu& gpu, const LinearArgs& args, boo
   const int most_splits = splits ? kMaxProductSplits : 1;
   std::vector<Tiling> tilings;
   for (const int tokens : kTileTokens) {
-    for (const int groups : {1, 2}) {
+    for (int groups = 1; groups <= kMaxGroups; ++groups) {
       Tiling tiling{tokens, groups};
       do {
         const int before_last = (tiling.splits - 1) * tiling.split_steps(args) * kStepColumns;

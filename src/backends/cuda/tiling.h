@@ -10,7 +10,7 @@ namespace quire::cuda {
 
 // Splits only fill multiprocessors that would be idle, which bounds the partial products.
 constexpr size_t max_split_floats(const Gpu& gpu) {
-  return size_t{2} * kGroupRows * kTileTokens.back() * gpu.multiprocessors;
+  return size_t{kMaxGroups} * kGroupRows * kTileTokens.back() * gpu.multiprocessors;
 }
 
 // All that are worth trying.

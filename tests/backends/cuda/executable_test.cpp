@@ -29,6 +29,11 @@ TEST_F(CudaExecutable, StreamsAndMultipliesOddSizes) {
   }
 }
 
+TEST_F(CudaExecutable, OddSizesWithoutHopper) {
+  Twins twins(random_model(kOddSizes), {DType::f16, kLimits}, 0, plain_gpu());
+  for (const int rows : {1, 5, 8, 9}) twins.decode(rows);
+}
+
 TEST_F(CudaExecutable, LogitsMayHaveBiasesAndAGate) {
   Program program;
   const Scope root(program);
@@ -46,6 +51,22 @@ TEST_F(CudaExecutable, EdgesOfGraphSizes) {
   for (const bool graphs : {true, false}) {
     Twins twins(random_model(kSmall), {DType::f16, {290, 290, 290, 16, 16}, graphs});
     for (const int rows : {290, 1, 8, 9, 16, 17, 255, 256, 257, 289, 7}) twins.decode(rows);
+  }
+}
+
+// More shapes than there is room for, each often enough to be recorded and then replayed.
+TEST_F(CudaExecutable, MixedStepsGetGraphs) {
+  constexpr int kRows = 44;
+  Twins twins(random_model(kSmall), {DType::f16, {kRows, 200, kRows, 2400, 16}});
+  int turn = 0;
+  for (const int decoding : {0, 1, 2, 3, 5, 9, 17, 33, 40}) {
+    for (int length = 2; length < 150; length += 16) {
+      for (int repeat = 0; repeat < 3; ++repeat, ++turn) {
+        std::vector<Twins::Advance> advances{{turn % kRows, length + repeat}};
+        for (int i = 1; i <= decoding; ++i) advances.push_back({(turn + i) % kRows, 1});
+        twins.step(advances);
+      }
+    }
   }
 }
 
@@ -69,9 +90,11 @@ TEST_F(CudaExecutable, RefusesByName) {
     EXPECT_THAT(compile, ThrowsMessage<Error>(HasSubstr(cause)));
   };
   refuses(kSmall, {DType::f32, kLimits}, "float32");
-  if (!select_backend(Device::cuda, {})->device().can_be_invariant) {
-    refuses(kSmall, {.dtype = DType::f16, .limits = kLimits, .batch_invariant = true}, "invariant");
-  }
+  CompileOptions invariant{.dtype = DType::f16, .limits = kLimits, .batch_invariant = true};
+  EXPECT_THAT([&] { Twins(random_model(kSmall), invariant, 0, plain_gpu()); },
+              ThrowsMessage<Error>(HasSubstr("Hopper")));
+  invariant.limits.page_size = 8;
+  refuses(kSmall, invariant, "invariant");
   refuses(kSmall, {DType::f16, {9, 32, 9, 32, 24}}, "page size");
   refuses(kSmall, {DType::f16, kLimits}, "GiB is needed for the cache");
   refuses(R"({"model_type": "llama", "vocab_size": 61, "hidden_size": 40, "intermediate_size": 8,

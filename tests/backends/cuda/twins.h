@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cuda/device.h"
+#include "backends/cuda/executable.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/targets.h"
 #include "base/rounding.h"
@@ -18,6 +20,13 @@ class GpuTest : public testing::Test {
   }
 };
 
+// This GPU, with none of the kernels that only Hopper has.
+inline cuda::Gpu plain_gpu() {
+  cuda::Gpu gpu = cuda::describe(cuda::find_gpu());
+  gpu.hopper = false;
+  return gpu;
+}
+
 // Runs the same steps on the GPU and on the reference, and compares every logprob of each span's
 // last token. Rows hold random tokens, in scattered pages.
 class Twins {
@@ -28,7 +37,8 @@ class Twins {
   };
 
   // The cache has `unused_pages` before those of the rows.
-  Twins(const Program& program, const CompileOptions& options, int unused_pages = 0)
+  Twins(const Program& program, const CompileOptions& options, int unused_pages = 0,
+        const cuda::Gpu& gpu = cuda::describe(cuda::find_gpu()))
       : vocab_size_(program.vocab_size()),
         limits_(options.limits),
         rounding_(options.dtype == DType::f16 ? 0x1p-11 : 0x1p-8),
@@ -36,7 +46,7 @@ class Twins {
         unused_pages_(unused_pages),
         positions_(limits_.rows) {
     const auto weights = models::random_weights();
-    gpu_ = select_backend(Device::cuda, {})->compile(program, *weights, options);
+    gpu_ = cuda::make_executable(gpu, program, *weights, options);
     oracle_ = reference::compile(program, *weights, options);
     gpu_->allocate_cache(unused_pages + limits_.rows * row_pages_);
     for (int row = 0; row < limits_.rows; ++row) set_up(row);

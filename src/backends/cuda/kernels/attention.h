@@ -10,6 +10,8 @@ inline constexpr int kMaxHeadDim = 256;
 // The most floats that one split of a context leaves for one head.
 inline constexpr int kPartialSize = kMaxHeadDim + 4;
 
+inline constexpr int kPrefillTileTokens = 128;
+
 struct RopeArgs {
   const float* frequencies = nullptr;
   int count = 0;
@@ -26,6 +28,7 @@ struct AttentionArgs {
   float scale;
   void* qkv;
   void* cache;  // [page][key head][keys, values][position in the page][head_dim]
+  int pages;
   void* out;
 
   constexpr int group() const { return heads / key_heads; }
@@ -38,25 +41,15 @@ struct SplitScratch {
   int* arrivals;  // Zero between kernels.
 };
 
-// Whether the kernels have the shared memory for a token's heads.
-bool heads_fit(const Gpu& gpu, const AttentionArgs& args);
+// Normalizes and rotates the heads of the tokens in tiles, and fills the cache.
+void store_heads(const Queue& queue, const AttentionArgs& args, const State& state, int tokens);
 
-// Normalizes and rotates the heads of the spans longer than one token, or of all, and fills the
-// cache.
-void store_heads(const Queue& queue, const AttentionArgs& args, const State& state, int tokens,
-                 bool all);
-
-// The rest of the op for the spans longer than one token.
+// The rest of the op for tiles of up to kPrefillTileTokens.
 void prefill_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                        int tiles);
 
-// The rest of the op for the spans of one token, with the very sums of `prefill_attention`. No
-// context is split.
-void invariant_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                                int parts);
-
-// The whole op for the spans of one token. It reads the cache before the previous kernel has ended,
-// so it needs a serial queue if the step has longer spans too. Unless `crowded`, two blocks on each
+// The whole op for the tokens that have parts. It reads the cache before the previous kernel has
+// ended, so it needs a serial queue if the step has tiles too. Unless `crowded`, two blocks on each
 // multiprocessor hold all the parts.
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                       SplitScratch scratch, int parts, bool crowded);

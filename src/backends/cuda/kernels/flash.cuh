@@ -1,31 +1,25 @@
 #pragma once
 
 #include "backends/cuda/kernels/heads.cuh"
+#include "backends/cuda/kernels/softmax.cuh"
 
 namespace quire::cuda {
 
-// Below any score, yet finite, so that a difference of two is never NaN.
-inline constexpr float kLowestScore = -1e30F;
-
-// One warp's attention for 16 * kRowTiles queries over kKeys keys at a time, with a running
-// softmax (Dao, FlashAttention-2, 2023). A lane holds part of rows `row_of(0)`, `row_of(1)`, ...
+// One warp's attention for 16 * kRowTiles queries over kKeys keys at a time. A lane holds part of
+// rows `row_of(0)`, `row_of(1)`, ... Keys and values are in any layout that has `at(row, column)`.
 template <typename T, int kDim, int kRowTiles, int kKeys>
 class Flash {
  public:
-  static constexpr int kLaneRows = 2 * kRowTiles;
-
-  __device__ explicit Flash(float scale) : scale_(scale * kLog2E) {
-#pragma unroll
-    for (float& top : tops_) top = kLowestScore;
-  }
+  __device__ explicit Flash(float scale) : scale_(scale * kLog2E) {}
 
   __device__ static int row_of(int r) { return 8 * r + lane_index() / 4; }
 
-  __device__ void score(const T* queries, const T* keys) {
+  template <typename Keys>
+  __device__ void score(const T* queries, Keys& keys) {
     const int lane = lane_index();
     queries += lane % 16 * kPitch + lane / 16 * 8;
-    keys += (lane % 8 + lane / 16 * 8) * kPitch + lane / 8 % 2 * 8;
-    each_score([](int, int, float& score) { score = 0; });
+#pragma unroll
+    for (int i = 0; i < kRowTiles * kScores; ++i) scores_[i / kScores][i % kScores] = 0;
 #pragma unroll
     for (int column = 0; column < kDim; column += 16) {
       Fragments q[kRowTiles];
@@ -33,12 +27,10 @@ class Flash {
       for (int t = 0; t < kRowTiles; ++t) q[t] = load_fragments(queries + 16 * t * kPitch + column);
 #pragma unroll
       for (int key = 0; key < kKeys; key += 16) {
-        const Fragments k = load_fragments(keys + key * kPitch + column);
+        const Fragments k =
+            load_fragments(keys.at(key + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
 #pragma unroll
-        for (int t = 0; t < kRowTiles; ++t) {
-          multiply_add<T>(scores_[t][key / 8], q[t], k, 0);
-          multiply_add<T>(scores_[t][key / 8 + 1], q[t], k, 1);
-        }
+        for (int t = 0; t < kRowTiles; ++t) multiply_both(scores_[t] + key / 2, q[t], k);
       }
     }
   }
@@ -46,91 +38,69 @@ class Flash {
   // Hides from the lane's row r all of these keys after number `last_key(r)`.
   template <typename LastKey>
   __device__ void mask(LastKey last_key) {
-    each_score([&](int r, int key, float& score) {
-      if (key > last_key(r)) score = -INFINITY;
-    });
+#pragma unroll
+    for (int t = 0; t < kRowTiles; ++t) {
+      RunningSoftmax::mask(scores_[t], {last_key(2 * t), last_key(2 * t + 1)});
+    }
   }
 
-  __device__ void mix(const T* values) {
-    soften();
-    values += lane_index() % 16 * kPitch + lane_index() / 16 * 8;
+  template <typename Values>
+  __device__ void mix(Values& values) {
+#pragma unroll
+    for (int t = 0; t < kRowTiles; ++t) {
+      softmaxes_[t].soften(scores_[t], scale_);
+      softmaxes_[t].rescale(mixed_[t]);
+    }
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       Fragments weights[kRowTiles];
 #pragma unroll
-      for (int i = 0; i < 4 * kRowTiles; ++i) {
-        const float* pair = &scores_[i / 4][key / 8 + i % 4 / 2][i % 2 * 2];
-        weights[i / 4].at[i % 4] = pair_of<T>(pair[0], pair[1]);
-      }
+      for (int t = 0; t < kRowTiles; ++t) weights[t] = as_fragments<T>(scores_[t] + key / 2);
 #pragma unroll
       for (int column = 0; column < kDim; column += 16) {
-        const Fragments v = load_transposed_fragments(values + key * kPitch + column);
+        const Fragments v = load_transposed_fragments(
+            values.at(key + lane_index() % 16, column + lane_index() / 16 * 8));
 #pragma unroll
-        for (int t = 0; t < kRowTiles; ++t) {
-          multiply_add<T>(mixed_[t][column / 8], weights[t], v, 0);
-          multiply_add<T>(mixed_[t][column / 8 + 1], weights[t], v, 1);
-        }
+        for (int t = 0; t < kRowTiles; ++t) multiply_both(mixed_[t] + column / 2, weights[t], v);
       }
     }
   }
 
-  // Row r's result is its mix over its total. Weights are relative to 2^top.
-  __device__ float top(int r) const { return tops_[r]; }
-  __device__ float total(int r) const { return warp_sum<4>(totals_[r]); }
+  __device__ float top(int r) const { return softmaxes_[r / 2].top(r % 2); }
+  __device__ float total(int r) const { return softmaxes_[r / 2].total(r % 2); }
+
+  // Writes the results to `place_of(row)`, for the rows where that is not null.
+  template <typename PlaceOf>
+  __device__ void write(int head_dim, PlaceOf place_of) const {
+#pragma unroll
+    for (int t = 0; t < kRowTiles; ++t) {
+      softmaxes_[t].template write<T>(mixed_[t], head_dim,
+                                      [&](int row) { return place_of(16 * t + row); });
+    }
+  }
 
   // Calls visit(column, first, second) for the lane's pairs of row r's mix.
   template <typename Visit>
-  __device__ void each_mixed_pair(int r, Visit visit) {
+  __device__ void each_mixed_pair(int r, Visit visit) const {
 #pragma unroll
-    for (int i = 0; i < kDim / 8; ++i) {
-      float* pair = &mixed_[r / 2][i][r % 2 * 2];
-      visit(8 * i + lane_index() % 4 * 2, pair[0], pair[1]);
+    for (int i = r % 2 * 2; i < kDim / 2; i += 4) {
+      visit(column_of(i), mixed_[r / 2][i], mixed_[r / 2][i + 1]);
     }
   }
 
  private:
   static constexpr int kPitch = kHeadPitch<kDim>;
+  static constexpr int kScores = kKeys / 2;
 
-  template <typename Visit>
-  __device__ void each_score(Visit visit) {
-#pragma unroll
-    for (int r = 0; r < kLaneRows; ++r) {
-#pragma unroll
-      for (int i = 0; i < kKeys / 4; ++i) {
-        visit(r, i / 2 * 8 + lane_index() % 4 * 2 + i % 2,
-              scores_[r / 2][i / 2][r % 2 * 2 + i % 2]);
-      }
-    }
-  }
-
-  // Turns the scores into weights, and rescales what was gathered under a lower top.
-  __device__ void soften() {
-    float best[kLaneRows];
-#pragma unroll
-    for (float& score : best) score = -INFINITY;
-    each_score([&](int r, int, float& score) { best[r] = fmaxf(best[r], score); });
-#pragma unroll
-    for (int r = 0; r < kLaneRows; ++r) {
-      const float top = fmaxf(tops_[r], warp_max<4>(best[r]) * scale_);
-      const float shrink = fast_exp2(tops_[r] - top);
-      tops_[r] = top;
-      totals_[r] = __fmul_rn(totals_[r], shrink);  // Never fused, so every instance rounds alike.
-      each_mixed_pair(r, [&](int, float& first, float& second) {
-        first *= shrink;
-        second *= shrink;
-      });
-    }
-    each_score([&](int r, int, float& score) {
-      score = fast_exp2(fmaf(score, scale_, -tops_[r]));
-      totals_[r] += score;
-    });
+  __device__ static void multiply_both(float* sums, const Fragments& a, const Fragments& b) {
+    multiply_add<T>(sums, a, b, 0);
+    multiply_add<T>(sums + 4, a, b, 1);
   }
 
   float scale_;
-  float scores_[kRowTiles][kKeys / 8][4];
-  float mixed_[kRowTiles][kDim / 8][4] = {};
-  float tops_[kLaneRows];
-  float totals_[kLaneRows] = {};
+  float scores_[kRowTiles][kScores];
+  float mixed_[kRowTiles][kDim / 2] = {};
+  RunningSoftmax softmaxes_[kRowTiles];
 };
 
 }  // namespace quire::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// What both attention kernels do to a token's heads: norm, rotation, and the way to and from pages.
+// What all attention kernels do to a token's heads: norm, rotation, and the way to and from pages.
 
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/launch.cuh"
@@ -11,6 +11,13 @@ namespace quire::cuda {
 // A head's row in shared memory. The extra pack puts each row in other banks.
 template <int kDim>
 inline constexpr int kHeadPitch = kDim + kPack;
+
+template <typename T, int kRows, int kDim>
+struct PaddedHeads {
+  T rows[kRows][kHeadPitch<kDim>];
+
+  __device__ T* at(int row, int column) { return &rows[row][column]; }
+};
 
 // Calls `body.operator()<T, kDim>()` with the element type and the padded head size.
 template <typename Body>
@@ -26,67 +33,122 @@ void with_head(const Queue& queue, int head_dim, Body body) {
   });
 }
 
-// The norms and the rotation for one position. It lives in shared memory.
+// A pack of a head, and the elements that rotation pairs with its own.
+struct HeadPiece {
+  uint4 own;
+  uint4 partners;
+};
+
+// The norms and the rotation for one position. It lives in shared memory. A head goes to kLanes
+// neighbouring lanes, a pack to each.
 template <typename T, int kDim>
 class HeadTransform {
  public:
+  static constexpr int kLanes = kDim / kPack;
+
+  __device__ static int column() { return threadIdx.x % kLanes * kPack; }
+
   // By the whole block, with a barrier before `apply`. It needs nothing from earlier kernels.
   __device__ void prepare(const AttentionArgs& args, int position) {
-    for (int i = threadIdx.x; i < args.rope.count; i += blockDim.x) {
-      // Whole turns come off in double precision, since angles reach into the millions.
-      const double turns = static_cast<float>(position) * args.rope.frequencies[i] * (M_1_PI / 2);
-      float sine, cosine;
-      sincospif(static_cast<float>(2 * (turns - rint(turns))), &sine, &cosine);
-      rotations_[i] = {cosine * args.rope.scale, sine * args.rope.scale};
-    }
-    for (int i = threadIdx.x; i < args.head_dim; i += blockDim.x) {
-      scales_[0][i] = scale_at(args.query_norm, i);
-      scales_[1][i] = scale_at(args.key_norm, i);
+    const int pairs = args.rope.count;
+    for (int i = threadIdx.x; i < kDim; i += blockDim.x) {
+      float sine = 0, cosine = 1;
+      if (i < 2 * pairs) {
+        // Whole turns come off in double precision, since angles reach into the millions.
+        const float frequency = args.rope.frequencies[i < pairs ? i : i - pairs];
+        const double turns = static_cast<float>(position) * frequency * (M_1_PI / 2);
+        sincospif(static_cast<float>(2 * (turns - rint(turns))), &sine, &cosine);
+        sine *= i < pairs ? -args.rope.scale : args.rope.scale;
+        cosine *= args.rope.scale;
+      }
+#pragma unroll
+      for (int is_key = 0; is_key < 2; ++is_key) {
+        const NormArgs norm = is_key ? args.key_norm : args.query_norm;
+        own_factors_[is_key][i] = i < args.head_dim ? cosine * scale_at(norm, i) : 0;
+        partner_factors_[is_key][i] =
+            i < 2 * pairs ? sine * scale_at(norm, partner_of(i, pairs)) : 0;
+      }
     }
   }
 
-  // By one warp, in place.
-  __device__ void apply(const AttentionArgs& args, bool is_key, T* head) const {
-    const float factor = norm_factor(is_key ? args.key_norm : args.query_norm, head, args.head_dim);
-    const auto normed = [&](int i) {
-      return static_cast<float>(head[i]) * factor * static_cast<float>(scales_[is_key][i]);
-    };
+  // Zeros if `head` is null, and past its end.
+  __device__ static HeadPiece load(const AttentionArgs& args, const T* head) {
+    HeadPiece piece{};
+    if (head == nullptr || column() >= args.head_dim) return piece;
+    piece.own = *reinterpret_cast<const uint4*>(head + column());
     const int pairs = args.rope.count;
-    for (int i = lane_index(); i < pairs; i += kWarp) {
-      const float x = normed(i);
-      const float y = normed(i + pairs);
-      const float2 rotation = rotations_[i];
-      head[i] = static_cast<T>(x * rotation.x - y * rotation.y);
-      head[i + pairs] = static_cast<T>(y * rotation.x + x * rotation.y);
+    if (column() >= 2 * pairs) return piece;
+    if (pairs % kPack == 0) {
+      piece.partners = *reinterpret_cast<const uint4*>(head + partner_of(column(), pairs));
+      return piece;
     }
-    for (int i = 2 * pairs + lane_index(); i < args.head_dim; i += kWarp) {
-      head[i] = static_cast<T>(normed(i));
+    const auto one = [&](int i) -> uint32_t {
+      return i < 2 * pairs ? reinterpret_cast<const uint16_t*>(head)[partner_of(i, pairs)] : 0;
+    };
+    const auto two = [&](int i) { return one(column() + i) | one(column() + i + 1) << 16; };
+    piece.partners = {two(0), two(2), two(4), two(6)};
+    return piece;
+  }
+
+  // By whole warps. `head` counts the queries, then the keys, then the values, which stay as they
+  // are.
+  __device__ Pack<T> apply(const AttentionArgs& args, int head, const HeadPiece& piece) const {
+    const bool is_key = head >= args.heads;
+    Pack<float> x = floats_of<T>(piece.own);
+    float factor = 1;
+    if (args.query_norm.scale != nullptr || args.key_norm.scale != nullptr) {
+      float sum = 0;
+#pragma unroll
+      for (const float value : x.at) sum = fmaf(value, value, sum);
+      sum = warp_sum<kLanes>(sum);
+      const NormArgs norm = is_key ? args.key_norm : args.query_norm;
+      if (norm.scale != nullptr) factor = rsqrtf(sum / args.head_dim + norm.epsilon);
     }
+    // A later position has weight 0, but 0 times infinity would spoil pages that others share.
+    if (head >= args.heads + args.key_heads) return made_finite<T>(x);
+    const Pack<float> y = floats_of<T>(piece.partners);
+    const Pack<float> a = load_pack(&own_factors_[is_key][column()]);
+    const Pack<float> b = load_pack(&partner_factors_[is_key][column()]);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) x.at[i] = factor * fmaf(x.at[i], a.at[i], y.at[i] * b.at[i]);
+    return cast_pack<T>(x);
   }
 
  private:
-  __device__ static T scale_at(NormArgs norm, int i) {
-    return norm.scale == nullptr ? static_cast<T>(1.0F) : static_cast<const T*>(norm.scale)[i];
+  __device__ static int partner_of(int i, int pairs) { return i < pairs ? i + pairs : i - pairs; }
+
+  __device__ static float scale_at(NormArgs norm, int i) {
+    return norm.scale == nullptr ? 1 : static_cast<float>(static_cast<const T*>(norm.scale)[i]);
   }
 
-  __device__ static float norm_factor(NormArgs norm, const T* head, int head_dim) {
-    if (norm.scale == nullptr) return 1;
-    float sum = 0;
-    for (int i = lane_index(); i < head_dim; i += kWarp) {
-      const auto x = static_cast<float>(head[i]);
-      sum += x * x;
-    }
-    __syncwarp();
-    return rsqrtf(warp_sum(sum) / head_dim + norm.epsilon);
+  alignas(16) float own_factors_[2][kDim];  // For queries, and for keys.
+  alignas(16) float partner_factors_[2][kDim];
+};
+
+// A tile's queries for one key head, numbered by token and then by head. Heads that share keys
+// share a block, which then reads those keys once.
+struct Queries {
+  QueryTile tile;
+  int group;
+  int key_head;
+
+  __device__ int count() const { return tile.length * group; }
+  __device__ int position(int query) const { return tile.position + query / group; }
+
+  __device__ int64_t offset(int query, int pitch, int head_dim) const {
+    return int64_t{tile.token + query / group} * pitch +
+           (key_head * group + query % group) * head_dim;
   }
 
-  float2 rotations_[kDim / 2];
-  T scales_[2][kDim];
+  // Null past the last query.
+  template <typename T>
+  __device__ T* out(const AttentionArgs& args, int query) const {
+    if (query >= count()) return nullptr;
+    return static_cast<T*>(args.out) + offset(query, args.heads * args.head_dim, args.head_dim);
+  }
 };
 
 enum class Half { keys, values };
-
-inline constexpr int kKeyTile = 16;
 
 // One row's pages of one layer's cache.
 template <typename T>

@@ -31,6 +31,14 @@ __device__ T* dynamic_shared() {
   return reinterpret_cast<T*>(shared);
 }
 
+// Hopper's swizzle repeats every 1,024 bytes of shared memory, so this starts at a multiple of
+// that.
+template <typename T>
+__device__ T& aligned_shared() {
+  extern __shared__ __align__(1024) unsigned char aligned_memory[];
+  return *reinterpret_cast<T*>(aligned_memory);
+}
+
 struct Grid {
   dim3 blocks;
   int threads;

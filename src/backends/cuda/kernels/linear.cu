@@ -247,9 +247,7 @@ __global__ __launch_bounds__(kThreads,
 
 template <typename T, int kStages>
 void launch_linear(const Queue& queue, const LinearArgs& args) {
-  // The fewest blocks that finish as early as a block on each multiprocessor would.
-  const int tiles = tile_count(args);
-  const int blocks = ceil_div(tiles, ceil_div(tiles, queue.gpu.multiprocessors));
+  const int blocks = queue.gpu.blocks_for(tile_count(args));
   // Blocks that start early go wherever there is room, and two on one multiprocessor would hold up
   // the rest. So each asks for more than half of its shared memory.
   const size_t bytes = std::max(Layout(args).bytes(kStages), queue.gpu.shared_bytes / 2 + 1024);

@@ -55,14 +55,18 @@ __device__ Pack<float> load_floats(const T* from) {
 }
 
 template <typename T>
+__device__ Pack<float> floats_of(uint4 pack) {
+  return load_floats(reinterpret_cast<const T*>(&pack));
+}
+
+template <typename T>
 __device__ void store_floats(T* to, const Pack<float>& values) {
   store_pack(to, cast_pack<T>(values));
 }
 
 template <typename T>
-__device__ Pack<T> made_finite(const Pack<T>& pack) {
+__device__ Pack<T> made_finite(Pack<float> values) {
   constexpr float kLargest = std::is_same_v<T, __half> ? 65504.0F : 0x1.fep127F;
-  Pack<float> values = cast_pack<float>(pack);
 #pragma unroll
   for (float& value : values.at) value = fminf(fmaxf(value, -kLargest), kLargest);
   return cast_pack<T>(values);

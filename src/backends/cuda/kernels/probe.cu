@@ -60,15 +60,6 @@ void fill_with_values(const Queue& queue, void* values, size_t count) {
   });
 }
 
-int kernel_architecture() {
-  cudaFuncAttributes attributes;
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, read_kernel);
-  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
-    return 0;
-  check(status, "loading a kernel");
-  return attributes.ptxVersion;
-}
-
 void fill_with_noise(const Queue& queue, void* memory, size_t bytes) {
   launch<noise_kernel>(queue.serial(), {dim3(bytes / kBlockBytes), kThreads},
                        static_cast<ulonglong2*>(memory));

@@ -1,14 +1,12 @@
 #pragma once
 
+// Kernels for measuring the GPU.
+
 #include <cstdint>
 
 #include "backends/cuda/kernels/queue.h"
 
 namespace quire::cuda {
-
-// The architecture, such as 90, that the kernels for this GPU were compiled for. Zero if this build
-// has none that it can run.
-int kernel_architecture();
 
 // Writes noise, since memory full of zeros can be read faster than real data.
 void fill_with_noise(const Queue& queue, void* memory, size_t bytes);

@@ -17,6 +17,11 @@ struct Gpu {
   size_t shared_bytes;  // The most that one block may use.
   bool overlaps;        // Whether a kernel can start before the one ahead of it ends.
   bool hopper;          // Whether it runs the kernels in hopper/, which no other GPU does.
+
+  // The fewest blocks that finish equal tasks as early as a block on each multiprocessor would.
+  constexpr int blocks_for(int tasks) const {
+    return ceil_div(tasks, ceil_div(tasks, multiprocessors));
+  }
 };
 
 // Where kernels run, and the type of their weights and activations.

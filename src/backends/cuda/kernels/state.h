@@ -34,30 +34,30 @@ struct Rows {
 struct TokenPlace {
   RowId row = kNoRow;
   int32_t position = 0;
-  bool decodes = false;  // Whether it is a span by itself.
+  bool in_tile = false;  // If not, it has DecodeParts.
 };
 
-// Over all the contexts of a step that are split. One block merges all the splits of a context.
-inline constexpr int kMaxSplits = 64;
+// Contexts are read, and split, in runs of this many positions.
+inline constexpr int kKeyTile = 16;
 
-// One of the `splits` equal stretches of the context that a decoding token attends over.
+// One of the `splits` stretches of the context that a decoding token attends over.
 struct DecodePart {
   RowId row = kNoRow;
   int32_t position = 0;
   int32_t token = 0;
+  int32_t first_key = 0;  // Both are multiples of kKeyTile.
+  int32_t end_key = 0;
   int32_t split = 0;
   int32_t splits = 1;
   int32_t first_partial = 0;  // Where the splits leave their results, if there are several.
 };
 
-inline constexpr int kPrefillTileTokens = 128;
-
-// Up to kPrefillTileTokens neighbouring tokens of a longer span.
-struct PrefillTile {
-  RowId row;
-  int32_t position;
-  int32_t token;
-  int32_t length;
+// Neighbouring tokens of a span, which attend together.
+struct QueryTile {
+  RowId row = kNoRow;
+  int32_t position = 0;
+  int32_t token = 0;
+  int32_t length = 0;
 };
 
 struct OutputTask {
@@ -102,7 +102,7 @@ struct State {
   Rows rows;
   TokenPlace* places;
   DecodePart* parts;
-  PrefillTile* tiles;
+  QueryTile* tiles;
   OutputTask* tasks;
   Mailbox* mailbox;
 };
@@ -114,7 +114,7 @@ struct StagedStep {
   std::span<const PageGrant> grants;
   std::span<const TokenPlace> places;
   std::span<const DecodePart> parts;
-  std::span<const PrefillTile> tiles;
+  std::span<const QueryTile> tiles;
   std::span<const OutputTask> tasks;
   Mailbox mailbox;
 };

@@ -64,7 +64,7 @@ __device__ inline Fragments load_transposed_fragments(const void* row) {
 // sums (16 x 8) += a (16 x 16) * b^T, where b (8 x 16) is matrices 2 * half and 2 * half + 1.
 // Lane l holds columns 2 * (l % 4) and the next: sums[0..1] of row l / 4, sums[2..3] of 8 rows on.
 template <typename T>
-__device__ void multiply_add(float (&sums)[4], const Fragments& a, const Fragments& b, int half) {
+__device__ void multiply_add(float* sums, const Fragments& a, const Fragments& b, int half) {
   if constexpr (std::is_same_v<T, __half>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"

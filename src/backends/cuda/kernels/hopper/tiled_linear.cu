@@ -13,7 +13,6 @@
 namespace quire::cuda {
 namespace {
 
-constexpr int kMaxGroups = 2;
 constexpr int kMaxStages = 24;
 constexpr int kRowBytes = kStepColumns * sizeof(uint16_t);
 constexpr int kGroupBytes = kGroupRows * kRowBytes;
@@ -33,11 +32,6 @@ struct alignas(1024) Shared {
   TurningSpace turning[kMaxGroups];
   uint64_t barriers[2][kMaxStages];
 };
-
-__device__ Shared& shared() {
-  extern __shared__ Shared memory[];
-  return memory[0];
-}
 
 // A place in the ring.
 class Stage {
@@ -67,7 +61,7 @@ class Stage {
   }
 
   const Job& job_;
-  uint32_t base_ = shared_address(&shared());
+  uint32_t base_ = shared_address(&aligned_shared<Shared>());
   int index_;
   uint32_t lap_parity_ = 0;
 };
@@ -145,7 +139,7 @@ __device__ void multiply(const Job& job, int group) {
     await_products<0>();
     pin(sums);
     if (tells) in_use.arrive();
-    write_tile<T>(job.args, task, group, sums, shared().turning[group]);
+    write_tile<T>(job.args, task, group, sums, aligned_shared<Shared>().turning[group]);
   });
 }
 
@@ -162,8 +156,7 @@ __global__ __launch_bounds__(kMaxGroups* kWarpgroup + kWarp,
   }
   __syncthreads();
 
-  // The shuffle tells the compiler that a warp's threads agree.
-  const int group = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);
+  const int group = warpgroup_index();
   if (group < job.tiling.groups) {
     multiply<T, kTokens>(job, group);
   } else if (is_elected()) {
@@ -200,9 +193,7 @@ void tiled_linear(const Queue& queue, const LinearArgs& args, const Tiling& tili
       .stages = stages,
       .stage_bytes = stage_bytes};
 
-  // The fewest blocks that finish as early as a block on each multiprocessor would.
-  const int tasks = tiling.tasks(args);
-  const Grid grid{.blocks = dim3(ceil_div(tasks, ceil_div(tasks, queue.gpu.multiprocessors))),
+  const Grid grid{.blocks = dim3(queue.gpu.blocks_for(tiling.tasks(args))),
                   .threads = tiling.groups * kWarpgroup + kWarp,
                   .shared_bytes = sizeof(Shared) + stages * stage_bytes};
   with_type(queue, [&]<typename T>() {

@@ -6,6 +6,7 @@
 
 namespace quire::cuda {
 
+inline constexpr int kMaxGroups = 2;     // Warpgroups in a block.
 inline constexpr int kGroupRows = 64;    // Of the weight, for one warpgroup.
 inline constexpr int kStepColumns = 64;  // Of the weight and the input, at a time.
 inline constexpr std::array kTileTokens{16, 32, 64, 112, 128, 160, 208, 256};
@@ -13,7 +14,7 @@ inline constexpr std::array kTileTokens{16, 32, 64, 112, 128, 160, 208, 256};
 // How a product is shared out. Only `splits` changes the order of its sums.
 struct Tiling {
   int tokens;  // In a block's tile: one of kTileTokens.
-  int groups;  // Warpgroups in a block: 1 or 2.
+  int groups;  // Up to kMaxGroups.
   int splits = 1;
 
   bool operator==(const Tiling&) const = default;

@@ -43,6 +43,11 @@ __device__ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
+// Orders this thread's stores to shared memory before what the copy engine or wgmma does there.
+__device__ inline void publish_stores() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // True in one lane. Unlike a test of the lane's number, this lets the compiler use scalar code.
 __device__ inline bool is_elected() {
   uint32_t elected = 0;
@@ -62,18 +67,18 @@ __device__ inline uint64_t cache_policy(bool read_once) {
   return policy;
 }
 
-// Boxes are of the first layers of a tensor with three axes, from `column` and `row` on. What lies
-// outside the tensor arrives as zeros.
+// The corner of a box in a tensor with three axes. What lies outside the tensor arrives as zeros.
 struct Box {
   const CUtensorMap* tensor;
   int column;
   int row;
+  int layer = 0;
 
   __device__ void copy(uint32_t to, Barrier landed, uint64_t policy) const {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
         " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-        "l"(tensor), "r"(column), "r"(row), "r"(0), "r"(landed.address), "l"(policy)
+        "l"(tensor), "r"(column), "r"(row), "r"(layer), "r"(landed.address), "l"(policy)
         : "memory");
   }
 
@@ -81,7 +86,7 @@ struct Box {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
-        "l"(tensor), "r"(column), "r"(row), "r"(0), "r"(landed.address)
+        "l"(tensor), "r"(column), "r"(row), "r"(layer), "r"(landed.address)
         : "memory");
   }
 };

@@ -2,7 +2,7 @@
 
 // Hopper's matrix instruction, which four warps issue together and which reads shared memory.
 
-#include <boost/preprocessor/arithmetic/inc.hpp>
+#include <boost/preprocessor/arithmetic/add.hpp>
 #include <boost/preprocessor/repetition/enum.hpp>
 #include <boost/preprocessor/repetition/repeat_from_to.hpp>
 #include <boost/preprocessor/stringize.hpp>
@@ -16,14 +16,16 @@ inline constexpr int kWarpgroup = 4 * kWarp;
 // Rows of 64 elements in the copy engine's 128-byte swizzle, at a multiple of 1,024 bytes.
 class Operand {
  public:
-  __device__ explicit Operand(uint32_t address) : place_((address & 0x3ffff) >> 4 | 1 << 16) {}
+  // A transposed operand is wider than 64, and has its next 64 columns `slab_bytes` further on.
+  __device__ explicit Operand(uint32_t address, uint32_t slab_bytes = 16)
+      : place_((address & 0x3ffff) >> 4 | slab_bytes >> 4 << 16) {}
 
-  // The 16 columns from `column` on.
-  __device__ uint64_t at(int column) const {
+  // The 16 columns from `element` on, or if it is transposed, the 16 rows that start there.
+  __device__ uint64_t at(int element) const {
     uint64_t descriptor;
     asm("mov.b64 %0, {%1, %2};"
         : "=l"(descriptor)
-        : "r"(place_ + column / kPack), "n"(kSwizzled | kEightRowsApart));
+        : "r"(place_ + element / kPack), "n"(kSwizzled | kEightRowsApart));
     return descriptor;
   }
 
@@ -34,27 +36,41 @@ class Operand {
   uint32_t place_;
 };
 
-// Starts sums (64 x n) += a (64 x 16) * b^T, where a thread has n / 2 of the sums. A warp has 16
-// rows, and each four sums are of 8 columns, as in `multiply_add`. The instruction names every
-// register, hence the macros.
+// `start_product` starts sums (64 x n) += a (64 x 16) * b^T, or = unless kAdds. `start_mix` starts
+// sums += a * b, with `a` in registers. A thread has n / 2 of the sums. A warp has 16 rows, and
+// each four sums are of 8 columns, as in `multiply_add`. The instruction names every register,
+// hence the macros.
 #define QUIRE_SUM_NAME(z, i, unused) ", %" #i
 #define QUIRE_SUM(z, i, unused) "+f"(sums[i])
+#define QUIRE_INPUT(count, i) "%" BOOST_PP_STRINGIZE(BOOST_PP_ADD(count, i))
 // clang-format off
-#define QUIRE_WGMMA(n, count, type)                                                     \
+#define QUIRE_WGMMA_OF(type, n, count, rest, ...)                                       \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {%0"   \
-               BOOST_PP_REPEAT_FROM_TO(1, count, QUIRE_SUM_NAME, ) "}, %" #count ", %"  \
-               BOOST_PP_STRINGIZE(BOOST_PP_INC(count)) ", 1, 1, 1, 0, 0;"               \
-               : BOOST_PP_ENUM(count, QUIRE_SUM, ) : "l"(a), "l"(b))
-// clang-format on
-#define QUIRE_START_PRODUCT(n, count)                                           \
-  template <typename T>                                                         \
-  __device__ void start_product(float (&sums)[count], uint64_t a, uint64_t b) { \
-    if constexpr (std::is_same_v<T, __half>) {                                  \
-      QUIRE_WGMMA(n, count, "f16");                                             \
-    } else {                                                                    \
-      QUIRE_WGMMA(n, count, "bf16");                                            \
-    }                                                                           \
+               BOOST_PP_REPEAT_FROM_TO(1, count, QUIRE_SUM_NAME, ) "}, " rest           \
+               : BOOST_PP_ENUM(count, QUIRE_SUM, ) : __VA_ARGS__)
+#define QUIRE_WGMMA(...)                      \
+  if constexpr (std::is_same_v<T, __half>) {  \
+    QUIRE_WGMMA_OF("f16", __VA_ARGS__);       \
+  } else {                                    \
+    QUIRE_WGMMA_OF("bf16", __VA_ARGS__);      \
   }
+#define QUIRE_START_PRODUCT(n, count)                                                           \
+  template <typename T, bool kAdds = true>                                                      \
+  __device__ void start_product(float (&sums)[count], uint64_t a, uint64_t b) {                 \
+    QUIRE_WGMMA(n, count,                                                                       \
+                QUIRE_INPUT(count, 0) ", " QUIRE_INPUT(count, 1) ", " QUIRE_INPUT(count, 2)     \
+                ", 1, 1, 0, 0;",                                                                \
+                "l"(a), "l"(b), "n"(int{kAdds}))                                                \
+  }
+#define QUIRE_START_MIX(n, count)                                                               \
+  template <typename T>                                                                         \
+  __device__ void start_mix(float (&sums)[count], const Fragments& a, uint64_t b) {             \
+    QUIRE_WGMMA(n, count,                                                                       \
+                "{" QUIRE_INPUT(count, 0) ", " QUIRE_INPUT(count, 1) ", " QUIRE_INPUT(count, 2) \
+                ", " QUIRE_INPUT(count, 3) "}, " QUIRE_INPUT(count, 4) ", 1, 1, 1, 1;",         \
+                "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b))                 \
+  }
+// clang-format on
 
 QUIRE_START_PRODUCT(16, 8)
 QUIRE_START_PRODUCT(32, 16)
@@ -64,9 +80,15 @@ QUIRE_START_PRODUCT(128, 64)
 QUIRE_START_PRODUCT(160, 80)
 QUIRE_START_PRODUCT(208, 104)
 QUIRE_START_PRODUCT(256, 128)
+QUIRE_START_MIX(64, 32)
+QUIRE_START_MIX(128, 64)
+QUIRE_START_MIX(256, 128)
 
+#undef QUIRE_START_MIX
 #undef QUIRE_START_PRODUCT
 #undef QUIRE_WGMMA
+#undef QUIRE_WGMMA_OF
+#undef QUIRE_INPUT
 #undef QUIRE_SUM
 #undef QUIRE_SUM_NAME
 
@@ -75,6 +97,13 @@ template <int kCount>
 __device__ void pin(float (&sums)[kCount]) {
 #pragma unroll
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+template <int kCount>
+__device__ void pin(Fragments (&fragments)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kCount; ++i)
+    asm volatile("" : "+r"(fragments[i / 4].at[i % 4])::"memory");
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -87,6 +116,11 @@ __device__ inline void commit_products() {
 template <int kPending>
 __device__ void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// The shuffle tells the compiler that a warp's threads agree.
+__device__ inline int warpgroup_index() {
+  return __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);
 }
 
 // For a block's first two warpgroups. A barrier named by a register would claim all sixteen.

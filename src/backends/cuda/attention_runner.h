@@ -1,0 +1,31 @@
+#pragma once
+
+#include "backends/cuda/batch.h"
+#include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/runtime.h"
+#include "program/backend.h"
+
+namespace quire::cuda {
+
+// Runs Attention ops, with the kernels that suit the GPU, the page size and the step.
+class AttentionRunner {
+ public:
+  // Throws an Error if the program has an op that no kernel runs.
+  AttentionRunner(const Queue& queue, const Program& program, const CompileOptions& options);
+
+  // What the steps must follow.
+  const Division& division() const { return division_; }
+
+  void run(const AttentionArgs& args, const State& state, const Shape& shape) const;
+
+ private:
+  void admit(const AttentionArgs& args);
+
+  Queue queue_;
+  bool uses_hopper_;
+  Division division_;
+  Arena arena_;
+  SplitScratch scratch_{};
+};
+
+}  // namespace quire::cuda

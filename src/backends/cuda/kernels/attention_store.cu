@@ -1,0 +1,61 @@
+// The first kernel of attention for the tokens in tiles: it prepares their heads and fills the
+// cache.
+
+#include "backends/cuda/kernels/heads.cuh"
+
+namespace quire::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kAtOnce = 3;  // Loads that a thread has under way.
+
+// A block takes one token. Its queries go back in place, and its keys and values to the cache.
+template <typename T, int kDim>
+__global__ __launch_bounds__(kThreads,
+                             4) void store_kernel(const __grid_constant__ AttentionArgs args,
+                                                  State state) {
+  using Transform = HeadTransform<T, kDim>;
+  constexpr int kStride = kThreads / Transform::kLanes;
+  __shared__ Transform transform;
+  release_next();
+  const TokenPlace place = state.places[blockIdx.x];
+  if (!place.in_tile) return;
+  const PagedCache<T> cache(args, state.rows, place.row);
+  const int page = cache.page_at(place.position);
+  transform.prepare(args, place.position);
+
+  await_previous();
+  T* qkv = static_cast<T*>(args.qkv) + int64_t{blockIdx.x} * args.qkv_width();
+  const auto place_of = [&](int head) {
+    if (head < args.heads) return qkv + head * args.head_dim;
+    const bool is_key = head < args.heads + args.key_heads;
+    return cache.head_at(page, place.position, head - args.heads - (is_key ? 0 : args.key_heads),
+                         is_key ? Half::keys : Half::values);
+  };
+  const int heads = args.heads + 2 * args.key_heads;
+  for (int done = 0; done < heads; done += kAtOnce * kStride) {
+    const int first = done + threadIdx.x / Transform::kLanes;
+    HeadPiece pieces[kAtOnce];
+#pragma unroll
+    for (int i = 0, head = first; i < kAtOnce; ++i, head += kStride) {
+      pieces[i] = Transform::load(args, head < heads ? qkv + head * args.head_dim : nullptr);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0, head = first; i < kAtOnce; ++i, head += kStride) {
+      const Pack<T> pack = transform.apply(args, head, pieces[i]);
+      if (head < heads && Transform::column() < args.head_dim)
+        store_pack(place_of(head) + Transform::column(), pack);
+    }
+  }
+}
+
+}  // namespace
+
+void store_heads(const Queue& queue, const AttentionArgs& args, const State& state, int tokens) {
+  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
+    launch<store_kernel<T, kDim>>(queue, {dim3(tokens), kThreads}, args, state);
+  });
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,284 @@
+#pragma once
+
+// Attention for spans of one token, with norm, rotation and the cache write in the same kernel. A
+// block takes one part of a context for the query heads of one key head. Each warp streams its own
+// tiles of keys. The warps then merge their results, and the last block of a context merges those
+// of all its parts.
+//
+// A `Feed` brings one warp's tiles to shared memory. It has:
+//   Source, Stage, Signals   a kernel argument, the `keys` and `values` of a tile, and shared state
+//   look_up(key)             starts to find the pages of a tile, for `fetch`
+//   fetch(pages, key, stage, turn)
+//   await(key, stage, turn)  after which the values past the token's position are finite
+
+#include <algorithm>
+#include <iterator>
+
+#include "backends/cuda/kernels/flash.cuh"
+
+namespace quire::cuda {
+
+// The most query heads that a block takes in decoding. A larger group takes several blocks.
+inline constexpr int kBlockQueries = 16;
+
+inline constexpr int kDecodeStages = 2;
+
+// A stretch of context's share in four columns of a result. In memory, a row of partial results is
+// the mix, then the top and the total.
+template <int kDim>
+struct Partial {
+  static constexpr int kPitch = kDim + 4;
+
+  float4 mixed{};
+  float top = kLowestScore;
+  float total = 0;
+
+  // Of `count` rows that lie `stride` apart.
+  __device__ static Partial merge(const float* row, int column, int count, int stride) {
+    Partial sum;
+#pragma unroll 8
+    for (int i = 0; i < count; ++i, row += stride) {
+      const float4 mixed = *reinterpret_cast<const float4*>(row + column);
+      const float2 softmax = *reinterpret_cast<const float2*>(row + kDim);
+      const float top = fmaxf(sum.top, softmax.x);
+      const float a = fast_exp2(sum.top - top);
+      const float b = fast_exp2(softmax.x - top);
+      sum = {{a * sum.mixed.x + b * mixed.x, a * sum.mixed.y + b * mixed.y,
+              a * sum.mixed.z + b * mixed.z, a * sum.mixed.w + b * mixed.w},
+             top,
+             a * sum.total + b * softmax.y};
+    }
+    return sum;
+  }
+
+  __device__ void save(float* row, int column) const {
+    *reinterpret_cast<float4*>(row + column) = mixed;
+    if (column == 0) *reinterpret_cast<float2*>(row + kDim) = {top, total};
+  }
+
+  template <typename T>
+  __device__ void finish(T* out) const {
+    const float factor = 1 / total;
+    *reinterpret_cast<uint2*>(out) = {pair_of<T>(mixed.x * factor, mixed.y * factor),
+                                      pair_of<T>(mixed.z * factor, mixed.w * factor)};
+  }
+};
+
+template <typename T, int kDim, typename Feed>
+class DecodeBlock {
+ public:
+  static constexpr int kWarps = kDim <= 128 ? 4 : 2;
+  static constexpr int kThreads = kWarps * kWarp;
+  using Source = typename Feed::Source;
+  using Transform = HeadTransform<T, kDim>;
+
+  union WarpMemory {
+    typename Feed::Stage ring[kDecodeStages];
+    float partials[kBlockQueries][Partial<kDim>::kPitch];
+  };
+
+  struct Shared {
+    WarpMemory warps[kWarps];
+    T heads[kBlockQueries + 2][kHeadPitch<kDim>];  // The queries, then the token's key and value.
+    Transform transform;
+    typename Feed::Signals signals[kWarps];
+  };
+
+  __device__ DecodeBlock(const AttentionArgs& args, const Rows& rows, const Source& source,
+                         const DecodePart& part)
+      : args_(args),
+        part_(part),
+        cache_(args, rows, part.row),
+        shared_(aligned_shared<Shared>()),
+        key_head_(blockIdx.x % args.key_heads),
+        feed_(source, cache_, part, key_head_, shared_.signals[warp_index()]),
+        first_key_(part.first_key + warp_index() * kKeyTile) {
+    const int skipped = blockIdx.x / args.key_heads * kBlockQueries;
+    first_head_ = key_head_ * args.group() + skipped;
+    queries_ = min(kBlockQueries, args.group() - skipped);
+  }
+
+  __device__ void run(SplitScratch scratch) {
+    const int own_page = cache_.page_at(part_.position);
+    int pages[kDecodeStages];
+#pragma unroll
+    for (int i = 0; i < kDecodeStages; ++i) pages[i] = feed_.look_up(first_key_ + i * kStride);
+#pragma unroll
+    for (int i = 0; i < kDecodeStages; ++i)
+      feed_.fetch(pages[i], first_key_ + i * kStride, ring()[i], i);
+    shared_.transform.prepare(args_, part_.position);
+
+    await_previous();
+    prepare_heads();
+    if (part_.position < part_.end_key && blockIdx.x < args_.key_heads) store_own_heads(own_page);
+    attend();
+    __syncthreads();
+    merge(scratch);
+  }
+
+ private:
+  static constexpr int kStride = kWarps * kKeyTile;
+  static constexpr int kOwnKey = kBlockQueries;
+  static constexpr int kOwnValue = kBlockQueries + 1;
+
+  __device__ auto* ring() const { return shared_.warps[warp_index()].ring; }
+
+  // Which of the token's heads goes to a row of shared memory, or -1.
+  __device__ int head_in(int row) const {
+    if (row < kOwnKey) return row < queries_ ? first_head_ + row : -1;
+    return row <= kOwnValue ? args_.heads + (row - kOwnKey) * args_.key_heads + key_head_ : -1;
+  }
+
+  // Plain loads, as waiting for asynchronous ones would mean waiting for the keys too.
+  __device__ void prepare_heads() const {
+    constexpr int kRowsAtOnce = kThreads / Transform::kLanes;
+    const T* qkv = static_cast<const T*>(args_.qkv) + int64_t{part_.token} * args_.qkv_width();
+    const int first_row = threadIdx.x / Transform::kLanes;
+    HeadPiece pieces[ceil_div(kOwnValue + 1, kRowsAtOnce)];
+#pragma unroll
+    for (int i = 0; i < std::size(pieces); ++i) {
+      const int head = head_in(first_row + i * kRowsAtOnce);
+      pieces[i] = Transform::load(args_, head < 0 ? nullptr : qkv + head * args_.head_dim);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < std::size(pieces); ++i) {
+      const int row = first_row + i * kRowsAtOnce;
+      Pack<T> pack{};
+      if (__any_sync(kAllLanes, head_in(row) >= 0))
+        pack = shared_.transform.apply(args_, head_in(row), pieces[i]);
+      if (row <= kOwnValue) store_pack(&shared_.heads[row][Transform::column()], pack);
+    }
+    __syncthreads();
+  }
+
+  // By one warp, to `key_at(column)` and `value_at(column)`.
+  template <typename KeyAt, typename ValueAt>
+  __device__ void copy_own_heads(KeyAt key_at, ValueAt value_at) const {
+    const int column = lane_index() * kPack;
+    if (column >= args_.head_dim) return;
+    store_pack(key_at(column), load_pack(&shared_.heads[kOwnKey][column]));
+    store_pack(value_at(column), load_pack(&shared_.heads[kOwnValue][column]));
+  }
+
+  __device__ void store_own_heads(int page) const {
+    if (warp_index() != kWarps - 1) return;
+    const auto in_cache = [&](Half half) {
+      return [head = cache_.head_at(page, part_.position, key_head_, half)](int column) {
+        return head + column;
+      };
+    };
+    copy_own_heads(in_cache(Half::keys), in_cache(Half::values));
+  }
+
+  // Leaves this warp's partial results in place of its ring.
+  __device__ void attend() const {
+    Flash<T, kDim, 1, kKeyTile> flash(args_.scale);
+    for (int key = first_key_, turn = 0; key < part_.end_key; key += kStride, ++turn) {
+      auto& stage = ring()[turn % kDecodeStages];
+      const int pages = feed_.look_up(key + kDecodeStages * kStride);
+      const int own = part_.position - key;
+      feed_.await(key, stage, turn);
+      // The token's own key and value were not in the cache yet.
+      if (own < kKeyTile) {
+        copy_own_heads([&](int column) { return stage.keys.at(own, column); },
+                       [&](int column) { return stage.values.at(own, column); });
+      }
+      __syncwarp();
+      flash.score(shared_.heads[0], stage.keys);
+      if (own < kKeyTile) flash.mask([&](int) { return own; });
+      flash.mix(stage.values);
+      __syncwarp();
+      feed_.fetch(pages, key + kDecodeStages * kStride, stage, turn + kDecodeStages);
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float total = flash.total(r);
+      if (flash.row_of(r) >= queries_) continue;
+      float* row = shared_.warps[warp_index()].partials[flash.row_of(r)];
+      flash.each_mixed_pair(r, [&](int column, float x, float y) {
+        *reinterpret_cast<float2*>(row + column) = {x, y};
+      });
+      if (lane_index() % 4 == 0) *reinterpret_cast<float2*>(row + kDim) = {flash.top(r), total};
+    }
+  }
+
+  // Shares out the block's results, four columns at a time.
+  template <typename Visit>
+  __device__ void each_result(Visit visit) const {
+    const int column = threadIdx.x % (kDim / 4) * 4;
+    if (column >= args_.head_dim) return;
+    for (int query = threadIdx.x / (kDim / 4); query < queries_; query += kThreads / (kDim / 4)) {
+      visit(query, column);
+    }
+  }
+
+  __device__ bool arrives_last(int* arrivals) const {
+    __threadfence();
+    __syncthreads();
+    bool last = false;
+    if (threadIdx.x == 0) {
+      last = atomicAdd(arrivals, 1) == part_.splits - 1;
+      if (last) *arrivals = 0;
+      __threadfence();
+    }
+    return __syncthreads_or(last);
+  }
+
+  __device__ void merge(SplitScratch scratch) const {
+    using Result = Partial<kDim>;
+    T* out = static_cast<T*>(args_.out) +
+             (int64_t{part_.token} * args_.heads + first_head_) * args_.head_dim;
+    const int meeting = part_.first_partial * args_.heads + first_head_;
+    float* partials = scratch.partials + meeting * Result::kPitch;
+    const int split_stride = args_.heads * Result::kPitch;
+
+    each_result([&](int query, int column) {
+      const Result result = Result::merge(shared_.warps[0].partials[query], column, kWarps,
+                                          sizeof(WarpMemory) / sizeof(float));
+      if (part_.splits == 1) return result.finish(out + query * args_.head_dim + column);
+      result.save(partials + part_.split * split_stride + query * Result::kPitch, column);
+    });
+    if (part_.splits == 1 || !arrives_last(scratch.arrivals + meeting)) return;
+    each_result([&](int query, int column) {
+      Result::merge(partials + query * Result::kPitch, column, part_.splits, split_stride)
+          .finish(out + query * args_.head_dim + column);
+    });
+  }
+
+  const AttentionArgs& args_;
+  DecodePart part_;
+  PagedCache<T> cache_;
+  Shared& shared_;
+  int key_head_;
+  Feed feed_;
+  int first_key_;  // Of this warp.
+  int first_head_;
+  int queries_;
+};
+
+template <typename Block>
+__global__ __launch_bounds__(Block::kThreads,
+                             3) void decode_kernel(const __grid_constant__
+                                                   typename Block::Source source,
+                                                   const __grid_constant__ AttentionArgs args,
+                                                   State state, SplitScratch scratch) {
+  release_next();
+  const DecodePart part = state.parts[blockIdx.y];
+  // Filler leaves at once, to make room for the next kernel. The first part is never filler.
+  if (part.row != kNoRow) Block(args, state.rows, source, part).run(scratch);
+}
+
+template <typename Block>
+void launch_decode(const Queue& queue, const typename Block::Source& source,
+                   const AttentionArgs& args, const State& state, SplitScratch scratch, int parts,
+                   bool crowded) {
+  const dim3 blocks(args.key_heads * ceil_div(args.group(), kBlockQueries), parts);
+  // Multiprocessors get equal shares of the bandwidth, so one with a third block would end late.
+  const size_t least = crowded ? 0 : queue.gpu.shared_bytes / 3 + 1024;
+  launch<decode_kernel<Block>>(
+      queue, {blocks, Block::kThreads, std::max(sizeof(typename Block::Shared), least)}, source,
+      args, state, scratch);
+}
+
+}  // namespace quire::cuda

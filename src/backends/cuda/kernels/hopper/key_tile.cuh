@@ -1,0 +1,62 @@
+#pragma once
+
+#include "backends/cuda/kernels/heads.cuh"
+#include "backends/cuda/kernels/hopper/tensor_map.h"
+#include "backends/cuda/kernels/hopper/transfers.cuh"
+
+namespace quire::cuda {
+
+inline constexpr int kSlabColumns = 64;
+
+// Heads in shared memory as the copy engine leaves them: in slabs of columns, each swizzled.
+template <typename T, int kRows, int kDim>
+struct alignas(1024) SwizzledHeads {
+  static constexpr int kSlabs = kDim / kSlabColumns;
+
+  T slabs[kSlabs][kRows][kSlabColumns];
+
+  __device__ T* at(int row, int column) {
+    return &slabs[column / kSlabColumns][row][column % kSlabColumns ^ row % 8 * kPack];
+  }
+
+  __device__ uint32_t address(int slab, int row = 0) const {
+    return shared_address(slabs[slab][row]);
+  }
+
+  // By the first kThreads, from `first` to the end of its kKeyTile rows. The rest of a page holds
+  // anything, and NaN would survive a weight of zero.
+  template <int kThreads>
+  __device__ void clear_tail(int first) {
+    constexpr int kPacks = kDim / kPack;
+    const int end = round_up(first, kKeyTile) * kPacks;
+    for (int i = first * kPacks + threadIdx.x % kThreads; i < end; i += kThreads) {
+      *reinterpret_cast<uint4*>(at(i / kPacks, i % kPacks * kPack)) = {};
+    }
+  }
+};
+
+// One layer's cache, for the copy engine.
+class MappedCache {
+ public:
+  static constexpr int kNoPage = -1;  // It reads as zeros.
+
+  MappedCache(const AttentionArgs& args, const Rows& rows)
+      : map_(map_tensor(args.cache,
+                        {args.head_dim, 2 * args.key_heads << rows.page_shift, args.pages},
+                        {kSlabColumns, kKeyTile, 1})),
+        page_size_(1 << rows.page_shift) {}
+
+  __device__ const CUtensorMap& map() const { return map_; }
+
+  // One slab of the kKeyTile positions from `key` on, which are in `page`.
+  __device__ Box box(int page, int key, int key_head, Half half, int slab) const {
+    const int row = (2 * key_head + static_cast<int>(half)) * page_size_ + (key & page_size_ - 1);
+    return {&map_, slab * kSlabColumns, row, page};
+  }
+
+ private:
+  CUtensorMap map_;
+  int page_size_;
+};
+
+}  // namespace quire::cuda

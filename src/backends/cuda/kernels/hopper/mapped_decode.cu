@@ -1,0 +1,80 @@
+// Decoding attention for which the copy engine brings the keys and values.
+
+#include "backends/cuda/kernels/decode_block.cuh"
+#include "backends/cuda/kernels/hopper/attention.h"
+#include "backends/cuda/kernels/hopper/key_tile.cuh"
+
+namespace quire::cuda {
+namespace {
+
+template <typename T, int kDim>
+class Feed {
+ public:
+  using Source = MappedCache;
+  using Tile = SwizzledHeads<T, kKeyTile, kDim>;
+
+  struct Signals {
+    uint64_t filled[kDecodeStages];
+  };
+
+  struct Stage {
+    Tile keys;
+    Tile values;
+  };
+
+  __device__ Feed(const MappedCache& source, const PagedCache<T>& cache, const DecodePart& part,
+                  int key_head, Signals& signals)
+      : source_(source), cache_(cache), part_(part), key_head_(key_head), signals_(signals) {
+    if (lane_index() < kDecodeStages) {
+      warm(source.map());
+      filled(lane_index()).init(1);
+      publish_barriers();
+    }
+    __syncwarp();
+  }
+
+  __device__ int look_up(int key) const { return key < part_.end_key ? cache_.page_at(key) : 0; }
+
+  __device__ void fetch(int page, int key, Stage& stage, int turn) const {
+    if (key >= part_.end_key || !is_elected()) return;
+    filled(turn).arrive_expecting(sizeof(Stage));
+    const auto copy = [&](Half half, const Tile& tile) {
+#pragma unroll
+      for (int slab = 0; slab < Tile::kSlabs; ++slab) {
+        source_.box(page, key, key_head_, half, slab)
+            .copy(tile.address(slab), filled(turn), cache_policy(true));
+      }
+    };
+    copy(Half::keys, stage.keys);
+    copy(Half::values, stage.values);
+  }
+
+  __device__ void await(int key, Stage& stage, int turn) const {
+    filled(turn).await(turn / kDecodeStages % 2);
+    if (const int seen = part_.position - key + 1; seen < kKeyTile)
+      stage.values.template clear_tail<kWarp>(seen);
+  }
+
+ private:
+  __device__ Barrier filled(int turn) const {
+    return {shared_address(&signals_.filled[turn % kDecodeStages])};
+  }
+
+  const MappedCache& source_;
+  PagedCache<T> cache_;
+  DecodePart part_;
+  int key_head_;
+  Signals& signals_;
+};
+
+}  // namespace
+
+void mapped_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
+                             SplitScratch scratch, int parts, bool crowded) {
+  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
+    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim>>>(queue, MappedCache(args, state.rows), args,
+                                                       state, scratch, parts, crowded);
+  });
+}
+
+}  // namespace quire::cuda

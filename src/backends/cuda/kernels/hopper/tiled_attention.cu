@@ -1,0 +1,311 @@
+// Attention for tiles of queries whose keys are all in the cache, after FlashAttention-3 (Shah and
+// others, 2024). A task is one tile for one key head. One warp keeps the rings of keys and values
+// full. Two warpgroups have half of the queries each, and take turns at the tensor cores, so that
+// one multiplies while the other does its softmax.
+
+#include <algorithm>
+
+#include "backends/cuda/kernels/hopper/attention.h"
+#include "backends/cuda/kernels/hopper/key_tile.cuh"
+#include "backends/cuda/kernels/hopper/warpgroup.cuh"
+#include "backends/cuda/kernels/softmax.cuh"
+
+namespace quire::cuda {
+namespace {
+
+constexpr int kGroups = 2;
+constexpr int kGroupQueries = kTileQueries / kGroups;
+constexpr int kThreads = (kGroups + 1) * kWarpgroup;
+
+struct Job {
+  CUtensorMap queries;  // By token and head.
+  MappedCache cache;
+  AttentionArgs args;
+  State state;
+  int query_bytes;  // Of one slab of a tile.
+  int tasks;
+
+  // Long tasks come first. Blocks take them forth and back, which evens out their sums.
+  template <typename Visit>
+  __device__ void each_task(Visit visit) const {
+#pragma unroll 1
+    for (int round = 0;; ++round) {
+      const int task =
+          round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+      if (task >= tasks) return;
+      const Queries own{state.tiles[task / args.key_heads], args.group(), task % args.key_heads};
+      if (own.tile.row == kNoRow) return;  // Filler comes last.
+      visit(own, own.tile.position + own.tile.length);
+    }
+  }
+};
+
+// Each side counts its turns at the ring, from 0.
+template <typename Tile, int kStages>
+struct Ring {
+  Tile tiles[kStages];
+
+  struct Barriers {
+    uint64_t words[2][kStages];
+
+    __device__ void init() const {
+      for (int i = 0; i < kStages; ++i) {
+        filled(i).init(1);
+        emptied(i).init(kGroups * kWarpgroup / kWarp);
+      }
+    }
+
+    __device__ Barrier filled(unsigned turn) const {
+      return {shared_address(&words[0][turn % kStages])};
+    }
+    __device__ Barrier emptied(unsigned turn) const {
+      return {shared_address(&words[1][turn % kStages])};
+    }
+    __device__ void await_filled(unsigned turn) const { filled(turn).await(turn / kStages % 2); }
+
+    // By each warp that read it.
+    __device__ void release(unsigned turn) const {
+      if (lane_index() == 0) emptied(turn).arrive();
+    }
+
+    // By the loading warp. On the first lap, this does not wait.
+    __device__ Barrier claim(unsigned turn, int bytes) const {
+      emptied(turn).await(turn / kStages % 2 ^ 1);
+      if (lane_index() == 0) filled(turn).arrive_expecting(bytes);
+      __syncwarp();
+      return filled(turn);
+    }
+  };
+
+  __device__ Tile& operator[](unsigned turn) { return tiles[turn % kStages]; }
+};
+
+template <typename T, int kDim>
+struct Shared {
+  static constexpr int kKeys = kDim <= 128 ? 128 : 64;  // At a time. It sets the order of the sums.
+
+  using KeyTile = SwizzledHeads<T, kKeys, kDim>;
+  using QueryRing = Ring<SwizzledHeads<T, kTileQueries, kDim>, kDim <= 64 ? 2 : 1>;
+  using KeyRing = Ring<KeyTile, kDim <= 128 ? 3 : 2>;
+
+  QueryRing queries;
+  KeyRing keys;
+  KeyRing values;
+  typename QueryRing::Barriers query_barriers;
+  typename KeyRing::Barriers key_barriers;
+  typename KeyRing::Barriers value_barriers;
+};
+
+// A lane copies one slab of kKeyTile positions.
+template <typename T, int kDim>
+__device__ void load(const Job& job, Shared<T, kDim>& shared) {
+  using Tile = typename Shared<T, kDim>::KeyTile;
+  constexpr int kKeys = Shared<T, kDim>::kKeys;
+  const int slab = lane_index() % Tile::kSlabs;
+  const int row = lane_index() / Tile::kSlabs * kKeyTile;
+  unsigned task = 0;
+  unsigned turn = 0;
+  const auto load_queries = [&](const Queries& queries) {
+    const Barrier landed = shared.query_barriers.claim(task, Tile::kSlabs * job.query_bytes);
+    if (row == 0) {
+      Box{&job.queries, slab * kSlabColumns, queries.key_head * queries.group, queries.tile.token}
+          .copy(shared.queries[task].address(slab), landed);
+    }
+    ++task;
+  };
+  job.each_task([&](const Queries& queries, int end) {
+    const PagedCache<T> cache(job.args, job.state.rows, queries.tile.row);
+    const auto look_up = [&](int key) {
+      return key < end ? cache.page_at(key) : MappedCache::kNoPage;
+    };
+    const uint64_t policy = cache_policy(queries.tile.length == 1);
+    int page = look_up(row);
+    await_previous();
+
+#pragma unroll 1
+    for (int key = row; key - row < end; key += kKeys, ++turn) {
+      const int next_page = look_up(key + kKeys);
+      const auto copy = [&](Half half, const Tile& tile, Barrier filled) {
+        if (row >= kKeys) return;
+        job.cache.box(page, key, queries.key_head, half, slab)
+            .copy(tile.address(slab, row), filled, policy);
+      };
+      copy(Half::keys, shared.keys[turn], shared.key_barriers.claim(turn, sizeof(Tile)));
+      if (key == row) load_queries(queries);  // Their place is free later than that of the keys.
+      copy(Half::values, shared.values[turn], shared.value_barriers.claim(turn, sizeof(Tile)));
+      page = next_page;
+    }
+  });
+}
+
+template <typename T, int kDim>
+class Attender {
+ public:
+  __device__ Attender(const Job& job, Shared<T, kDim>& shared, int group)
+      : job_(job), shared_(shared), group_(group), first_query_(16 * warp_index()) {}
+
+  __device__ void run() {
+    if (group_ == 1) pass_tensor_cores();
+    await_previous();
+    job_.each_task([&](const Queries& queries, int end) { attend(queries, end); });
+  }
+
+ private:
+  static constexpr int kKeys = Shared<T, kDim>::kKeys;
+
+  __device__ void attend(const Queries& queries, int end) {
+    const int last_keys[2] = {queries.position(first_query_ + lane_index() / 4),
+                              queries.position(first_query_ + lane_index() / 4 + 8)};
+    RunningSoftmax softmax;
+    const auto soften = [&](int key) {
+      pin(scores_);
+      shared_.key_barriers.release(turn_);
+      if (key + kKeys >= end) shared_.query_barriers.release(task_++);
+      if (key + kKeys - 1 > queries.tile.position) {
+        softmax.mask(scores_, {last_keys[0] - key, last_keys[1] - key});
+      }
+      softmax.soften(scores_, job_.args.scale * kLog2E);
+      // This loop also keeps ptxas from waiting for the last mix before the softmax.
+      pin(scores_);
+      shared_.value_barriers.await_filled(turn_);
+    };
+#pragma unroll
+    for (float& sum : mixed_) sum = 0;
+
+    shared_.query_barriers.await_filled(task_);
+    shared_.key_barriers.await_filled(turn_);
+    start_scoring();
+    await_products<0>();
+    soften(0);
+    keep_weights();
+
+    // The values of one tile are mixed during the softmax of the next.
+    int key = kKeys;
+#pragma unroll 1
+    for (; key < end; key += kKeys) {
+      shared_.key_barriers.await_filled(++turn_);
+      take_tensor_cores();
+      start_scoring();
+      start_mixing(turn_ - 1);
+      pass_tensor_cores();
+      await_products<1>();
+      soften(key);
+      finish_mixing(turn_ - 1);
+      softmax.rescale(mixed_);
+      keep_weights();
+    }
+
+    if (end % kKeyTile != 0) clear_values(end - (key - kKeys));
+    start_mixing(turn_);
+    finish_mixing(turn_++);
+    softmax.write<T>(mixed_, job_.args.head_dim,
+                     [&](int row) { return queries.out<T>(job_.args, first_query_ + row); });
+  }
+
+  __device__ void start_scoring() {
+    const Operand queries(shared_.queries[task_].address(0, group_ * kGroupQueries));
+    const Operand keys(shared_.keys[turn_].address(0));
+    const auto offset = [](int column, int rows) {
+      return column / kSlabColumns * rows * kSlabColumns + column % kSlabColumns;
+    };
+    begin_products();
+    start_product<T, false>(scores_, queries.at(0), keys.at(0));
+#pragma unroll
+    for (int column = 16; column < kDim; column += 16) {
+      start_product<T>(scores_, queries.at(offset(column, kTileQueries)),
+                       keys.at(offset(column, kKeys)));
+    }
+    commit_products();
+  }
+
+  __device__ void keep_weights() {
+#pragma unroll
+    for (int i = 0; i < kKeys / 16; ++i) weights_[i] = as_fragments<T>(scores_ + 8 * i);
+    pin(weights_);
+    pin(mixed_);
+  }
+
+  __device__ void start_mixing(unsigned turn) {
+    const Operand values(shared_.values[turn].address(0), kKeys * kSlabColumns * sizeof(T));
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < kKeys / 16; ++i)
+      start_mix<T>(mixed_, weights_[i], values.at(16 * i * kSlabColumns));
+    commit_products();
+  }
+
+  __device__ void finish_mixing(unsigned turn) {
+    await_products<0>();
+    pin(mixed_);
+    shared_.value_barriers.release(turn);
+  }
+
+  // Both groups do it, so that neither waits for the other.
+  __device__ void clear_values(int first) {
+    shared_.values[turn_].template clear_tail<kWarpgroup>(first);
+    publish_stores();
+    sync_warpgroup();
+  }
+
+  // Barriers 1 and 2 are those of `sync_warpgroup`.
+  __device__ void take_tensor_cores() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(3 + group_), "n"(kGroups * kWarpgroup) : "memory");
+  }
+  __device__ void pass_tensor_cores() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(4 - group_), "n"(kGroups * kWarpgroup) : "memory");
+  }
+
+  const Job& job_;
+  Shared<T, kDim>& shared_;
+  int group_;
+  int first_query_;  // Of this warp.
+  unsigned task_ = 0;
+  unsigned turn_ = 0;
+  float scores_[kKeys / 2] = {};
+  Fragments weights_[kKeys / 16];
+  float mixed_[kDim / 2];
+};
+
+template <typename T, int kDim>
+__global__ __launch_bounds__(kThreads, 1) void tiled_kernel(const __grid_constant__ Job job) {
+  auto& shared = aligned_shared<Shared<T, kDim>>();
+  release_next();
+  if (threadIdx.x == 0) {
+    warm(job.queries);
+    warm(job.cache.map());
+    shared.query_barriers.init();
+    shared.key_barriers.init();
+    shared.value_barriers.init();
+    publish_barriers();
+  }
+  __syncthreads();
+
+  // The loader's warpgroup hands its registers to the others.
+  if (const int group = warpgroup_index(); group == kGroups) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x % kWarpgroup < kWarp) load(job, shared);
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    Attender<T, kDim>(job, shared, group).run();
+  }
+}
+
+}  // namespace
+
+void tiled_attention(const Queue& queue, const AttentionArgs& args, const State& state, int tokens,
+                     int tiles) {
+  const Axes box{kSlabColumns, args.group(), kTileQueries / args.group()};
+  const Job job{.queries = map_tensor(
+                    args.qkv, {args.head_dim, args.heads + 2 * args.key_heads, tokens}, box),
+                .cache = MappedCache(args, state.rows),
+                .args = args,
+                .state = state,
+                .query_bytes = box.columns * box.rows * box.layers * int{sizeof(uint16_t)},
+                .tasks = tiles * args.key_heads};
+  const dim3 blocks(std::min(job.tasks, queue.gpu.multiprocessors));
+  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
+    launch<tiled_kernel<T, kDim>>(queue, {blocks, kThreads, sizeof(Shared<T, kDim>)}, job);
+  });
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,94 @@
+#pragma once
+
+#include "backends/cuda/kernels/tensor_core.cuh"
+
+namespace quire::cuda {
+
+// Below any score, yet finite, so that a difference of two is never NaN.
+inline constexpr float kLowestScore = -1e30F;
+
+// A warp's tensor cores leave 16 rows of sums. A lane's sum i is of row 8 * half_of(i) + lane / 4.
+constexpr int half_of(int i) { return i / 2 % 2; }
+__device__ inline int column_of(int i) { return i / 4 * 8 + lane_index() % 4 * 2 + i % 2; }
+
+// The softmax of such rows over keys that come a tile at a time (Dao, FlashAttention-2, 2023).
+class RunningSoftmax {
+ public:
+  // Hides all keys after number `last_keys[half]`.
+  template <int kCount>
+  __device__ static void mask(float (&scores)[kCount], const int (&last_keys)[2]) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (column_of(i) > last_keys[half_of(i)]) scores[i] = -INFINITY;
+    }
+  }
+
+  // Turns scores into weights: 2^(scale * score - top).
+  template <int kCount>
+  __device__ void soften(float (&scores)[kCount], float scale) {
+    float best[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) best[half_of(i)] = fmaxf(best[half_of(i)], scores[i]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float top = fmaxf(tops_[half], __fmul_rn(warp_max<4>(best[half]), scale));
+      shrinks_[half] = fast_exp2(tops_[half] - top);
+      tops_[half] = top;
+      // Never fused, so that every copy of this code rounds alike.
+      totals_[half] = __fmul_rn(totals_[half], shrinks_[half]);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      scores[i] = fast_exp2(fmaf(scores[i], scale, -tops_[half_of(i)]));
+      totals_[half_of(i)] += scores[i];
+    }
+  }
+
+  // For what was mixed under the tops before the last `soften`.
+  template <int kCount>
+  __device__ void rescale(float (&mixed)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) mixed[i] *= shrinks_[half_of(i)];
+  }
+
+  // A row's result is its mix over its total.
+  __device__ float top(int half) const { return tops_[half]; }
+  __device__ float total(int half) const { return warp_sum<4>(totals_[half]); }
+
+  // Writes the results to `place_of(row)`, for the rows where that is not null. Neighbouring lanes
+  // swap pairs first, so that each store fills whole sectors.
+  template <typename T, int kCount, typename PlaceOf>
+  __device__ void write(const float (&mixed)[kCount], int columns, PlaceOf place_of) const {
+    const bool odd = lane_index() % 2 != 0;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float factor = 1 / total(half);
+      T* out = place_of(8 * half + lane_index() / 4);
+#pragma unroll
+      for (int i = 2 * half; i < kCount; i += 8) {
+        const uint32_t left = pair_of<T>(mixed[i] * factor, mixed[i + 1] * factor);
+        const uint32_t right = pair_of<T>(mixed[i + 4] * factor, mixed[i + 5] * factor);
+        const uint32_t got = __shfl_xor_sync(kAllLanes, odd ? left : right, 1);
+        const int column = odd ? column_of(i + 4) - 2 : column_of(i);
+        if (out == nullptr || column >= columns) continue;
+        *reinterpret_cast<uint2*>(out + column) = odd ? uint2{got, right} : uint2{left, got};
+      }
+    }
+  }
+
+ private:
+  float tops_[2] = {kLowestScore, kLowestScore};
+  float totals_[2] = {};
+  float shrinks_[2];
+};
+
+// The weights of 16 keys, as the left side of a product.
+template <typename T>
+__device__ Fragments as_fragments(const float* weights) {
+  Fragments fragments;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) fragments.at[i] = pair_of<T>(weights[2 * i], weights[2 * i + 1]);
+  return fragments;
+}
+
+}  // namespace quire::cuda
