@@ -14,6 +14,8 @@ constexpr auto kModel = R"({"model_type": "qwen3", "vocab_size": 307, "hidden_si
 constexpr auto kWide = R"({"model_type": "llama", "vocab_size": 307, "hidden_size": 520,
   "intermediate_size": 600, "num_hidden_layers": 2, "num_attention_heads": 4,
   "num_key_value_heads": 1, "head_dim": 128})";
+constexpr auto kLargestHeads = R"({"model_type": "llama", "vocab_size": 307, "hidden_size": 64,
+  "intermediate_size": 40, "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 256})";
 constexpr int kContext = 352;
 
 std::vector<engine::Request> related_requests(int vocab_size) {
@@ -70,6 +72,7 @@ TEST_P(Invariance, BatchChunkingCachePreemptionAndThreadsChangeNothing) {
 
 TEST_P(Invariance, WithLongRowsAndLargeHeads) {
   expect_invariance(GetParam(), random_model(kWide));
+  expect_invariance(GetParam(), random_model(kLargestHeads));
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(invariant_targets()),

@@ -38,9 +38,10 @@ void AttentionRunner::admit(const AttentionArgs& args) {
     throw Error("the CUDA back end needs a head size that is a multiple of {} up to {}, not {}",
                 kPack, kMaxHeadDim, args.head_dim);
   }
-  if (args.group() > kTileQueries) {
-    throw Error("the CUDA back end takes at most {} query heads for each key head, not {}",
-                kTileQueries, args.group());
+  if (uses_hopper_ && args.group() > kTileQueries) {
+    throw Error(
+        "on this GPU the CUDA back end takes at most {} query heads for each key head, not {}",
+        kTileQueries, args.group());
   }
   division_.splits =
       std::clamp(2 * queue_.gpu.multiprocessors / args.key_heads, 1, division_.splits);
@@ -60,7 +61,7 @@ void AttentionRunner::run(const AttentionArgs& args, const State& state, const S
   if (shape.parts == 0) return;
   const auto decode = uses_hopper_ ? mapped_decode_attention : decode_attention;
   decode(shape.tiles > 0 ? queue_.serial() : queue_, args, state, scratch_, shape.parts,
-         std::min(shape.tokens, shape.parts) > division_.splits);
+         shape.contexts > division_.splits);
 }
 
 }  // namespace quire::cuda

@@ -100,6 +100,7 @@ Shape decoding_shape(int rows, const StepLimits& limits, const Division& divisio
   rows = std::min({padded_rows(rows), limits.rows, limits.tokens});
   return {.tokens = rows,
           .outputs = std::min(rows, limits.outputs),
+          .contexts = division.only_tiles ? 0 : rows,
           .parts = division.most_parts(rows),
           .tiles = division.only_tiles ? rows : 0};
 }
@@ -107,7 +108,7 @@ Shape decoding_shape(int rows, const StepLimits& limits, const Division& divisio
 }  // namespace
 
 Shape Batch::shape() const {
-  return {static_cast<int>(places.size()), static_cast<int>(tasks.size()),
+  return {static_cast<int>(places.size()), static_cast<int>(tasks.size()), contexts,
           static_cast<int>(parts.size()), static_cast<int>(tiles.size())};
 }
 
@@ -116,6 +117,7 @@ void Batch::pad(const Shape& shape) {
               shape.parts >= std::ssize(parts) && shape.tiles >= std::ssize(tiles));
   places.resize(shape.tokens);
   tasks.resize(shape.outputs);
+  contexts = shape.contexts;
   parts.resize(shape.parts);
   tiles.resize(shape.tiles);
 }
@@ -177,6 +179,7 @@ std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
   const int contexts = std::min(padded_count(batch.contexts), limits.rows);
   return Shape{.tokens = std::min(round_up(padded_rows(exact.tokens), 16), limits.tokens),
                .outputs = std::min(padded_count(exact.outputs), limits.outputs),
+               .contexts = contexts,
                .parts = division.most_parts(contexts),
                .tiles = std::min(padded_count(exact.tiles), division.most_tiles(limits))};
 }

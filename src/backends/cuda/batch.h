@@ -33,6 +33,7 @@ struct Division {
 struct Shape {
   int tokens;
   int outputs;
+  int contexts;
   int parts;
   int tiles;
 

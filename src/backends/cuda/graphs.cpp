@@ -1,15 +1,12 @@
 #include "backends/cuda/graphs.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+#include "base/log.h"
+
 namespace quire::cuda {
-namespace {
-
-// Recording takes the host about as long as launching the kernels this many times.
-constexpr int kMissesBeforeRecording = 2;
-constexpr int kMostLateGraphs = 64;
-
-}  // namespace
 
 Graphs::Graphs(cudaStream_t stream, Launches launches)
     : stream_(stream), launches_(std::move(launches)) {}
@@ -19,14 +16,23 @@ void Graphs::record(const Shape& shape) {
 }
 
 void Graphs::launch(const Shape& shape) {
+  credit_ = std::min(credit_ + 1, kMostCredit);
   Entry& entry = entries_[shape];
-  entry.last_use = ++uses_;
+  const bool is_new = std::exchange(entry.last_use, ++uses_) == 0;
   if (entry.graph) return check(cudaGraphLaunch(entry.graph.get(), stream_), "launching a step");
   launches_(shape);
-  if (++entry.misses < kMissesBeforeRecording) return;
-  // The GPU has the step to work on meanwhile.
+  if (is_new || credit_ < kStepsPerRecording || !has_memory_) return;
+
+  credit_ -= kStepsPerRecording;
   make_room();
-  entry.graph = record_graph(stream_, [&] { launches_(shape); });
+  const Recording recording = record_launches(stream_, [&] { launches_(shape); });
+  try {
+    entry.graph = build_graph(stream_, recording);
+  } catch (const Error& fault) {
+    cudaGetLastError();  // Clears it, or the next launch would seem to have failed.
+    has_memory_ = false;
+    log::warning("No more graphs will be recorded, so some steps will be slower: {}", fault.what());
+  }
 }
 
 void Graphs::make_room() {
@@ -37,10 +43,7 @@ void Graphs::make_room() {
     ++count;
     if (stalest == nullptr || entry.last_use < stalest->last_use) stalest = &entry;
   }
-  if (count < kMostLateGraphs) return;
-  // With more shapes in use than fit, they would otherwise push each other out at every turn.
-  constexpr int kMissesAfterEviction = 32;
-  *stalest = {.misses = -kMissesAfterEviction};
+  if (count >= kMostLateGraphs) *stalest = {};
 }
 
 }  // namespace quire::cuda

@@ -9,10 +9,15 @@
 namespace quire::cuda {
 
 // Launches the kernels of a step, through a graph if it has one for the shape. Mixed steps have too
-// many shapes to record at the start, so theirs are recorded once they have come up a few times.
+// many shapes to record at the start, so theirs are recorded when they come up again.
 class Graphs {
  public:
   using Launches = std::function<void(const Shape&)>;
+
+  static constexpr int kMostLateGraphs = 64;
+  // A recording holds up the step before it, so they are rare enough to stay out of the 99th
+  // percentile.
+  static constexpr int kStepsPerRecording = 256;
 
   Graphs(cudaStream_t stream, Launches launches);
 
@@ -22,9 +27,10 @@ class Graphs {
   void launch(const Shape& shape);
 
  private:
+  static constexpr int kMostCredit = 4 * kStepsPerRecording;
+
   struct Entry {
     Graph graph;
-    int misses = 0;
     uint64_t last_use = 0;
     bool kept = false;
   };
@@ -35,6 +41,8 @@ class Graphs {
   Launches launches_;
   std::map<Shape, Entry> entries_;
   uint64_t uses_ = 0;
+  int credit_ = kMostCredit;  // In steps.
+  bool has_memory_ = true;
 };
 
 }  // namespace quire::cuda

@@ -37,19 +37,25 @@ PinnedMemory allocate_pinned(size_t bytes) {
   return PinnedMemory(static_cast<std::byte*>(memory));
 }
 
-Graph record_graph(cudaStream_t stream, const std::function<void()>& launches) {
+Recording record_launches(cudaStream_t stream, const std::function<void()>& launches) {
   // Relaxed, because kernels are loaded when they are first launched.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "recording a graph");
   launches();
   cudaGraph_t recording = nullptr;
   check(cudaStreamEndCapture(stream, &recording), "recording a graph");
-  const Owned<cudaGraph_t, cudaGraphDestroy> owner(recording);
+  return Recording(recording);
+}
 
+Graph build_graph(cudaStream_t stream, const Recording& recording) {
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, recording), "building a graph");
+  check(cudaGraphInstantiate(&executable, recording.get()), "building a graph");
   Graph graph(executable);
   check(cudaGraphUpload(executable, stream), "uploading a graph");
   return graph;
+}
+
+Graph record_graph(cudaStream_t stream, const std::function<void()>& launches) {
+  return build_graph(stream, record_launches(stream, launches));
 }
 
 double time_launches(cudaStream_t stream, const std::function<void()>& launches) {

@@ -27,6 +27,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>
 
 using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using Recording = Owned<cudaGraph_t, cudaGraphDestroy>;
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
 
@@ -38,6 +39,10 @@ PinnedMemory allocate_pinned(size_t bytes);
 
 // Records what `launches` puts on the stream, without running it.
 Graph record_graph(cudaStream_t stream, const std::function<void()>& launches);
+
+// Its two halves. Only the second takes GPU memory.
+Recording record_launches(cudaStream_t stream, const std::function<void()>& launches);
+Graph build_graph(cudaStream_t stream, const Recording& recording);
 
 // Runs what `launches` puts on the stream, and returns the seconds that it took there.
 double time_launches(cudaStream_t stream, const std::function<void()>& launches);

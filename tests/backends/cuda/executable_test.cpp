@@ -54,18 +54,15 @@ TEST_F(CudaExecutable, EdgesOfGraphSizes) {
   }
 }
 
-// More shapes than there is room for, each often enough to be recorded and then replayed.
-TEST_F(CudaExecutable, MixedStepsGetGraphs) {
-  constexpr int kRows = 44;
-  Twins twins(random_model(kSmall), {DType::f16, {kRows, 200, kRows, 2400, 16}});
-  int turn = 0;
-  for (const int decoding : {0, 1, 2, 3, 5, 9, 17, 33, 40}) {
-    for (int length = 2; length < 150; length += 16) {
-      for (int repeat = 0; repeat < 3; ++repeat, ++turn) {
-        std::vector<Twins::Advance> advances{{turn % kRows, length + repeat}};
-        for (int i = 1; i <= decoding; ++i) advances.push_back({(turn + i) % kRows, 1});
-        twins.step(advances);
-      }
+// Each is launched, then recorded, then replayed with other lengths.
+TEST_F(CudaExecutable, MixedStepsArePaddedToGraphs) {
+  constexpr int kRows = 41;
+  for (const auto& [decoding, length] : {std::pair{0, 2}, {3, 100}, {9, 17}, {33, 130}, {40, 57}}) {
+    Twins twins(random_model(kSmall), {DType::f16, {kRows, 200, kRows, 600, 16}});
+    for (int turn = 0; turn < 4; ++turn) {
+      std::vector<Twins::Advance> advances{{turn, length + turn}};
+      for (int i = 1; i <= decoding; ++i) advances.push_back({(turn + i) % kRows, 1});
+      twins.step(advances);
     }
   }
 }

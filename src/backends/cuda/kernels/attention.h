@@ -49,8 +49,8 @@ void prefill_attention(const Queue& queue, const AttentionArgs& args, const Stat
                        int tiles);
 
 // The whole op for the tokens that have parts. It reads the cache before the previous kernel has
-// ended, so it needs a serial queue if the step has tiles too. Unless `crowded`, two blocks on each
-// multiprocessor hold all the parts.
+// ended, so it needs a serial queue if the step has tiles too. Unless `crowded`, a multiprocessor
+// runs two blocks at most.
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                       SplitScratch scratch, int parts, bool crowded);
 

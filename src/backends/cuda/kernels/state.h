@@ -34,7 +34,7 @@ struct Rows {
 struct TokenPlace {
   RowId row = kNoRow;
   int32_t position = 0;
-  bool in_tile = false;  // If not, it has DecodeParts.
+  bool in_tile = false;  // If not, it has DecodeParts, or is filler.
 };
 
 // Contexts are read, and split, in runs of this many positions.

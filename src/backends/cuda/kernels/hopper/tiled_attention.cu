@@ -1,7 +1,7 @@
 // Attention for tiles of queries whose keys are all in the cache, after FlashAttention-3 (Shah and
-// others, 2024). A task is one tile for one key head. One warp keeps the rings of keys and values
-// full. Two warpgroups have half of the queries each, and take turns at the tensor cores, so that
-// one multiplies while the other does its softmax.
+// others, 2024). A task is one tile for one key head. One warpgroup keeps the rings of keys and
+// values full. Two warpgroups have half of the queries each, and take turns at the tensor cores, so
+// that one multiplies while the other does its softmax.
 
 #include <algorithm>
 
@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kGroups = 2;
 constexpr int kGroupQueries = kTileQueries / kGroups;
+constexpr int kLoaders = kWarpgroup / kWarp;
 constexpr int kThreads = (kGroups + 1) * kWarpgroup;
 
 struct Job {
@@ -50,7 +51,7 @@ struct Ring {
 
     __device__ void init() const {
       for (int i = 0; i < kStages; ++i) {
-        filled(i).init(1);
+        filled(i).init(kLoaders);
         emptied(i).init(kGroups * kWarpgroup / kWarp);
       }
     }
@@ -68,11 +69,10 @@ struct Ring {
       if (lane_index() == 0) emptied(turn).arrive();
     }
 
-    // By the loading warp. On the first lap, this does not wait.
+    // By each loader. On the first lap, this does not wait.
     __device__ Barrier claim(unsigned turn, int bytes) const {
       emptied(turn).await(turn / kStages % 2 ^ 1);
-      if (lane_index() == 0) filled(turn).arrive_expecting(bytes);
-      __syncwarp();
+      filled(turn).arrive_expecting(bytes);
       return filled(turn);
     }
   };
@@ -96,47 +96,83 @@ struct Shared {
   typename KeyRing::Barriers value_barriers;
 };
 
-// A lane copies one slab of kKeyTile positions.
+// By one thread of each of kLoaders warps, since a single warp cannot issue boxes this small fast
+// enough.
 template <typename T, int kDim>
-__device__ void load(const Job& job, Shared<T, kDim>& shared) {
-  using Tile = typename Shared<T, kDim>::KeyTile;
-  constexpr int kKeys = Shared<T, kDim>::kKeys;
-  const int slab = lane_index() % Tile::kSlabs;
-  const int row = lane_index() / Tile::kSlabs * kKeyTile;
-  unsigned task = 0;
-  unsigned turn = 0;
-  const auto load_queries = [&](const Queries& queries) {
-    const Barrier landed = shared.query_barriers.claim(task, Tile::kSlabs * job.query_bytes);
-    if (row == 0) {
-      Box{&job.queries, slab * kSlabColumns, queries.key_head * queries.group, queries.tile.token}
-          .copy(shared.queries[task].address(slab), landed);
-    }
-    ++task;
-  };
-  job.each_task([&](const Queries& queries, int end) {
-    const PagedCache<T> cache(job.args, job.state.rows, queries.tile.row);
-    const auto look_up = [&](int key) {
-      return key < end ? cache.page_at(key) : MappedCache::kNoPage;
-    };
-    const uint64_t policy = cache_policy(queries.tile.length == 1);
-    int page = look_up(row);
-    await_previous();
+class Loader {
+ public:
+  __device__ Loader(const Job& job, Shared<T, kDim>& shared, int index)
+      : job_(job), shared_(shared), index_(index) {}
 
+  __device__ void run() {
+    job_.each_task([&](const Queries& queries, int end) {
+      const PagedCache<T> cache(job_.args, job_.state.rows, queries.tile.row);
+      Pages pages = look_up(cache, 0, end);
+      await_previous();
 #pragma unroll 1
-    for (int key = row; key - row < end; key += kKeys, ++turn) {
-      const int next_page = look_up(key + kKeys);
-      const auto copy = [&](Half half, const Tile& tile, Barrier filled) {
-        if (row >= kKeys) return;
-        job.cache.box(page, key, queries.key_head, half, slab)
-            .copy(tile.address(slab, row), filled, policy);
-      };
-      copy(Half::keys, shared.keys[turn], shared.key_barriers.claim(turn, sizeof(Tile)));
-      if (key == row) load_queries(queries);  // Their place is free later than that of the keys.
-      copy(Half::values, shared.values[turn], shared.value_barriers.claim(turn, sizeof(Tile)));
-      page = next_page;
+      for (int key = 0; key < end; key += kKeys, ++turn_) {
+        const Pages next = look_up(cache, key + kKeys, end);
+        load(queries, pages, key, Half::keys, shared_.keys[turn_], shared_.key_barriers);
+        if (key == 0) load_queries(queries);  // Their place is free later than that of the keys.
+        load(queries, pages, key, Half::values, shared_.values[turn_], shared_.value_barriers);
+        pages = next;
+      }
+    });
+  }
+
+ private:
+  using Tile = typename Shared<T, kDim>::KeyTile;
+  static constexpr int kKeys = Shared<T, kDim>::kKeys;
+  static constexpr int kRuns = kKeys / kKeyTile / kLoaders;  // Of kKeyTile positions, for each.
+
+  struct Pages {
+    int at[kRuns];
+  };
+
+  __device__ int row_of(int run) const { return (index_ * kRuns + run) * kKeyTile; }
+
+  __device__ Pages look_up(const PagedCache<T>& cache, int key, int end) const {
+    Pages pages;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const int position = key + row_of(run);
+      pages.at[run] = position < end ? cache.page_at(position) : MappedCache::kNoPage;
     }
-  });
-}
+    return pages;
+  }
+
+  template <typename Barriers>
+  __device__ void load(const Queries& queries, const Pages& pages, int key, Half half,
+                       const Tile& tile, const Barriers& barriers) const {
+    const uint64_t policy = cache_policy(queries.tile.length == 1);
+    const Barrier filled = barriers.claim(turn_, sizeof(Tile) / kLoaders);
+#pragma unroll
+    for (int i = 0; i < kRuns * Tile::kSlabs; ++i) {
+      const int run = i / Tile::kSlabs;
+      const int slab = i % Tile::kSlabs;
+      job_.cache.box(pages.at[run], key + row_of(run), queries.key_head, half, slab)
+          .copy(tile.address(slab, row_of(run)), filled, policy);
+    }
+  }
+
+  // A slab for each loader.
+  __device__ void load_queries(const Queries& queries) {
+    const bool has_slab = index_ < Tile::kSlabs;
+    const Barrier filled = shared_.query_barriers.claim(task_, has_slab ? job_.query_bytes : 0);
+    if (has_slab) {
+      Box{&job_.queries, index_ * kSlabColumns, queries.key_head * queries.group,
+          queries.tile.token}
+          .copy(shared_.queries[task_].address(index_), filled);
+    }
+    ++task_;
+  }
+
+  const Job& job_;
+  Shared<T, kDim>& shared_;
+  int index_;
+  unsigned task_ = 0;
+  unsigned turn_ = 0;
+};
 
 template <typename T, int kDim>
 class Attender {
@@ -247,7 +283,7 @@ class Attender {
     sync_warpgroup();
   }
 
-  // Barriers 1 and 2 are those of `sync_warpgroup`.
+  // Barriers 1 and 2 are those of `sync_warpgroup`. No other kernel has room beside this one.
   __device__ void take_tensor_cores() const {
     asm volatile("bar.sync %0, %1;" ::"r"(3 + group_), "n"(kGroups * kWarpgroup) : "memory");
   }
@@ -280,10 +316,11 @@ __global__ __launch_bounds__(kThreads, 1) void tiled_kernel(const __grid_constan
   }
   __syncthreads();
 
-  // The loader's warpgroup hands its registers to the others.
+  // The loaders hand their registers to the others.
   if (const int group = warpgroup_index(); group == kGroups) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x % kWarpgroup < kWarp) load(job, shared);
+    const int index = __shfl_sync(kAllLanes, warp_index() % kLoaders, 0);
+    if (is_elected()) Loader<T, kDim>(job, shared, index).run();
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     Attender<T, kDim>(job, shared, group).run();

@@ -123,7 +123,8 @@ __device__ inline int warpgroup_index() {
   return __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);
 }
 
-// For a block's first two warpgroups. A barrier named by a register would claim all sixteen.
+// For a block's first two warpgroups. A barrier named by a register would claim all sixteen,
+// and leave none for the kernel that starts beside this one.
 __device__ inline void sync_warpgroup() {
   if (threadIdx.x < kWarpgroup) {
     asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroup) : "memory");
