@@ -21,20 +21,21 @@ class Feed {
       : cache_(cache), part_(part), key_head_(key_head) {}
 
   __device__ int look_up(int key) const {
-    return cache_.look_up(key, min(part_.end_key, part_.position));
+    return cache_.look_up(key - setback(part_, key), key, min(part_.end_key, part_.position));
   }
 
   __device__ void fetch(int pages, int key, Stage& stage, int /*turn*/) const {
     if (key < part_.end_key) {
-      cache_.template fetch<kDim, Fetch::ahead>(pages, key, key_head_, Half::keys,
+      const int first = key - setback(part_, key);
+      cache_.template fetch<kDim, Fetch::ahead>(pages, first, key_head_, Half::keys,
                                                 stage.keys.at(0, 0));
-      cache_.template fetch<kDim, Fetch::ahead>(pages, key, key_head_, Half::values,
+      cache_.template fetch<kDim, Fetch::ahead>(pages, first, key_head_, Half::values,
                                                 stage.values.at(0, 0));
     }
     commit_copies();
   }
 
-  __device__ void await(int /*key*/, Stage& /*stage*/, int /*turn*/) const {
+  __device__ void await(int /*turn*/) const {
     await_copies<kDecodeStages - 1>();
     __syncwarp();
   }

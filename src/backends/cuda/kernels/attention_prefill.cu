@@ -52,7 +52,7 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
   const int own_key = warp_index() * kKeyTile;
   const PagedCache<T> cache(args, state.rows, queries.tile.row);
   int pages = 0;
-  const auto look_up = [&](int key) { pages = cache.look_up(key + own_key, end); };
+  const auto look_up = [&](int key) { pages = cache.look_up(key + own_key, 0, end); };
   const auto fetch = [&](int key, Half half, auto& to) {
     cache.template fetch<kDim>(pages, key + own_key, key_head, half, to.at(own_key, 0));
     commit_copies();
@@ -76,8 +76,9 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
     __syncthreads();
     if (key + kKeys < end) fetch(key + kKeys, Half::keys, keys);
     if (key + kKeys > seen_by_all) {
-      flash.mask(
-          [&](int r) { return queries.position(first + own_query + flash.row_of(r)) - key; });
+      flash.mask([&](int r, int column) {
+        return column > queries.position(first + own_query + flash.row_of(r)) - key;
+      });
     }
     flash.mix(values);
   }

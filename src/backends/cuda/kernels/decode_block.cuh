@@ -9,7 +9,7 @@
 //   Source, Stage, Signals   a kernel argument, the `keys` and `values` of a tile, and shared state
 //   look_up(key)             starts to find the pages of a tile, for `fetch`
 //   fetch(pages, key, stage, turn)
-//   await(key, stage, turn)  after which the values past the token's position are finite
+//   await(turn)
 
 #include <algorithm>
 #include <iterator>
@@ -22,6 +22,12 @@ namespace quire::cuda {
 inline constexpr int kBlockQueries = 16;
 
 inline constexpr int kDecodeStages = 2;
+
+// A context's last tile is moved back by this many positions, so that it ends with the token itself
+// and holds none that were never written. The rows that it gains are hidden, and need not be read.
+__device__ inline int setback(const DecodePart& part, int key) {
+  return max(0, key + kKeyTile - 1 - part.position);
+}
 
 // A stretch of context's share in four columns of a result. In memory, a row of partial results is
 // the mix, then the top and the total.
@@ -177,16 +183,16 @@ class DecodeBlock {
     for (int key = first_key_, turn = 0; key < part_.end_key; key += kStride, ++turn) {
       auto& stage = ring()[turn % kDecodeStages];
       const int pages = feed_.look_up(key + kDecodeStages * kStride);
-      const int own = part_.position - key;
-      feed_.await(key, stage, turn);
+      const bool is_last = part_.position - key < kKeyTile;
+      feed_.await(turn);
       // The token's own key and value were not in the cache yet.
-      if (own < kKeyTile) {
-        copy_own_heads([&](int column) { return stage.keys.at(own, column); },
-                       [&](int column) { return stage.values.at(own, column); });
+      if (is_last) {
+        copy_own_heads([&](int column) { return stage.keys.at(kKeyTile - 1, column); },
+                       [&](int column) { return stage.values.at(kKeyTile - 1, column); });
       }
       __syncwarp();
       flash.score(shared_.heads[0], stage.keys);
-      if (own < kKeyTile) flash.mask([&](int) { return own; });
+      if (is_last) flash.mask([&](int, int row) { return row < setback(part_, key); });
       flash.mix(stage.values);
       __syncwarp();
       feed_.fetch(pages, key + kDecodeStages * kStride, stage, turn + kDecodeStages);

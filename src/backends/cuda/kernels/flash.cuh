@@ -35,12 +35,13 @@ class Flash {
     }
   }
 
-  // Hides from the lane's row r all of these keys after number `last_key(r)`.
-  template <typename LastKey>
-  __device__ void mask(LastKey last_key) {
+  // Hides from the lane's row r those of these keys for which `is_hidden(r, key)`.
+  template <typename IsHidden>
+  __device__ void mask(IsHidden is_hidden) {
 #pragma unroll
     for (int t = 0; t < kRowTiles; ++t) {
-      RunningSoftmax::mask(scores_[t], {last_key(2 * t), last_key(2 * t + 1)});
+      RunningSoftmax::mask(scores_[t],
+                           [&](int half, int key) { return is_hidden(2 * t + half, key); });
     }
   }
 

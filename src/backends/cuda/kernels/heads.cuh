@@ -167,10 +167,11 @@ class PagedCache {
     return static_cast<T*>(args_.cache) + int64_t{page} * page_elements + row * args_.head_dim;
   }
 
-  // The page of each of the kKeyTile positions from `first` on, one to a lane, or -1 from `end` on.
-  __device__ int look_up(int first, int end) const {
+  // The page of each of the kKeyTile positions from `first` on, one to a lane, or -1 for those
+  // outside `begin` to `end`.
+  __device__ int look_up(int first, int begin, int end) const {
     const int position = first + lane_index() % kKeyTile;
-    return position < end ? page_at(position) : -1;
+    return position >= begin && position < end ? page_at(position) : -1;
   }
 
   // A warp starts to copy those positions to shared memory. Zeros stand in for whatever lies past

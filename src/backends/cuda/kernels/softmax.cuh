@@ -14,12 +14,12 @@ __device__ inline int column_of(int i) { return i / 4 * 8 + lane_index() % 4 * 2
 // The softmax of such rows over keys that come a tile at a time (Dao, FlashAttention-2, 2023).
 class RunningSoftmax {
  public:
-  // Hides all keys after number `last_keys[half]`.
-  template <int kCount>
-  __device__ static void mask(float (&scores)[kCount], const int (&last_keys)[2]) {
+  // Hides the keys for which `is_hidden(half, key)`.
+  template <int kCount, typename IsHidden>
+  __device__ static void mask(float (&scores)[kCount], IsHidden is_hidden) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (column_of(i) > last_keys[half_of(i)]) scores[i] = -INFINITY;
+      if (is_hidden(half_of(i), column_of(i))) scores[i] = -INFINITY;
     }
   }
 

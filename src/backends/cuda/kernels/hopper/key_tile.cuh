@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/heads.cuh"
 #include "backends/cuda/kernels/hopper/tensor_map.h"
 #include "backends/cuda/kernels/hopper/transfers.cuh"
+#include "backends/cuda/kernels/hopper/warpgroup.cuh"
 
 namespace quire::cuda {
 
@@ -23,13 +24,12 @@ struct alignas(1024) SwizzledHeads {
     return shared_address(slabs[slab][row]);
   }
 
-  // By the first kThreads, from `first` to the end of its kKeyTile rows. The rest of a page holds
+  // By one warpgroup, from `first` to the end of its kKeyTile rows. The rest of a page holds
   // anything, and NaN would survive a weight of zero.
-  template <int kThreads>
   __device__ void clear_tail(int first) {
     constexpr int kPacks = kDim / kPack;
     const int end = round_up(first, kKeyTile) * kPacks;
-    for (int i = first * kPacks + threadIdx.x % kThreads; i < end; i += kThreads) {
+    for (int i = first * kPacks + threadIdx.x % kWarpgroup; i < end; i += kWarpgroup) {
       *reinterpret_cast<uint4*>(at(i / kPacks, i % kPacks * kPack)) = {};
     }
   }
@@ -42,21 +42,24 @@ class MappedCache {
 
   MappedCache(const AttentionArgs& args, const Rows& rows)
       : map_(map_tensor(args.cache,
-                        {args.head_dim, 2 * args.key_heads << rows.page_shift, args.pages},
+                        {args.head_dim, 1 << rows.page_shift, args.pages * 2 * args.key_heads},
                         {kSlabColumns, kKeyTile, 1})),
-        page_size_(1 << rows.page_shift) {}
+        page_size_(1 << rows.page_shift),
+        key_heads_(args.key_heads) {}
 
   __device__ const CUtensorMap& map() const { return map_; }
 
-  // One slab of the kKeyTile positions from `key` on, which are in `page`.
+  // One slab of the kKeyTile positions from `key` on, which are in `page`. A box may be moved up
+  // from there, and what then lies before the page is not read, and arrives as zeros.
   __device__ Box box(int page, int key, int key_head, Half half, int slab) const {
-    const int row = (2 * key_head + static_cast<int>(half)) * page_size_ + (key & page_size_ - 1);
-    return {&map_, slab * kSlabColumns, row, page};
+    return {&map_, slab * kSlabColumns, key & page_size_ - 1,
+            2 * (page * key_heads_ + key_head) + static_cast<int>(half)};
   }
 
  private:
   CUtensorMap map_;
   int page_size_;
+  int key_heads_;
 };
 
 }  // namespace quire::cuda

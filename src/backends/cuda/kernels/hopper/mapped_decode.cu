@@ -41,19 +41,16 @@ class Feed {
     const auto copy = [&](Half half, const Tile& tile) {
 #pragma unroll
       for (int slab = 0; slab < Tile::kSlabs; ++slab) {
-        source_.box(page, key, key_head_, half, slab)
-            .copy(tile.address(slab), filled(turn), cache_policy(true));
+        Box box = source_.box(page, key, key_head_, half, slab);
+        box.row -= setback(part_, key);
+        box.copy(tile.address(slab), filled(turn), cache_policy(true));
       }
     };
     copy(Half::keys, stage.keys);
     copy(Half::values, stage.values);
   }
 
-  __device__ void await(int key, Stage& stage, int turn) const {
-    filled(turn).await(turn / kDecodeStages % 2);
-    if (const int seen = part_.position - key + 1; seen < kKeyTile)
-      stage.values.template clear_tail<kWarp>(seen);
-  }
+  __device__ void await(int turn) const { filled(turn).await(turn / kDecodeStages % 2); }
 
  private:
   __device__ Barrier filled(int turn) const {

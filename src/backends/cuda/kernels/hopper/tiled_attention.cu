@@ -198,7 +198,7 @@ class Attender {
       shared_.key_barriers.release(turn_);
       if (key + kKeys >= end) shared_.query_barriers.release(task_++);
       if (key + kKeys - 1 > queries.tile.position) {
-        softmax.mask(scores_, {last_keys[0] - key, last_keys[1] - key});
+        softmax.mask(scores_, [&](int half, int column) { return column > last_keys[half] - key; });
       }
       softmax.soften(scores_, job_.args.scale * kLog2E);
       // This loop also keeps ptxas from waiting for the last mix before the softmax.
@@ -278,7 +278,7 @@ class Attender {
 
   // Both groups do it, so that neither waits for the other.
   __device__ void clear_values(int first) {
-    shared_.values[turn_].template clear_tail<kWarpgroup>(first);
+    shared_.values[turn_].clear_tail(first);
     publish_stores();
     sync_warpgroup();
   }
