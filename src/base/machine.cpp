@@ -7,12 +7,13 @@
 #include <set>
 #include <sstream>
 #include <string>
-#include <thread>
 #include <vector>
 
-#include <sched.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+#include "base/affinity.h"
 
 namespace quire {
 namespace {
@@ -70,27 +71,17 @@ std::optional<size_t> cores_in_quota(const Path& folder) {
   return quota / period;
 }
 
+Path folder_of(int processor, const Path& root) {
+  return root / "sys/devices/system/cpu" / ("cpu" + std::to_string(processor));
+}
+
 size_t physical_cores(std::span<const int> processors, const Path& root) {
   std::set<size_t> cores;  // Each goes by the first of its processors.
   for (const int processor : processors) {
-    const Path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(processor));
-    cores.insert(read_number(folder / "topology/thread_siblings_list").value_or(processor));
+    cores.insert(read_number(folder_of(processor, root) / "topology/thread_siblings_list")
+                     .value_or(processor));
   }
   return cores.size();
-}
-
-std::vector<int> processors_in_affinity() {
-  std::vector<cpu_set_t> mask(8);  // Linux supports up to 8 * 1024 processors.
-  const size_t bytes = mask.size() * sizeof(cpu_set_t);
-  const bool known = sched_getaffinity(0, bytes, mask.data()) == 0;
-  const size_t count = known ? bytes * 8 : std::thread::hardware_concurrency();
-  std::vector<int> processors;
-  for (size_t processor = 0; processor < count; ++processor) {
-    if (!known || CPU_ISSET_S(processor, bytes, mask.data())) {
-      processors.push_back(static_cast<int>(processor));
-    }
-  }
-  return processors;
 }
 
 struct MemoryFiles {
@@ -116,14 +107,29 @@ size_t unreclaimable_bytes(const Path& folder, const MemoryFiles& files) {
 
 }  // namespace
 
-int usable_cores() { return usable_cores(processors_in_affinity(), "/"); }
+int usable_cores() { return usable_cores(allowed_processors(), "/"); }
 
-int usable_cores(std::span<const int> allowed_processors, const Path& root) {
-  size_t cores = physical_cores(allowed_processors, root);
+int usable_cores(std::span<const int> processors, const Path& root) {
+  size_t cores = physical_cores(processors, root);
   for (const Path& folder : cgroup_folders(root, "cpu")) {
     cores = std::min(cores, cores_in_quota(folder).value_or(cores));
   }
   return std::max(static_cast<int>(cores), 1);
+}
+
+std::vector<int> memory_nodes(std::span<const int> processors, const Path& root) {
+  std::set<int> nodes;
+  for (const int processor : processors) {
+    std::error_code unknown;
+    for (const auto& entry :
+         std::filesystem::directory_iterator(folder_of(processor, root), unknown)) {
+      const std::string name = entry.path().filename();
+      if (!name.starts_with("node")) continue;
+      if (const auto node = read_number(std::istringstream(name.substr(4))))
+        nodes.insert(static_cast<int>(*node));
+    }
+  }
+  return {nodes.begin(), nodes.end()};
 }
 
 HostMemory host_memory(const Path& root) {
@@ -150,6 +156,12 @@ HostMemory host_memory(const Path& root) {
         std::min(memory.available, (limit.rlim_cur - std::min(limit.rlim_cur, mapped)) / 2);
   }
   return memory;
+}
+
+void release_free_memory() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
 }
 
 void allow_many_connections() {

@@ -6,12 +6,17 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <vector>
 
 namespace quire {
 
 // The physical cores that the process may run on, and no more than its cgroups' quota pays for.
 int usable_cores();
-int usable_cores(std::span<const int> allowed_processors, const std::filesystem::path& root);
+int usable_cores(std::span<const int> processors, const std::filesystem::path& root);
+
+// The NUMA nodes of these processors, in order.
+std::vector<int> memory_nodes(std::span<const int> processors,
+                              const std::filesystem::path& root = "/");
 
 struct HostMemory {
   size_t total;      // Installed, or the limit of the process's cgroups if that is lower.
@@ -19,6 +24,9 @@ struct HostMemory {
 };
 
 HostMemory host_memory(const std::filesystem::path& root = "/");
+
+// Returns to the system what the allocator holds after a burst of small allocations.
+void release_free_memory();
 
 // The usual soft limit of 1024 descriptors is fewer than the streams that one device can serve.
 void allow_many_connections();

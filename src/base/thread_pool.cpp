@@ -4,6 +4,8 @@
 #include <system_error>
 #include <utility>
 
+#include <pthread.h>
+
 #include "base/error.h"
 
 namespace quire {
@@ -11,6 +13,9 @@ namespace {
 
 // Long enough to bridge the gap between two ops or two steps, and far shorter than a time slice.
 constexpr std::chrono::microseconds kSpinTime{200};
+
+// If every thread searched every stretch, the cache misses of a loop would grow with their square.
+constexpr int kMostFruitlessLooks = 8;
 
 void relax() {
 #if defined(__x86_64__)
@@ -61,7 +66,8 @@ void ThreadPool::WaitingRoom::wake_all() {
   changed_.notify_all();
 }
 
-ThreadPool::ThreadPool(int threads) : stretches_(threads) {
+ThreadPool::ThreadPool(int threads, std::vector<int> processors)
+    : processors_(std::move(processors)), stretches_(threads) {
   QUIRE_CHECK(threads > 0);
   try {
     for (int thread = 1; thread < threads; ++thread) {
@@ -105,7 +111,14 @@ void ThreadPool::run(int count, Loop loop) {
   }
 }
 
+std::optional<int> ThreadPool::processor_of(int thread) const {
+  if (processors_.empty()) return std::nullopt;
+  return processors_[thread % processors_.size()];
+}
+
 void ThreadPool::serve(int thread) {
+  pthread_setname_np(pthread_self(), "quire-compute");
+  const Pin pin(processor_of(thread));
   uint64_t seen = 0;
   while (true) {
     idle_workers_.wait_until([&] { return loops_begun_ != seen || stopping_; });
@@ -117,7 +130,7 @@ void ThreadPool::serve(int thread) {
 
 void ThreadPool::work(int thread) {
   const uint64_t loop = loops_begun_;
-  for (int offset = 0; offset < size() && loops_begun_ == loop; ++offset) {
+  for (int offset = 0, fruitless = 0; offset < size() && loops_begun_ == loop; ++offset) {
     Stretch& stretch = stretches_[(thread + offset) % size()];
     int finished = 0;
     while (const std::optional<int> index = stretch.take(offset == 0)) {
@@ -128,6 +141,9 @@ void ThreadPool::work(int thread) {
       caller_.wake_all();
       return;
     }
+    // The caller looks everywhere, so no task is left behind.
+    fruitless = finished > 0 ? 0 : fruitless + 1;
+    if (thread != 0 && fruitless == kMostFruitlessLooks) return;
   }
 }
 

@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/affinity.h"
+
 namespace quire {
 
 // Runs loops of short tasks on several threads, the caller's among them.
@@ -18,12 +20,16 @@ namespace quire {
 // its tasks, never for its threads, so one that the system has set aside holds nothing up.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  // The threads are dealt to `processors`, if there are any, and stay there.
+  explicit ThreadPool(int threads, std::vector<int> processors = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   int size() const { return static_cast<int>(stretches_.size()); }
+
+  // For the caller to hold while it runs loops.
+  Pin pin_caller() const { return Pin(processor_of(0)); }
 
   // Calls `task(index, thread)` for each index below `count`, and waits. Calls that overlap differ
   // in `thread`, which is below size(). If a task throws, those not yet begun are skipped and the
@@ -70,12 +76,14 @@ class ThreadPool {
     std::condition_variable changed_;
   };
 
+  std::optional<int> processor_of(int thread) const;
   void run(int count, Loop loop);
   void serve(int thread);
   void work(int thread);
   void attempt(int index, int thread);
   void stop();
 
+  std::vector<int> processors_;
   std::vector<Stretch> stretches_;
   std::vector<std::thread> workers_;
   WaitingRoom idle_workers_;

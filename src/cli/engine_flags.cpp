@@ -1,13 +1,11 @@
 #include "cli/engine_flags.h"
 
+#include <algorithm>
 #include <array>
-#include <cerrno>
 #include <climits>
 #include <sstream>
-#include <system_error>
 
-#include <sched.h>
-
+#include "base/affinity.h"
 #include "base/log.h"
 #include "base/strings.h"
 #include "cli/flags/json_words.h"
@@ -52,9 +50,11 @@ Value core_list(std::vector<int>& target) {
     std::istringstream ranges(given.substr(0, given.find('|')));
     for (std::string range; std::getline(ranges, range, ',');) {
       const size_t dash = range.find('-');
-      const int64_t first = parse_integer(range.substr(0, dash), 0, CPU_SETSIZE - 1);
-      const int64_t last = parse_integer(range.substr(dash + 1), first, CPU_SETSIZE - 1);
-      for (int64_t core = first; core <= last; ++core) target.push_back(static_cast<int>(core));
+      const int64_t first = parse_integer(range.substr(0, dash), 0, kMaxProcessors - 1);
+      const int64_t last = parse_integer(range.substr(dash + 1), first, kMaxProcessors - 1);
+      for (int64_t core = first; core <= last; ++core) {
+        if (std::ranges::count(target, core) == 0) target.push_back(static_cast<int>(core));
+      }
     }
   });
 }
@@ -66,13 +66,13 @@ Value log_level() {
   });
 }
 
-void bind_to_cores(const std::vector<int>& cores) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int core : cores) CPU_SET(core, &set);
-  if (::sched_setaffinity(0, sizeof set, &set) != 0) {
-    throw UsageError("cannot run on the cores of VLLM_CPU_OMP_THREADS_BIND: {}",
-                     std::generic_category().message(errno));
+// The whole process stays on them, and not only the threads that compute.
+void confine_to_cores(const std::vector<int>& cores) {
+  const std::vector<int> granted = confine_to(cores) ? allowed_processors() : std::vector<int>();
+  for (const int core : cores) {
+    if (std::ranges::binary_search(granted, core)) continue;
+    throw UsageError("VLLM_CPU_OMP_THREADS_BIND names core {}, which this process cannot run on",
+                     core);
   }
 }
 
@@ -211,8 +211,13 @@ FlagGroup EngineFlags::device_group() {
           {"--threads", integer(engine.cpu.threads, 0),
            "CPU threads. 0 takes one for each core that the process may use."},
           {"--cpu-isa",
-           choice(engine.cpu.instruction_set,
-                  {{"auto", ""}, {"avx512", "avx512"}, {"avx2", "avx2"}, {"portable", "portable"}}),
+           choice(engine.cpu.instruction_set, {{"auto", ""},
+                                               {"avx512-bf16", "avx512-bf16"},
+                                               {"avx512", "avx512"},
+                                               {"avx2", "avx2"},
+                                               {"neon-bf16", "neon-bf16"},
+                                               {"neon", "neon"},
+                                               {"portable", "portable"}}),
            "The CPU kernels. auto takes the fastest that the processor can run."},
       }};
 }
@@ -249,7 +254,8 @@ FlagGroup EngineFlags::environment_group() {
           {"", gibibytes(cpu_cache_bytes_),
            "The size of the cache on the CPU, unless a flag sets it.", "VLLM_CPU_KVCACHE_SPACE"},
           {"", core_list(cpu_cores_),
-           "The cores to run on with the CPU as the device, such as 0-15,32-47.",
+           "With the CPU as the device, the cores to run on, such as 0-15,32-47. Each gets a "
+           "thread, which stays on it.",
            "VLLM_CPU_OMP_THREADS_BIND"},
           {"", any_text(default_model_, "MODEL"), "The model to take if none is named.",
            "QUIRE_DEFAULT_MODEL"},
@@ -270,7 +276,8 @@ void EngineFlags::finish() {
   }
   if (engine.device == Device::cpu || (engine.device == Device::automatic && !has_nvidia_gpu())) {
     if (!engine.cache_bytes) engine.cache_bytes = cpu_cache_bytes_;
-    if (!cpu_cores_.empty()) bind_to_cores(cpu_cores_);
+    if (!cpu_cores_.empty()) confine_to_cores(cpu_cores_);
+    engine.cpu.processors = cpu_cores_;
   }
 }
 

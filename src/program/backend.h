@@ -85,6 +85,7 @@ struct DeviceInfo {
   bool accelerator;
   int page_size;  // The size that the kernels are fastest with.
   bool can_be_invariant = true;
+  std::optional<int> step_tokens;  // The best budget for a step, if the back end knows one.
 };
 
 class Backend {

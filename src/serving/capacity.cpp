@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 // Scoring a prompt advances by this many tokens a step, or by the number of rows if that is more.
-constexpr int kMinOutputs = 256;
+constexpr int min_outputs(const DeviceInfo& device) { return device.accelerator ? 256 : 128; }
 
 // Far more than any real model's cache has, and few enough to keep the books for.
 constexpr uint64_t kMaxPages = 1 << 22;
@@ -51,7 +51,9 @@ StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
   const bool large = device.accelerator && device.memory_bytes >= 70 * kGiB &&
                      device.description.find("A100") == std::string::npos;
   const int usual_rows = large ? 1024 : device.accelerator ? 256 : 128;
-  const int usual_tokens = !large ? 2048 : device.memory_bytes >= 160 * kGiB ? 16384 : 8192;
+  const int usual_tokens = device.step_tokens.value_or(!large                              ? 2048
+                                                       : device.memory_bytes >= 160 * kGiB ? 16384
+                                                                                           : 8192);
 
   StepLimits limits{.context = choose_context(options, model_context),
                     .page_size = options.page_size.value_or(device.page_size)};
@@ -64,7 +66,7 @@ StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
         limits.tokens, limits.context);
   }
   limits.rows = std::min(options.max_sequences.value_or(usual_rows), limits.tokens);
-  limits.outputs = std::clamp(kMinOutputs, limits.rows, limits.tokens);
+  limits.outputs = std::clamp(min_outputs(device), limits.rows, limits.tokens);
   return limits;
 }
 

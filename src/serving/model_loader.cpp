@@ -31,6 +31,22 @@ uint64_t step_weight_bytes(const Program& program, DType dtype) {
   return static_cast<uint64_t>(cost.bytes);
 }
 
+class InterruptibleSource final : public WeightSource {
+ public:
+  InterruptibleSource(const WeightSource& source, const std::function<void()>& interrupt)
+      : source_(source), interrupt_(interrupt) {}
+
+  void read(const WeightSpec& weight, int first_row, DType type,
+            std::span<std::byte> out) const override {
+    if (interrupt_) interrupt_();
+    source_.read(weight, first_row, type, out);
+  }
+
+ private:
+  const WeightSource& source_;
+  const std::function<void()>& interrupt_;
+};
+
 }  // namespace
 
 std::filesystem::path locate_model(const EngineOptions& options) {
@@ -42,7 +58,8 @@ std::filesystem::path locate_model(const EngineOptions& options) {
                       refuse_unsupported);
 }
 
-LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options) {
+LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options,
+                       const std::function<void()>& interrupt) {
   const auto start = std::chrono::steady_clock::now();
   const auto config = models::Config::read(folder / "config.json", options.config_overrides);
   const std::shared_ptr<const models::Weights> weights =
@@ -66,7 +83,8 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   StepLimits limits = choose_limits(options, device, model_context);
   const CompileOptions compile_options{model.dtype, limits, options.graphs,
                                        options.batch_invariant};
-  model.executable = model.backend->compile(program, *weights, compile_options);
+  model.executable =
+      model.backend->compile(program, InterruptibleSource(*weights, interrupt), compile_options);
 
   const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
   model.executable->allocate_cache(cache.pages);

@@ -30,6 +30,8 @@ struct LoadedModel {
 std::filesystem::path locate_model(const EngineOptions& options);
 
 // Loads the model in `folder`. Throws an Error that names the file or the option at fault.
-LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options);
+// `interrupt` is called often while the weights load, from any thread, and may throw to give up.
+LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options,
+                       const std::function<void()>& interrupt = {});
 
 }  // namespace quire::serving

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "base/error.h"
+#include "base/machine.h"
 #include "serving/beam_search.h"
 #include "serving/constraints.h"
 #include "serving/dispatcher.h"
@@ -50,11 +52,22 @@ struct Service::Parts {
 
 Service::Service(const Options& options) {
   const auto folder = locate_model(options.engine);
-  // The small files come first, so that a fault in one is not kept waiting for the weights.
-  TextCodec codec(folder, options);
-  GenerationDefaults defaults = read_generation_defaults(folder, options.generation);
-  parts_ = std::make_unique<Parts>(load_model(folder, options.engine), std::move(codec),
-                                   std::move(defaults), options);
+  std::optional<TextCodec> codec;
+  GenerationDefaults defaults;
+  const std::shared_future<void> small_files = std::async(std::launch::async, [&] {
+    codec.emplace(folder, options);
+    defaults = read_generation_defaults(folder, options.generation);
+    release_free_memory();
+  });
+  // A fault in one of them is not kept waiting for the weights.
+  LoadedModel model = load_model(folder, options.engine, [&] {
+    if (small_files.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+      small_files.get();
+  });
+  small_files.get();
+  QUIRE_CHECK(codec.has_value());
+  parts_ =
+      std::make_unique<Parts>(std::move(model), std::move(*codec), std::move(defaults), options);
 }
 
 Service::Service(LoadedModel model, const std::filesystem::path& folder, const Options& options)

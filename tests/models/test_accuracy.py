@@ -75,7 +75,14 @@ PASSAGES = [
 
 def instruction_sets():
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    needs = {"avx512": {"avx512_bf16", "avx512bw"}, "avx2": {"avx2", "fma"}, "portable": set()}
+    needs = {
+        "avx512-bf16": {"avx512_bf16", "avx512bw"},
+        "avx512": {"avx512bw"},
+        "avx2": {"avx2", "fma"},
+        "neon-bf16": {"asimd", "bf16"},
+        "neon": {"asimd"},
+        "portable": set(),
+    }
     return [name for name, needed in needs.items() if needed <= flags]
 
 

@@ -1,8 +1,10 @@
 #include "backends/cpu/cpu_backend.h"
 
-#include "backends/cpu/bandwidth.h"
+#include <algorithm>
+
 #include "backends/cpu/executable.h"
 #include "backends/cpu/instruction_set.h"
+#include "backends/cpu/peaks.h"
 #include "base/error.h"
 #include "base/machine.h"
 
@@ -20,40 +22,53 @@ InstructionSet choose_instruction_set(const std::string& name) {
   throw Error("this processor cannot run the instruction set '{}': it has {}", name, offered);
 }
 
-int choose_threads(int threads) {
+int choose_threads(const Options& options) {
+  const int threads = options.threads;
   if (threads < 0 || threads > kMaxThreads) {
     throw Error("the number of threads must be from 0 to {}, not {}", kMaxThreads, threads);
   }
-  return threads > 0 ? threads : usable_cores();
+  if (threads > 0) return threads;
+  return options.processors.empty() ? usable_cores() : static_cast<int>(options.processors.size());
 }
 
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Options& options)
       : set_(choose_instruction_set(options.instruction_set)),
-        threads_(choose_threads(options.threads)) {}
+        threads_(choose_threads(options)),
+        processors_(options.processors) {}
 
   DeviceInfo device() const override {
     return {.description =
                 fmt::format("CPU ({}, {} thread{})", set_.name, threads_, threads_ == 1 ? "" : "s"),
             .memory_bytes = host_memory().total,
             .accelerator = false,
-            .page_size = kStrip};
+            .page_size = kStrip,
+            // Longer steps would be no faster for each token, and would stall streams.
+            .step_tokens = std::clamp(64 * threads_, 512, 2048)};
   }
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                       const CompileOptions& options) override {
-    return make_executable(program, weights, options.limits, set_.kernels(options.dtype), threads_);
+    return make_executable(program, weights, options.limits, make_processor(options.dtype));
   }
 
   double measure_bandwidth() override {
-    Processor processor{set_.kernels(DType::f32), ThreadPool(threads_)};
-    return measure_read_bandwidth(processor);
+    return measure_read_bandwidth(*make_processor(DType::f32));
+  }
+
+  std::optional<double> measure_arithmetic(DType dtype) override {
+    return measure_multiplications(*make_processor(dtype));
   }
 
  private:
+  std::unique_ptr<Processor> make_processor(DType dtype) const {
+    return std::make_unique<Processor>(set_.kernels(dtype), threads_, processors_);
+  }
+
   InstructionSet set_;
   int threads_;
+  std::vector<int> processors_;
 };
 
 }  // namespace

@@ -33,26 +33,26 @@ int max_depth(const Program& program) {
 // The host is the device, so there is nothing to overlap: a step runs when it is collected.
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(Program program, const StepLimits& limits, const Kernels& kernels, int threads)
+  CpuExecutable(Program program, const StepLimits& limits, std::unique_ptr<Processor> processor)
       : program_(std::move(program)),
-        processor_{kernels, ThreadPool(threads)},
-        cache_(program_.caches, kernels.dtype, limits.page_size),
-        weights_(program_, kernels),
+        processor_(std::move(processor)),
+        cache_(program_.caches, processor_->kernels.dtype, limits.page_size),
+        weights_(program_, processor_->kernels),
         values_(program_, limits),
         rows_(limits),
         rotations_(program_.ropes.begin(), program_.ropes.end()),
-        linear_(processor_, std::max(limits.tokens, limits.outputs), max_depth(program_)),
-        attention_(processor_),
-        samplers_(threads, Sampler(processor_.kernels)) {}
+        linear_(*processor_, std::max(limits.tokens, limits.outputs), max_depth(program_)),
+        attention_(*processor_),
+        samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {}
 
   void load(const WeightSource& source) {
     const size_t available = host_memory().available;
     if (weights_.bytes() > available) {
       throw Error(
           "the model's weights need {:.1f} GiB of memory in {}, and {:.1f} GiB is available",
-          gibibytes(weights_.bytes()), name_of(processor_.kernels.dtype), gibibytes(available));
+          gibibytes(weights_.bytes()), name_of(processor_->kernels.dtype), gibibytes(available));
     }
-    weights_.load(source, processor_.pool);
+    weights_.load(source, processor_->pool);
   }
 
   size_t page_bytes() const override { return cache_.page_bytes(); }
@@ -103,8 +103,9 @@ class CpuExecutable final : public Executable {
     const Step step = std::move(steps_.front());
     steps_.pop_front();
 
+    const Pin pin = processor_->pool.pin_caller();
     const Batch batch = rows_.begin(step);
-    for (Rotations& rotations : rotations_) rotations.compute(batch, processor_);
+    for (Rotations& rotations : rotations_) rotations.compute(batch, *processor_);
     for (const Op& op : program_.ops) {
       std::visit([&](const auto& specific) { run(specific, batch); }, op);
       if (after_each_op) after_each_op();
@@ -123,8 +124,8 @@ class CpuExecutable final : public Executable {
   template <typename Fill>
   void fill_rows(ValueId value, const Batch& batch, const Fill& fill) {
     const Matrix& out = values_[value];
-    processor_.for_each_row(rows_of(value, batch), out.width,
-                            [&](int row) { fill(row, out[row]); });
+    processor_->for_each_row(rows_of(value, batch), out.width,
+                             [&](int row) { fill(row, out[row]); });
   }
 
   void run(const op::Embed& op, const Batch& batch) {
@@ -139,14 +140,14 @@ class CpuExecutable final : public Executable {
   void run(const op::RmsNorm& op, const Batch& batch) {
     const RowNorm norm = weights_.norm(op.norm);
     fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-      processor_.kernels.normalize(values_[op.in][row], norm, out.data());
+      processor_->kernels.normalize(values_[op.in][row], norm, out.data());
     });
   }
 
   void run(const op::Add& op, const Batch& batch) {
     fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-      processor_.kernels.blend(values_[op.left][row], 1, values_[op.right][row].data(), 1,
-                               out.data());
+      processor_->kernels.blend(values_[op.left][row], 1, values_[op.right][row].data(), 1,
+                                out.data());
     });
   }
 
@@ -182,7 +183,7 @@ class CpuExecutable final : public Executable {
 
   StepResult sample(const Batch& batch) {
     std::vector<Sampler::Result> samples(batch.outputs.size());
-    processor_.pool.for_each(static_cast<int>(samples.size()), [&](int row, int thread) {
+    processor_->pool.for_each(static_cast<int>(samples.size()), [&](int row, int thread) {
       samples[row] =
           samplers_[thread].sample(values_[program_.logits][row], batch.outputs[row], masks_);
     });
@@ -199,7 +200,7 @@ class CpuExecutable final : public Executable {
   }
 
   const Program program_;
-  Processor processor_;
+  std::unique_ptr<Processor> processor_;
   Cache cache_;
   Weights weights_;
   Values values_;
@@ -216,9 +217,9 @@ class CpuExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(const Program& program, const WeightSource& source,
-                                            const StepLimits& limits, const Kernels& kernels,
-                                            int threads) {
-  auto executable = std::make_unique<CpuExecutable>(program, limits, kernels, threads);
+                                            const StepLimits& limits,
+                                            std::unique_ptr<Processor> processor) {
+  auto executable = std::make_unique<CpuExecutable>(program, limits, std::move(processor));
   executable->load(source);
   return executable;
 }

@@ -2,13 +2,13 @@
 
 #include <memory>
 
-#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/processor.h"
 #include "program/backend.h"
 
 namespace quire::cpu {
 
 std::unique_ptr<Executable> make_executable(const Program& program, const WeightSource& source,
-                                            const StepLimits& limits, const Kernels& kernels,
-                                            int threads);
+                                            const StepLimits& limits,
+                                            std::unique_ptr<Processor> processor);
 
 }  // namespace quire::cpu

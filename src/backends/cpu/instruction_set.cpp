@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace quire::cpu {
@@ -23,8 +25,7 @@ bool has_avx2() {
 
 bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512bf16");
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 #endif
 
@@ -33,8 +34,13 @@ bool has_avx512() {
 std::vector<InstructionSet> supported_instruction_sets() {
   std::vector<InstructionSet> sets;
 #if defined(__x86_64__)
+  if (has_avx512() && __builtin_cpu_supports("avx512bf16"))
+    sets.push_back({"avx512-bf16", avx512_bf16_kernels});
   if (has_avx512()) sets.push_back({"avx512", avx512_kernels});
   if (has_avx2()) sets.push_back({"avx2", avx2_kernels});
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) sets.push_back({"neon-bf16", neon_bf16_kernels});
+  sets.push_back({"neon", neon_kernels});
 #endif
   sets.push_back({"portable", portable_kernels});
   return sets;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/linear_plan.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/processor.h"
 #include "backends/cpu/weights.h"
@@ -25,10 +26,9 @@ class LinearRunner {
   void run(const LinearJob& job, int rows);
 
  private:
-  struct Plan;
-
-  void pack(const LinearJob& job, const Plan& plan);
-  void multiply(const LinearJob& job, const Plan& plan, int task, int thread) const;
+  void pack(const LinearJob& job, const LinearPlan& plan);
+  void multiply(const LinearJob& job, const LinearPlan& plan, int task, float* partials) const;
+  void stream(const LinearJob& job, int rows, Share panels, float* sums) const;
   std::byte* tile_at(int first_row, const PackedMatrix& weights) const;
 
   Processor& processor_;

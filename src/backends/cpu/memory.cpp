@@ -1,16 +1,33 @@
 #include "backends/cpu/memory.h"
 
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <system_error>
 #include <utility>
 
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "base/affinity.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "base/rounding.h"
 
 namespace quire::cpu {
+
+bool interleave(std::span<std::byte> memory, std::span<const int> nodes) {
+  constexpr size_t kMaxNodes = 1024;
+  int policy = MPOL_DEFAULT;
+  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0) != 0 || policy != MPOL_DEFAULT)
+    return false;
+  std::array<uint64_t, kMaxNodes / 64> mask{};
+  for (const int node : nodes) mask.at(node / 64) |= uint64_t{1} << node % 64;
+  return syscall(SYS_mbind, memory.data(), memory.size(), MPOL_INTERLEAVE, mask.data(),
+                 kMaxNodes + 1, 0) == 0;
+}
 
 Reservation::Reservation(size_t bytes, Pages pages) {
   constexpr size_t kHugePage = size_t{2} << 20;
@@ -30,6 +47,9 @@ Reservation::Reservation(size_t bytes, Pages pages) {
   const auto start = reinterpret_cast<uintptr_t>(address);
   mapped_ = {static_cast<std::byte*>(address), length};
   usable_ = mapped_.subspan(round_up(start, alignment) - start, bytes);
+  // Any thread may read any part, so no node should have to serve it all.
+  static const std::vector<int> nodes = memory_nodes(allowed_processors());
+  if (huge && nodes.size() > 1) interleave(mapped_, nodes);
 }
 
 Reservation::Reservation(Reservation&& other) noexcept { *this = std::move(other); }

@@ -5,6 +5,10 @@
 
 namespace quire::cpu {
 
+// Deals a mapping's pages to NUMA nodes in turn. Returns false if the system refuses, or if the
+// process has a policy of its own, as under numactl.
+bool interleave(std::span<std::byte> memory, std::span<const int> nodes);
+
 // Zeroed memory that becomes resident only as it is touched.
 class Reservation {
  public:

@@ -10,6 +10,9 @@ namespace quire::cpu {
 
 // What every op computes with.
 struct Processor {
+  Processor(const Kernels& kernels, int threads, std::vector<int> processors = {})
+      : kernels(kernels), pool(threads, std::move(processors)) {}
+
   Kernels kernels;
   ThreadPool pool;
 

@@ -1,8 +1,8 @@
 #include "backends/cpu/weights.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "backends/cpu/transpose.h"
 #include "base/overloaded.h"
 
 namespace quire::cpu {
@@ -32,40 +32,16 @@ std::vector<Run> runs_of_panel(const Program& program, std::span<const WeightId>
   return runs;
 }
 
-// Goes a cache line of each row at a time, so that both sides stay in the nearest cache.
-template <size_t kPackBytes>
-void transpose_packs(const std::byte* rows, size_t row_bytes, int count, std::byte* columns,
-                     int panel_columns) {
-  constexpr size_t kPacksPerLine = kCacheLine / kPackBytes;
-  const size_t packs = row_bytes / kPackBytes;
-  const size_t stride = panel_columns * kPackBytes;
-  for (size_t first = 0; first < packs; first += kPacksPerLine) {
-    const size_t end = std::min(first + kPacksPerLine, packs);
-    for (int row = 0; row < count; ++row) {
-      for (size_t pack = first; pack < end; ++pack) {
-        std::memcpy(columns + pack * stride + row * kPackBytes,
-                    rows + row * row_bytes + pack * kPackBytes, kPackBytes);
-      }
-    }
-  }
-  // An odd depth ends in half a pack.
-  if (const size_t rest = row_bytes % kPackBytes; rest > 0) {
-    for (int row = 0; row < count; ++row) {
-      std::memcpy(columns + packs * stride + row * kPackBytes, rows + (row + 1) * row_bytes - rest,
-                  rest);
-    }
-  }
-}
-
 void load_run(const WeightSource& source, const WeightSpec& weight, const Run& run,
               const PackedMatrix& matrix, int panel, std::vector<std::byte>& rows) {
   const size_t row_bytes = weight.columns * size_of(matrix.dtype);
   const size_t pack_bytes = pack_of(matrix.dtype) * size_of(matrix.dtype);
   rows.resize(run.count * row_bytes);
   source.read(weight, run.first_row, matrix.dtype, rows);
-  const auto transpose = pack_bytes == 2 ? transpose_packs<2> : transpose_packs<4>;
-  transpose(rows.data(), row_bytes, run.count, matrix.panel(panel) + run.first_column * pack_bytes,
-            matrix.panel_columns);
+  transpose(
+      {rows.data(), row_bytes},
+      {matrix.panel(panel) + run.first_column * pack_bytes, matrix.panel_columns * pack_bytes},
+      run.count, pack_bytes);
 }
 
 std::vector<float> read_vector(const WeightSource& source, const WeightSpec& weight) {

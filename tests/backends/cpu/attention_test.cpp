@@ -26,7 +26,7 @@ class Sequence {
         qkv_(TestMatrix::filled(length, (heads_ + 2 * spec.heads) * spec.head_dim, random_)) {}
 
   TestMatrix run(const cpu::Kernels& kernels, Arrangement arrangement) {
-    cpu::Processor processor{kernels, ThreadPool(arrangement.threads)};
+    cpu::Processor processor(kernels, arrangement.threads);
     cpu::AttentionRunner runner(processor);
     std::vector<PageId> pages;  // Backwards, so that neighbours in memory are not neighbours.
     for (int page = ceil_div(length_, arrangement.page_size); page-- > 0;) {

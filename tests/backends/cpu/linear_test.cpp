@@ -41,7 +41,7 @@ class Layer final : public WeightSource {
   }
 
   TestMatrix run(const cpu::Kernels& kernels, int threads, int rows_at_once) {
-    cpu::Processor processor{kernels, ThreadPool(threads)};
+    cpu::Processor processor(kernels, threads);
     cpu::Weights weights(program_, kernels);
     weights.load(*this, processor.pool);
     cpu::LinearRunner runner(processor, rows_at_once, shape_.depth);

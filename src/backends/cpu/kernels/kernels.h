@@ -42,6 +42,9 @@ constexpr size_t packed_index(int depth, int column, int columns, int pack) {
 // A matrix of weights is cut into panels of this many vectors of columns.
 inline constexpr int kPanelVectors = 2;
 
+// So few rows take two panels at once, or each multiplication would wait for the one before it.
+inline constexpr int kMaxPairedRows = 2;
+
 // The cache is made of strips: one head's values for this many positions, then its keys. Both are
 // right sides. The keys have a column for each position, and the values one for each dimension.
 inline constexpr int kStrip = 16;
@@ -138,6 +141,8 @@ struct Kernels {
 
   // linear.h
   void (*multiply)(const TileProduct& product);
+  // Over the whole depth. Only the weights, the bias and the results of the second count.
+  void (*multiply_pair)(std::span<const TileProduct, 2> products);
 
   // attention.h
   void (*transform_head)(std::span<const float> in, const HeadTransform& transform, float* out);
@@ -156,8 +161,12 @@ struct Kernels {
   // out = exp((logit - top) * factor), or 0 for a logit below `floor`.
   void (*exponentiate)(std::span<const float> logits, float top, float factor, float floor,
                        float* out);
+
+  // peaks.h
   // Reads `streams` equal parts side by side, and returns something that depends on all of it.
   uint32_t (*read_through)(std::span<const std::byte> memory, int streams);
+  // Returns the operations that it did.
+  double (*multiply_in_place)(int rounds);
 
   int panel_columns() const { return kPanelVectors * lanes; }
 };
@@ -166,6 +175,10 @@ Kernels portable_kernels(DType dtype);
 #if defined(__x86_64__)
 Kernels avx2_kernels(DType dtype);
 Kernels avx512_kernels(DType dtype);
+Kernels avx512_bf16_kernels(DType dtype);
+#elif defined(__aarch64__)
+Kernels neon_kernels(DType dtype);
+Kernels neon_bf16_kernels(DType dtype);
 #endif
 
 }  // namespace quire::cpu

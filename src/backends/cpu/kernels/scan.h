@@ -81,24 +81,4 @@ void exponentiate(std::span<const float> logits, float top, float factor, float 
   }
 }
 
-template <typename S>
-uint32_t read_through(std::span<const std::byte> memory, int streams) {
-  using Words = typename S::Words;
-  const size_t ahead = 8192 / streams;
-  const size_t length = memory.size() / streams;
-  Words seen{};
-  for (size_t offset = 0; offset < length; offset += kCacheLine) {
-    for (int stream = 0; stream < streams; ++stream) {
-      const std::byte* line = memory.data() + stream * length + offset;
-      request(line + ahead);
-      for (size_t i = 0; i < kCacheLine; i += sizeof(Words)) {
-        seen |= S::template load<Words>(line + i);
-      }
-    }
-  }
-  uint32_t result = 0;
-  for (int lane = 0; lane < S::kLanes; ++lane) result |= seen[lane];
-  return result;
-}
-
 }  // namespace quire::cpu::kernel

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/linear.h"
+#include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/rowwise.h"
 #include "backends/cpu/kernels/scan.h"
 
@@ -22,6 +23,7 @@ Kernels table_of(DType dtype) {
       .blend = blend<S>,
       .pack_row = pack_row<F>,
       .multiply = multiply<F>,
+      .multiply_pair = multiply_pair<F>,
       .transform_head = transform_head<S>,
       .store_in_strip = store_in_strip<F>,
       .attend = attend<F>,
@@ -32,6 +34,7 @@ Kernels table_of(DType dtype) {
       .copy_at_least = copy_at_least<S>,
       .exponentiate = exponentiate<S>,
       .read_through = read_through<S>,
+      .multiply_in_place = multiply_in_place<F>,
   };
 }
 

@@ -15,6 +15,8 @@ struct Format : Simd<Isa> {
 
   static constexpr int kPack = std::is_same_v<Element, Bf16> ? 2 : 1;
   static constexpr bool kUsesDot = Isa::kHasDot && std::is_same_v<Element, Bf16>;
+  // Whether products ask for their data from L2. Narrower vectors have no instructions to spare.
+  static constexpr bool kWarmsFirstCache = sizeof(Floats) == kCacheLine && !kUsesDot;
   using Operand = std::conditional_t<kUsesDot, Bf16, float>;
 
   static void store_operands(Floats values, Operand* to) {
@@ -44,7 +46,11 @@ struct Format : Simd<Isa> {
     } else if constexpr (kUsesDot || std::is_same_v<Element, F16>) {
       Isa::narrow(values, to);
     } else {
-      for (int lane = 0; lane < Simd<Isa>::kLanes; ++lane) to[lane] = to_bf16(values[lane]);
+      // As to_bf16, in every lane.
+      const auto bits = reinterpret_cast<Words>(values);
+      const Words rounded = (bits & 0x7fffffffU) > 0x7f800000U ? bits | 0x400000U
+                                                               : bits + 0x7fffU + (bits >> 16 & 1U);
+      for (int lane = 0; lane < Simd<Isa>::kLanes; ++lane) to[lane].bits = rounded[lane] >> 16;
     }
   }
 

@@ -1,7 +1,9 @@
-#include "backends/cpu/bandwidth.h"
+#include "backends/cpu/peaks.h"
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
+#include <vector>
 
 #include "backends/cpu/memory.h"
 #include "base/error.h"
@@ -23,6 +25,7 @@ int count_pieces(int threads) {
 }  // namespace
 
 double measure_read_bandwidth(Processor& processor) {
+  const Pin pin = processor.pool.pin_caller();
   const int pieces = count_pieces(processor.pool.size());
   const Reservation memory(pieces * kPieceBytes, Reservation::Pages::huge);
   const auto piece = [&](int index) {
@@ -43,6 +46,23 @@ double measure_read_bandwidth(Processor& processor) {
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
       best = std::max(best, static_cast<double>(memory.size()) / time.count());
     }
+  }
+  return best;
+}
+
+double measure_multiplications(Processor& processor) {
+  const Pin pin = processor.pool.pin_caller();
+  // Long enough for the clock to settle at what wide vectors allow.
+  constexpr int kRoundsPerTask = 1 << 18;
+  std::vector<double> operations(size_t{32} * processor.pool.size());
+  double best = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    processor.pool.for_each(static_cast<int>(operations.size()), [&](int index, int) {
+      operations[index] = processor.kernels.multiply_in_place(kRoundsPerTask);
+    });
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    best = std::max(best, std::reduce(operations.begin(), operations.end()) / time.count());
   }
   return best;
 }

@@ -1,0 +1,36 @@
+#if defined(__aarch64__)
+
+#include <arm_neon.h>
+
+#include "backends/cpu/kernels/target.h"
+
+QUIRE_BEGIN_TARGET("arch=armv8.2-a+bf16")
+
+#include "backends/cpu/kernels/neon.h"
+#include "backends/cpu/kernels/table.h"
+
+namespace quire::cpu {
+namespace {
+
+struct NeonBf16 : kernel::NeonFloats<NeonBf16> {
+  static constexpr bool kHasDot = true;
+
+  static Floats dot(Floats sums, Words left, Words right) {
+    return vbfdotq_f32(sums, vreinterpretq_bf16_u32(right), vreinterpretq_bf16_u32(left));
+  }
+
+  static void narrow(Floats values, Bf16* to) {
+    vst1_u16(&to->bits, vreinterpret_u16_bf16(vcvt_bf16_f32(values)));
+  }
+};
+
+}  // namespace
+}  // namespace quire::cpu
+
+QUIRE_END_TARGET
+
+quire::cpu::Kernels quire::cpu::neon_bf16_kernels(DType dtype) {
+  return dtype == DType::bf16 ? kernel::table_of<NeonBf16, Bf16>(dtype) : neon_kernels(dtype);
+}
+
+#endif
