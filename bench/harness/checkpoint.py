@@ -1,10 +1,11 @@
-"""Safetensors files of random bf16 weights, for a Llama shape."""
+"""Safetensors files of random bf16 weights, for a Llama or Qwen3 shape."""
 
 import json
 import math
 import random
 import shutil
 import struct
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ SHARDS = 8
 BLOCK_BYTES = 8 << 20
 
 
-def llama_tensors(config: dict[str, Any]) -> Tensors:
+def list_tensors(config: dict[str, Any]) -> Tensors:
     hidden, inner, vocab = (config[key + "_size"] for key in ("hidden", "intermediate", "vocab"))
     queries = config["num_attention_heads"] * config["head_dim"]
     keys = config["num_key_value_heads"] * config["head_dim"]
@@ -32,7 +33,11 @@ def llama_tensors(config: dict[str, Any]) -> Tensors:
         "mlp.up_proj": [inner, hidden],
         "mlp.down_proj": [hidden, inner],
     }
-    modules = {"model.embed_tokens": [vocab, hidden], "lm_head": [vocab, hidden]}
+    if config["model_type"] == "qwen3":
+        layer |= {f"self_attn.{side}_norm": [config["head_dim"]] for side in "qk"}
+    modules = {"model.embed_tokens": [vocab, hidden]}
+    if not config.get("tie_word_embeddings"):
+        modules["lm_head"] = [vocab, hidden]
     for number in range(config["num_hidden_layers"]):
         modules |= {f"model.layers.{number}.{name}": shape for name, shape in layer.items()}
     modules["model.norm"] = [hidden]
@@ -46,6 +51,16 @@ def random_block() -> bytes:
     return bytes(block)
 
 
+def contents(sizes: list[int], block: bytes) -> Iterator[bytes]:
+    """The bytes of a matrix, or of a norm's scales, which are ones."""
+    if len(sizes) == 1:
+        yield b"\x80\x3f" * sizes[0]
+        return
+    size = 2 * math.prod(sizes)
+    for offset in range(0, size, len(block)):
+        yield block[: size - offset]
+
+
 def write_shard(file: Path, tensors: Tensors, block: bytes) -> None:
     header, size = {}, 0
     for name, shape in tensors.items():
@@ -55,13 +70,13 @@ def write_shard(file: Path, tensors: Tensors, block: bytes) -> None:
     text += b" " * (-len(text) % 8)
     with file.open("wb") as stream:
         stream.write(struct.pack("<Q", len(text)) + text)
-        for offset in range(0, size, len(block)):
-            stream.write(block[: size - offset])
+        for sizes in tensors.values():
+            stream.writelines(contents(sizes, block))
 
 
 def write_checkpoint(folder: Path, shape: Path) -> int:
     """Returns the bytes of the weights."""
-    tensors = llama_tensors(read_config(shape))
+    tensors = list_tensors(read_config(shape))
     total = sum(2 * math.prod(sizes) for sizes in tensors.values())
     if shutil.disk_usage(folder).free < total:
         raise RuntimeError(f"{folder} has no room for {total / 1e9:.0f} GB: set TMPDIR")

@@ -3,21 +3,20 @@
 import json
 import random
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.load import run_load
 from harness.plan import Plan, read_config
-from harness.server import Server, last_line
+from harness.server import Server
 from harness.tokenizer import write_tokenizer
 
 Row = dict[str, Any]
 Results = dict[str, dict[str, Row]]  # By stage, and then by the name of the row.
 
 DUMMY_WEIGHTS = ("--load-format", "dummy")
-LOAD_TIMEOUT = 300
 
 
 class Lab:
@@ -93,7 +92,7 @@ class Lab:
 
     def stop_server(self) -> None:
         if self._server is not None:
-            self._server.stop()
+            self._server.close()
         self._server = None
 
     def prompts(self, shape: Path, count: int, length: int) -> list[list[int]]:
@@ -102,23 +101,6 @@ class Lab:
 
     def load(self, server: Server, count: int, prompt: int, output: int, *flags: object) -> Row:
         """The detailed results of `quire bench serve`, all of whose requests ran in full."""
-        with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder) / "results.json"
-            command = [
-                *(self.quire, "bench", "serve", "--host", "127.0.0.1", "--port", server.port),
-                *("--model", server.model, "--skip-tokenizer-init"),
-                *("--seed", self._random.getrandbits(62)),
-                *("--num-prompts", count, "--input-len", prompt, "--output-len", output),
-                *("--save-result", "--save-detailed", "--result-filename", file, *flags),
-            ]
-            client = subprocess.run(
-                list(map(str, command)), capture_output=True, text=True, timeout=LOAD_TIMEOUT
-            )
-            if client.returncode != 0:
-                raise RuntimeError(last_line(client.stderr))
-            results = json.loads(file.read_text())
-        if results["failed"]:
-            raise RuntimeError(f"{results['failed']} requests failed: {max(results['errors'])}")
-        if min(results["output_lens"]) < output:
-            raise RuntimeError(f"an output ended after {min(results['output_lens'])} tokens")
-        return results
+        target = ("--base-url", server.url, "--model", server.model)
+        seed = ("--seed", self._random.getrandbits(62))
+        return run_load(self.quire, count, prompt, output, *target, *seed, *flags)

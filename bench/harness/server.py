@@ -28,14 +28,22 @@ class Server:
             self.loaded = time.monotonic()
             self.port = int(self._wait_for(r"Serving .* at http://127\.0\.0\.1:(\d+)\n")[1])
         except BaseException:
-            self.stop()
+            self.close()
             raise
         self._connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def peak_resident_bytes(self) -> int:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._process.kill()
         self._process.wait()
 

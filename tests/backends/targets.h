@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -34,14 +35,17 @@ struct Target {
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Target& target) {
-  return out << target.kernels << '_' << name_of(target.dtype)
-             << (target.invariant ? "_invariant" : "");
+  std::string name = target.kernels;
+  std::ranges::replace(name, '-', '_');
+  return out << name << '_' << name_of(target.dtype) << (target.invariant ? "_invariant" : "");
 }
 
 inline std::vector<Target> cpu_targets() {
   std::vector<Target> targets;
   for (const std::string& set : cpu::instruction_sets()) {
-    for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) targets.push_back({set, dtype});
+    for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) {
+      if (dtype == DType::bf16 || !set.ends_with("-bf16")) targets.push_back({set, dtype});
+    }
   }
   return targets;
 }

@@ -118,7 +118,8 @@ def test_flags_and_variables_reach_the_engine(bench):
     assert "spiral" in log("--rope-scaling", '{"rope_type": "spiral"}', status=1)
     assert log(VLLM_LOGGING_LEVEL="ERROR") == ""
     core = min(os.sched_getaffinity(0))
-    assert "1 thread" in log("--threads", 0, VLLM_CPU_OMP_THREADS_BIND=f"{core}-{core}|9")
+    assert "1 thread" in log("--threads", 0, VLLM_CPU_OMP_THREADS_BIND=f"{core}-{core},{core}|9")
+    assert "core 8000" in log(VLLM_CPU_OMP_THREADS_BIND=f"{core},8000", status=2)
 
 
 def test_flags_reach_the_download(bench, shape, tmp_path):

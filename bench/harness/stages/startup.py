@@ -18,21 +18,22 @@ def start(lab: Lab, model: Path, flags: tuple[str, ...]) -> Row:
     }
 
 
-def dummy_weights(lab: Lab) -> Row:
+def start_twice(lab: Lab, model: Path, flags: tuple[str, ...]) -> Row:
     """The first start may have to read the CUDA libraries from the disk, so the second counts."""
-    cold = start(lab, lab.plan.large, DUMMY_WEIGHTS)
-    return start(lab, lab.plan.large, DUMMY_WEIGHTS) | {"first_try_s": cold["first_token_s"]}
+    cold = start(lab, model, flags)
+    return start(lab, model, flags) | {"first_try_s": cold["first_token_s"]}
 
 
 def real_files(lab: Lab) -> Row:
     """Files that were just written are in the page cache. The rate includes starting the GPU."""
     with tempfile.TemporaryDirectory() as folder:
         gigabytes = write_checkpoint(Path(folder), lab.plan.large) / 1e9
-        row = start(lab, Path(folder), ())
+        row = start_twice(lab, Path(folder), ())
         lab.stop_server()
     return {"gb_per_s": gigabytes / row["loaded_s"], "gb": gigabytes} | row
 
 
 def run(lab: Lab) -> None:
     lab.row("real files", real_files)
-    lab.row("dummy weights", dummy_weights)  # Last, as the next stage may want this server.
+    # Last, as the next stage may want this server.
+    lab.row("dummy weights", start_twice, lab.plan.large, DUMMY_WEIGHTS)

@@ -137,7 +137,7 @@ class Ops final : public BenchCommand {
     print(fmt::format("Measured memory bandwidth: {:.1f} GB/s\n", peaks.bandwidth / 1e9));
     Json results{{"memory_bandwidth", peaks.bandwidth}};
     if (peaks.arithmetic) {
-      print(fmt::format("Measured arithmetic: {:.1f} TFLOP/s\n", *peaks.arithmetic / 1e12));
+      print(fmt::format("Measured arithmetic: {:.3g} TFLOP/s\n", *peaks.arithmetic / 1e12));
       results["arithmetic"] = *peaks.arithmetic;
     } else {
       print("The limits count memory only: this back end does not measure its arithmetic.\n");

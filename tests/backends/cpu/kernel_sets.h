@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <ostream>
 #include <vector>
 
@@ -16,13 +17,17 @@ struct KernelSet {
 };
 
 inline std::ostream& operator<<(std::ostream& out, const KernelSet& set) {
-  return out << set.name << '_' << name_of(set.kernels.dtype);
+  std::string name(set.name);
+  std::ranges::replace(name, '-', '_');
+  return out << name << '_' << name_of(set.kernels.dtype);
 }
 
 inline std::vector<KernelSet> kernel_sets() {
   std::vector<KernelSet> sets;
   for (const cpu::InstructionSet& set : cpu::supported_instruction_sets()) {
     for (const DType dtype : {DType::bf16, DType::f16, DType::f32}) {
+      // Such a set has no kernels of its own for other types.
+      if (set.name.ends_with("-bf16") && dtype != DType::bf16) continue;
       sets.push_back({set.name, set.kernels(dtype)});
     }
   }

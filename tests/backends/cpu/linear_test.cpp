@@ -129,14 +129,20 @@ TEST_P(CpuLinear, EveryCountOfRowsWithOddSizes) {
 
 TEST_P(CpuLinear, SeveralBandsAndStretches) { check({205, 2501, {40, 30}}, 2); }
 TEST_P(CpuLinear, SeveralPanelsToATaskAndStretches) { check({14, 4301, {1100}}, 1); }
+TEST_P(CpuLinear, PairsOfPanelsAndAnOddOne) {
+  for (const int rows : {1, 2}) {
+    check({rows, 70, {1500, 41}}, 1);
+    check({rows, 70, {777, 777}, true}, 1);
+  }
+}
 TEST_P(CpuLinear, MoreThreadsThanPanels) { check({100, 33, {50, 50}, true}, 64); }
 
 TEST_P(CpuLinear, RowsAndThreadsChangeNoBit) {
-  const Shape shape{.rows = 205, .depth = 2501, .outputs = {33, 33}, .gated = true};
+  const Shape shape{.rows = 205, .depth = 2501, .outputs = {65, 65}, .gated = true};
   Layer layer(shape);
   layer.roughen_input();
   TestMatrix alone = layer.run(GetParam().kernels, 1, 1);
-  for (const auto& [threads, rows] : {std::pair{1, 205}, {2, 16}, {17, 100}}) {
+  for (const auto& [threads, rows] : {std::pair{1, 205}, {1, 2}, {2, 16}, {17, 100}}) {
     TestMatrix together = layer.run(GetParam().kernels, threads, rows);
     for (int row = 0; row < shape.rows; ++row) {
       ASSERT_TRUE(std::ranges::equal(together[row], alone[row])) << row << " among " << rows;

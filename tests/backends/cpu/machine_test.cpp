@@ -45,6 +45,15 @@ TEST_F(Machine, CountsProcessorsWhoseTopologyIsUnknown) {
   EXPECT_EQ(usable_cores(all, root / "nowhere"), 16);
 }
 
+TEST_F(Machine, FindsTheNodesOfItsProcessors) {
+  EXPECT_TRUE(memory_nodes(all, root).empty());
+  write("sys/devices/system/cpu/cpu0/node0/cpulist", "0");
+  write("sys/devices/system/cpu/cpu5/node12/cpulist", "5");
+  write("sys/devices/system/cpu/cpu6/node12/cpulist", "6");
+  EXPECT_EQ(memory_nodes(all, root), (std::vector{0, 12}));
+  EXPECT_EQ(memory_nodes(std::vector{5, 99}, root), std::vector{12});
+}
+
 TEST_F(Machine, ObeysTheTightestQuotaAmongItsAncestors) {
   write("proc/self/cgroup", "0::/pods/a:b/app");
   write("sys/fs/cgroup/pods/a:b/app/cpu.max", "max 100000");

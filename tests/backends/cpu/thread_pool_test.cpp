@@ -77,5 +77,22 @@ TEST(ThreadPool, TakesNoProcessorTimeWhenIdle) {
   EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 50);
 }
 
+TEST(ThreadPool, DealsItsThreadsToTheGivenProcessors) {
+  const std::vector<int> allowed = allowed_processors();
+  const std::vector<int> given{allowed.back(), allowed.front()};
+  ThreadPool pool(3, given);
+  std::vector<std::vector<int>> seen(3);
+  {
+    const Pin pin = pool.pin_caller();
+    std::latch all(3);
+    pool.for_each(3, [&](int, int thread) {
+      seen[thread] = allowed_processors();
+      all.arrive_and_wait();
+    });
+  }
+  EXPECT_EQ(seen, (std::vector<std::vector<int>>{{given[0]}, {given[1]}, {given[0]}}));
+  EXPECT_EQ(allowed_processors(), allowed);
+}
+
 }  // namespace
 }  // namespace quire::test

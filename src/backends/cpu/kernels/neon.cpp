@@ -2,8 +2,6 @@
 
 #include "backends/cpu/kernels/neon.h"
 
-#include <arm_neon.h>
-
 #include "backends/cpu/kernels/table.h"
 
 namespace quire::cpu {

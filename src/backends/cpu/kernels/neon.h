@@ -2,6 +2,8 @@
 
 // What the two Arm instruction sets share.
 
+#include <arm_neon.h>
+
 #include "backends/cpu/kernels/kernels.h"
 
 namespace quire::cpu::kernel {

@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Measures Quire on the CPU through its HTTP server, taking turns with other servers.
+
+docs/benchmarks.md has the method.
+"""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.cpu import overheads, speed
+from harness.cpu.setting import Setting
+
+STAGES = ["speed", "startup", "scaling", "tokenizing"]
+BUILD = Path(__file__).resolve().parents[1] / "build"
+
+
+def named(word: str) -> tuple[str, str]:
+    name, _, where = word.partition("=")
+    if not name or not where.strip():
+        raise argparse.ArgumentTypeError(f"{word!r} must be NAME=URL or NAME=PROGRAM")
+    return name, where
+
+
+def physical_cores() -> int:
+    folder = Path("/sys/devices/system/cpu")
+    lists = [folder / f"cpu{n}/topology/thread_siblings_list" for n in os.sched_getaffinity(0)]
+    return len({file.read_text() if file.exists() else file for file in lists})
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("stages", nargs="*", metavar="STAGE", help=f"{', '.join(STAGES)}; all by default")
+    add(
+        "--peer",
+        type=named,
+        action="append",
+        default=[],
+        metavar="NAME=WHERE",
+        help="a server's URL, or the path of llama-server, vllm or quire with any further flags",
+    )
+    add("--cpu-isa", action="append", default=[], help="also measure Quire with these kernels")
+    add("--quire", type=Path, default=BUILD / "quire", metavar="PATH", help="the program")
+    add("--out", type=Path, default=BUILD / "bench-cpu", metavar="DIR", help="for tables and logs")
+    add("--threads", type=int, default=physical_cores(), help="for each server that is started")
+    add("--rounds", type=int, default=3, help="turns of each server at each workload")
+    add("--rows", default="", metavar="REGEX", help="only the rows of speed with such a name")
+    add("--tiny", action="store_true", help="try the stages out, with a tiny model")
+    arguments = parser.parse_intermixed_args()
+    for stage in arguments.stages:
+        if stage not in STAGES:
+            parser.error(f"there is no stage {stage!r}; there are {', '.join(STAGES)}")
+    if not arguments.quire.is_file():
+        parser.error(f"there is no program at {arguments.quire}")
+    if min(arguments.threads, arguments.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    names = [speed.QUIRE, *(name for name, _ in arguments.peer)]
+    if len(set(names)) < len(names):
+        parser.error(f"each --peer needs a name of its own, other than {speed.QUIRE}")
+    return arguments
+
+
+def run_stage(stage: str, setting: Setting, arguments: argparse.Namespace) -> str:
+    if stage != "speed":
+        return getattr(overheads, stage)(setting)
+    program = shlex.quote(str(setting.quire))
+    own = {speed.QUIRE: program}
+    own |= {f"Quire, {name}": f"{program} --cpu-isa {name}" for name in arguments.cpu_isa}
+    return speed.run(setting, own, dict(arguments.peer), arguments.rows)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    # So that a run which is cut off still stops its servers.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    out = arguments.out
+    out.mkdir(parents=True, exist_ok=True)
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        quire = arguments.quire.resolve()
+        setting = Setting(
+            quire, out, Path(scratch), arguments.tiny, arguments.threads, arguments.rounds
+        )
+        for stage in arguments.stages or STAGES:
+            try:
+                table = run_stage(stage, setting, arguments)
+            except (RuntimeError, OSError, ImportError) as fault:
+                failures += 1
+                print(f"{stage} failed: {fault}", flush=True)
+                continue
+            (out / f"{stage}.md").write_text(table, encoding="utf-8")
+            print(f"\n{table}", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,57 @@
+"""bench/cpu.py from end to end, with a tiny model and Quire as its own peer."""
+
+import re
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import gguf
+import pytest
+from harness.cpu.setting import Setting
+from safetensors.torch import load_file
+
+SCRIPT = Path(__file__).resolve().parents[2] / "bench/cpu.py"
+
+
+@pytest.fixture
+def setting(build_dir, tmp_path):
+    return Setting(build_dir / "quire", tmp_path, tmp_path, tiny=True, threads=1, rounds=1)
+
+
+def bench(setting, *words, status=0):
+    command = [sys.executable, SCRIPT, "--tiny", "--quire", setting.quire, "--out", setting.out]
+    result = subprocess.run([*command, *words], capture_output=True, text=True, timeout=300)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_every_stage_with_a_peer_by_path_and_one_by_url(setting):
+    with closing(setting.start_quire()) as server:
+        peers = ["--peer", f"far={server.url}/v1", "--peer", f"near={setting.quire} --threads 1"]
+        output = bench(setting, "--rounds", "2", "--cpu-isa", "portable", *peers)
+    turns = re.findall(r"Decoding, 1 client, (.+):", output)
+    assert turns[:4] == turns[:3:-1] == ["Quire", "Quire, portable", "far", "near"]
+    for line in (setting.out / "speed.md").read_text().splitlines()[2:]:
+        own, _, *others, ratio = (float(cell.replace(",", "")) for cell in line.split("|")[2:-1])
+        assert ratio == pytest.approx(own / max(others), abs=0.01)
+    for stage in ("speed", "startup", "scaling", "tokenizing"):
+        assert (setting.out / f"{stage}.md").read_text() in output
+
+
+def test_a_peer_that_does_not_start_is_named(setting):
+    assert "broken did not start" in bench(setting, "speed", "--peer", "broken=false", status=1)
+
+
+def test_the_gguf_file_has_the_weights_of_the_folder(setting):
+    reader = gguf.GGUFReader(setting.gguf)
+    stored = {tensor.name: tensor for tensor in reader.tensors}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
+    for file in setting.folder.glob("*.safetensors"):
+        for name, weights in load_file(file).items():
+            tensor = stored.pop(names.get_name(name, try_suffixes=[".weight"]))
+            assert (
+                gguf.dequantize(tensor.data, tensor.tensor_type) == weights.float().numpy()
+            ).all()
+    assert not stored
+    assert len(set(reader.fields["tokenizer.ggml.tokens"].contents())) == 4096
