@@ -58,7 +58,7 @@ def typed(value: Any) -> bytes:
 
 
 def whole_characters(spellings: list[str]) -> list[str]:
-    """Respells the tokens that hold part of a character, as llama-server holds back their chunks."""
+    """Respells the tokens that hold part of a character, which llama-server would hold back."""
     table = {ord(character): byte for byte, character in enumerate(byte_spellings())}
     texts = (word.translate(table).encode("latin-1").decode(errors="replace") for word in spellings)
     return [f"<{i}>" if "\ufffd" in piece else spellings[i] for i, piece in enumerate(texts)]
