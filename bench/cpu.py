@@ -5,9 +5,9 @@ docs/benchmarks.md has the method.
 """
 
 import argparse
-import os
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -26,12 +26,6 @@ def named(word: str) -> tuple[str, str]:
     return name, where
 
 
-def physical_cores() -> int:
-    folder = Path("/sys/devices/system/cpu")
-    lists = [folder / f"cpu{n}/topology/thread_siblings_list" for n in os.sched_getaffinity(0)]
-    return len({file.read_text() if file.exists() else file for file in lists})
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -47,8 +41,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--cpu-isa", action="append", default=[], help="also measure Quire with these kernels")
     add("--quire", type=Path, default=BUILD / "quire", metavar="PATH", help="the program")
     add("--out", type=Path, default=BUILD / "bench-cpu", metavar="DIR", help="for tables and logs")
-    add("--threads", type=int, default=physical_cores(), help="for each server that is started")
-    add("--rounds", type=int, default=3, help="turns of each server at each workload")
+    add("--threads", type=int, default=0, help="for each server; by default as Quire chooses")
+    add("--rounds", type=int, default=4, help="turns of each server at each workload")
     add("--rows", default="", metavar="REGEX", help="only the rows of speed with such a name")
     add("--tiny", action="store_true", help="try the stages out, with a tiny model")
     arguments = parser.parse_intermixed_args()
@@ -57,8 +51,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"there is no stage {stage!r}; there are {', '.join(STAGES)}")
     if not arguments.quire.is_file():
         parser.error(f"there is no program at {arguments.quire}")
-    if min(arguments.threads, arguments.rounds) < 1:
-        parser.error("--threads and --rounds must be at least 1")
+    if arguments.threads < 0 or arguments.rounds < 1:
+        parser.error("--threads must be at least 0, and --rounds at least 1")
     names = [speed.QUIRE, *(name for name, _ in arguments.peer)]
     if len(set(names)) < len(names):
         parser.error(f"each --peer needs a name of its own, other than {speed.QUIRE}")
@@ -78,7 +72,7 @@ def main() -> int:
     arguments = parse_arguments()
     # So that a run which is cut off still stops its servers.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    out = arguments.out
+    out = arguments.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:
@@ -87,9 +81,10 @@ def main() -> int:
             quire, out, Path(scratch), arguments.tiny, arguments.threads, arguments.rounds
         )
         for stage in arguments.stages or STAGES:
+            (out / f"{stage}.md").unlink(missing_ok=True)
             try:
                 table = run_stage(stage, setting, arguments)
-            except (RuntimeError, OSError, ImportError) as fault:
+            except (RuntimeError, OSError, ImportError, subprocess.SubprocessError) as fault:
                 failures += 1
                 print(f"{stage} failed: {fault}", flush=True)
                 continue

@@ -14,9 +14,6 @@ namespace {
 // Long enough to bridge the gap between two ops or two steps, and far shorter than a time slice.
 constexpr std::chrono::microseconds kSpinTime{200};
 
-// If every thread searched every stretch, the cache misses of a loop would grow with their square.
-constexpr int kMostFruitlessLooks = 8;
-
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -130,7 +127,7 @@ void ThreadPool::serve(int thread) {
 
 void ThreadPool::work(int thread) {
   const uint64_t loop = loops_begun_;
-  for (int offset = 0, fruitless = 0; offset < size() && loops_begun_ == loop; ++offset) {
+  for (int offset = 0; offset < size() && loops_begun_ == loop; ++offset) {
     Stretch& stretch = stretches_[(thread + offset) % size()];
     int finished = 0;
     while (const std::optional<int> index = stretch.take(offset == 0)) {
@@ -141,9 +138,6 @@ void ThreadPool::work(int thread) {
       caller_.wake_all();
       return;
     }
-    // The caller looks everywhere, so no task is left behind.
-    fruitless = finished > 0 ? 0 : fruitless + 1;
-    if (thread != 0 && fruitless == kMostFruitlessLooks) return;
   }
 }
 

@@ -16,7 +16,7 @@ SCRIPT = Path(__file__).resolve().parents[2] / "bench/cpu.py"
 
 @pytest.fixture
 def setting(build_dir, tmp_path):
-    return Setting(build_dir / "quire", tmp_path, tmp_path, tiny=True, threads=1, rounds=1)
+    return Setting(build_dir / "quire", tmp_path, tmp_path, tiny=True, wanted_threads=1, rounds=1)
 
 
 def bench(setting, *words, status=0):
@@ -32,9 +32,10 @@ def test_every_stage_with_a_peer_by_path_and_one_by_url(setting):
         output = bench(setting, "--rounds", "2", "--cpu-isa", "portable", *peers)
     turns = re.findall(r"Decoding, 1 client, (.+):", output)
     assert turns[:4] == turns[:3:-1] == ["Quire", "Quire, portable", "far", "near"]
-    for line in (setting.out / "speed.md").read_text().splitlines()[2:]:
-        own, _, *others, ratio = (float(cell.replace(",", "")) for cell in line.split("|")[2:-1])
-        assert ratio == pytest.approx(own / max(others), abs=0.01)
+    rates = [float(rate) for rate in re.findall(r"Decoding, 1 client, .+: (.+)", output)]
+    ratios = [own / max(others) for own, _, *others in (rates[:4], rates[:3:-1])]
+    line = (setting.out / "speed.md").read_text().splitlines()[2]
+    assert float(line.split("|")[-2]) == pytest.approx(sum(ratios) / 2, abs=0.01)
     for stage in ("speed", "startup", "scaling", "tokenizing"):
         assert (setting.out / f"{stage}.md").read_text() in output
 

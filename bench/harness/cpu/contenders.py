@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -34,6 +35,17 @@ def usual_flags(program: str, setting: Setting, clients: int, tokens: int) -> li
     return ["--model", setting.gguf, "--threads", setting.threads, *sizes]
 
 
+def environment(program: str, threads: int) -> dict[str, str]:
+    """vLLM has no flag for its threads, and by itself would leave a core unused."""
+    if not Path(program).name.startswith("vllm"):
+        return dict(os.environ)
+    cores: dict[str, str] = {}
+    for number in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.exists() else str(number), str(number))
+    return {"VLLM_CPU_OMP_THREADS_BIND": ",".join(list(cores.values())[:threads]), **os.environ}
+
+
 class Contender:
     """`where` is a URL, or a program with flags of its own. A program is paused between turns."""
 
@@ -46,7 +58,8 @@ class Contender:
         if where.startswith(("http://", "https://")):
             self.url = where.rstrip("/").removesuffix("/v1")
         else:
-            self._words = shlex.split(where)
+            program, *own_flags = shlex.split(where)
+            self._words = [os.path.abspath(shutil.which(program) or program), *own_flags]
 
     def prepare(self, clients: int, tokens: int) -> None:
         """Starts the program, unless it runs with the flags that this workload needs."""
@@ -69,6 +82,8 @@ class Contender:
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
+                cwd=self._setting.scratch,
+                env=environment(self._words[0], self._setting.threads),
                 start_new_session=True,
             )
         deadline = time.monotonic() + START_TIMEOUT

@@ -1,6 +1,7 @@
 """What the stages share: the program, the model's files and the sizes of the workloads."""
 
 import random
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ class Setting:
     out: Path
     scratch: Path
     tiny: bool
-    threads: int
+    wanted_threads: int  # 0 leaves it to Quire.
     rounds: int
 
     def length(self, tokens: int) -> int:
@@ -41,8 +42,14 @@ class Setting:
         write_gguf(file, self.folder)
         return file
 
+    @cached_property
+    def threads(self) -> int:
+        """For every server. Quire's own choice follows the cores, the affinity and the quota."""
+        self.start_quire().close()
+        return int(re.findall(r"(\d+) threads?\)", (self.out / "quire.log").read_text())[0])
+
     def start_quire(self) -> Server:
-        flags = ("--device", "cpu", "--threads", str(self.threads))
+        flags = ("--device", "cpu", "--threads", str(self.wanted_threads))
         return Server(self.quire, self.folder, flags, self.out / "quire.log")
 
     def load(self, url: str, clients: int, prompt: int, output: int) -> dict[str, Any]:

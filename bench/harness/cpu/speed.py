@@ -65,10 +65,10 @@ def take_turns(
 def tabulate(rates: Rates, own: list[str], peers: list[str]) -> str:
     lines = []
     for row, by_name in rates.items():
-        medians = {name: statistics.median(values) for name, values in by_name.items()}
-        lines.append([row, *(f"{medians[name]:,.1f}" for name in own + peers)])
+        lines.append([row, *(f"{statistics.median(by_name[name]):,.1f}" for name in own + peers)])
         if peers:
-            lines[-1].append(f"{medians[QUIRE] / max(medians[name] for name in peers):.2f}")
+            rounds = zip(*(by_name[name] for name in [QUIRE, *peers]), strict=True)
+            lines[-1].append(f"{statistics.median(ours / max(rest) for ours, *rest in rounds):.2f}")
     ratio = ["Quire over the fastest peer"] if peers else []
     return markdown.table(["Tokens a second", *own, *peers, *ratio], lines)
 
@@ -87,4 +87,7 @@ def run(setting: Setting, own: dict[str, str], peers: dict[str, str], wanted_row
                 for row, rate_of in workload.rows.items():
                     rates[row][name].append(rate_of(results))
                     print(f"{row}, {name}: {rates[row][name][-1]:.1f}", flush=True)
+            # In case a later workload fails.
+            table = tabulate(rates, list(own), list(peers))
+            (setting.out / "speed.md").write_text(table, encoding="utf-8")
     return tabulate(rates, list(own), list(peers))

@@ -4,7 +4,14 @@
 
 #include "backends/cpu/kernels/target.h"
 
+// The instructions need Armv8.2, and the region must not be narrower than the rest of the build.
+#if defined(__clang__)
+QUIRE_BEGIN_TARGET("bf16")
+#elif defined(__ARM_FEATURE_QRDMX)
+QUIRE_BEGIN_TARGET("+bf16")
+#else
 QUIRE_BEGIN_TARGET("arch=armv8.2-a+bf16")
+#endif
 
 #include "backends/cpu/kernels/neon.h"
 #include "backends/cpu/kernels/table.h"
