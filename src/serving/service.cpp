@@ -59,11 +59,18 @@ Service::Service(const Options& options) {
     defaults = read_generation_defaults(folder, options.generation);
     release_free_memory();
   });
-  // A fault in one of them is not kept waiting for the weights.
-  LoadedModel model = load_model(folder, options.engine, [&] {
+  // A fault in one of them is not kept waiting for the weights, and is named before any of theirs.
+  const auto interrupt = [&] {
     if (small_files.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
       small_files.get();
-  });
+  };
+  LoadedModel model;
+  try {
+    model = load_model(folder, options.engine, interrupt);
+  } catch (const Error&) {
+    small_files.get();
+    throw;
+  }
   small_files.get();
   QUIRE_CHECK(codec.has_value());
   parts_ =

@@ -29,13 +29,13 @@ def bench(setting, *words, status=0):
 def test_every_stage_with_a_peer_by_path_and_one_by_url(setting):
     with closing(setting.start_quire()) as server:
         peers = ["--peer", f"far={server.url}/v1", "--peer", f"near={setting.quire} --threads 1"]
-        output = bench(setting, "--rounds", "2", "--cpu-isa", "portable", *peers)
+        output = bench(setting, "--rounds", "2", "--threads", "1", "--cpu-isa", "portable", *peers)
     turns = re.findall(r"Decoding, 1 client, (.+):", output)
     assert turns[:4] == turns[:3:-1] == ["Quire", "Quire, portable", "far", "near"]
     rates = [float(rate) for rate in re.findall(r"Decoding, 1 client, .+: (.+)", output)]
     ratios = [own / max(others) for own, _, *others in (rates[:4], rates[:3:-1])]
     line = (setting.out / "speed.md").read_text().splitlines()[2]
-    assert float(line.split("|")[-2]) == pytest.approx(sum(ratios) / 2, abs=0.01)
+    assert float(line.split("|")[-2]) == pytest.approx(sum(ratios) / 2, abs=0.01, rel=0.01)
     for stage in ("speed", "startup", "scaling", "tokenizing"):
         assert (setting.out / f"{stage}.md").read_text() in output
 

@@ -19,7 +19,8 @@ QUIRE = "Quire"
 
 
 def decoding(results: Results) -> float:
-    return 1e3 / results["median_tpot_ms"]
+    # A tiny model's tokens can all arrive in one read.
+    return 1e3 / max(results["median_tpot_ms"], 1e-3)
 
 
 def prefill(results: Results) -> float:
@@ -49,8 +50,7 @@ WORKLOADS = [
 def take_turns(
     setting: Setting, contenders: list[Contender], workload: Workload
 ) -> Iterator[tuple[str, Results]]:
-    output = 1 if workload.output == 1 else setting.length(workload.output)
-    prompt = setting.length(workload.prompt)
+    prompt, output = setting.length(workload.prompt), workload.output
     for contender in contenders:
         contender.prepare(workload.clients, prompt + output)
     for number in range(setting.rounds):

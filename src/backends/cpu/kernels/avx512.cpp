@@ -12,7 +12,7 @@ QUIRE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 namespace quire::cpu {
 namespace {
 
-struct Avx512 : kernel::Avx512Floats<Avx512> {
+struct Avx512 : kernel::Avx512Floats<struct Local> {
   static constexpr bool kHasDot = false;
 };
 

@@ -6,7 +6,8 @@
 
 namespace quire::cpu::kernel {
 
-template <typename Isa>
+// `Local` is a type in an unnamed namespace, which keeps each copy from the linker.
+template <typename Local>
 struct Avx512Floats {
   using Floats = float __attribute__((vector_size(64)));
   using Ints = int32_t __attribute__((vector_size(64)));

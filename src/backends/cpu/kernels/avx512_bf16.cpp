@@ -12,7 +12,7 @@ QUIRE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16"
 namespace quire::cpu {
 namespace {
 
-struct Avx512Bf16 : kernel::Avx512Floats<Avx512Bf16> {
+struct Avx512Bf16 : kernel::Avx512Floats<struct Local> {
   static constexpr bool kHasDot = true;
 
   static Floats dot(Floats sums, Words left, Words right) {

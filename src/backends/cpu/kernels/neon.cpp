@@ -7,7 +7,7 @@
 namespace quire::cpu {
 namespace {
 
-struct Neon : kernel::NeonFloats<Neon> {
+struct Neon : kernel::NeonFloats<struct Local> {
   static constexpr bool kHasDot = false;
 };
 

@@ -8,7 +8,8 @@
 
 namespace quire::cpu::kernel {
 
-template <typename Isa>
+// `Local` is a type in an unnamed namespace, which keeps each copy from the linker.
+template <typename Local>
 struct NeonFloats {
   using Floats = float __attribute__((vector_size(16)));
   using Ints = int32_t __attribute__((vector_size(16)));

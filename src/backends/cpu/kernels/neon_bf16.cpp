@@ -19,7 +19,7 @@ QUIRE_BEGIN_TARGET("arch=armv8.2-a+bf16")
 namespace quire::cpu {
 namespace {
 
-struct NeonBf16 : kernel::NeonFloats<NeonBf16> {
+struct NeonBf16 : kernel::NeonFloats<struct Local> {
   static constexpr bool kHasDot = true;
 
   static Floats dot(Floats sums, Words left, Words right) {
