@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from harness.command import parse_command
 from harness.cpu import overheads, speed
 from harness.cpu.setting import Setting
 
@@ -45,12 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=4, help="turns of each server at each workload")
     add("--rows", default="", metavar="REGEX", help="only the rows of speed with such a name")
     add("--tiny", action="store_true", help="try the stages out, with a tiny model")
-    arguments = parser.parse_intermixed_args()
-    for stage in arguments.stages:
-        if stage not in STAGES:
-            parser.error(f"there is no stage {stage!r}; there are {', '.join(STAGES)}")
-    if not arguments.quire.is_file():
-        parser.error(f"there is no program at {arguments.quire}")
+    arguments = parse_command(parser, STAGES)
     if arguments.threads < 0 or arguments.rounds < 1:
         parser.error("--threads must be at least 0, and --rounds at least 1")
     names = [speed.QUIRE, *(name for name, _ in arguments.peer)]

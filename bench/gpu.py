@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import plan, targets
+from harness.command import parse_command
 from harness.lab import Lab
 from harness.stages import baseline, invariant, sampling, serving, small, startup, steps
 
@@ -51,12 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, metavar="DIR", help="by default build/bench, or build/bench-tiny")
     add("--rows", metavar="REGEX", help="run only the rows with such a name, and keep the others")
     add("--tiny", action="store_true", help="try the stages out on the CPU, with a tiny model")
-    arguments = parser.parse_intermixed_args()
-    for stage in arguments.stages:
-        if stage not in STAGES:
-            parser.error(f"there is no stage {stage!r}; there are {', '.join(STAGES)}")
-    if not arguments.quire.is_file():
-        parser.error(f"there is no program at {arguments.quire}")
+    arguments = parse_command(parser, STAGES)
     try:
         re.compile(arguments.rows or "")
     except re.error as fault:
