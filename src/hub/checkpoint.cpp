@@ -5,6 +5,9 @@
 #include "base/error.h"
 #include "hub/model_files.h"
 #include "hub/safetensors.h"
+#include "hub/strided_read.h"
+#include "hub/torch_file.h"
+#include "hub/weight_file.h"
 
 namespace quire::hub {
 
@@ -16,29 +19,34 @@ void StoredTensor::read(uint64_t first, DType as, std::span<std::byte> out) cons
   QUIRE_CHECK(out.size() % size_of(as) == 0 && first <= elements && count <= elements - first);
 
   const size_t width = size_of(*type);
-  if (*type == as) {
-    file->read(offset + first * width, out);
-    return;
-  }
-  constexpr size_t kBlock = 65536;  // Elements. A block stays in the processor's cache.
-  std::vector<std::byte> buffer(std::min(count, kBlock) * width);
-  for (size_t done = 0; done < count; done += kBlock) {
-    const size_t length = std::min(kBlock, count - done);
+  const auto read_stored = [&](uint64_t from, std::span<std::byte> to) {
+    if (!strides.empty()) return read_strided(*this, from, to);
+    file->read(offset + from * width, to);
+  };
+  if (*type == as) return read_stored(first, out);
+
+  // In elements. A small block stays in the processor's cache, but a transposed matrix takes a
+  // read for each column of each block.
+  const size_t most = strides.empty() ? 1 << 16 : 1 << 22;
+  std::vector<std::byte> buffer(std::min(count, most) * width);
+  for (size_t done = 0; done < count; done += most) {
+    const size_t length = std::min(most, count - done);
     const std::span block = std::span(buffer).first(length * width);
-    file->read(offset + (first + done) * width, block);
+    read_stored(first + done, block);
     convert(block, *type, out.subspan(done * size_of(as), length * size_of(as)), as);
   }
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder) {
   const FileNames names = list_folder(folder);
-  const WeightFiles weights = uses_weight_index(names)
-                                  ? read_weight_index(folder / kWeightIndex)
-                                  : find_unindexed_weights(names, folder.string());
+  const std::optional<std::string> index = find_weight_index(names);
+  const WeightFiles weights =
+      index ? read_weight_index(folder / *index) : find_unindexed_weights(names, folder.string());
   files_.reserve(weights.shards.size());  // Tensors point into it.
   for (const std::string& shard : weights.shards) {
     const File& file = files_.emplace_back(open_weights(folder / shard));
-    for (const auto& [name, tensor] : read_safetensors(file)) {
+    const Tensors found = is_torch_file(shard) ? read_torch_file(file) : read_safetensors(file);
+    for (const auto& [name, tensor] : found) {
       const auto listed = weights.shard_of.find(name);
       if (listed != weights.shard_of.end() && listed->second != shard) continue;
       if (const auto [other, added] = tensors_.emplace(name, tensor); !added) {
@@ -50,7 +58,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder) {
   for (const auto& [name, shard] : weights.shard_of) {
     if (!tensors_.contains(name)) {
       throw Error("{} lacks tensor {:.200}, which {} puts there", (folder / shard).string(), name,
-                  kWeightIndex);
+                  *index);
     }
   }
 }

@@ -14,17 +14,18 @@
 namespace quire::hub {
 
 struct StoredTensor {
-  std::string type_name;      // As the file has it: "BF16", "I32".
+  std::string type_name;      // As safetensors has it: "BF16", "I32".
   std::optional<DType> type;  // Unset for a type that is not one of these.
   std::vector<int64_t> shape;
   const File* file;
-  uint64_t offset;  // Of its first byte in the file.
+  uint64_t offset;               // Of its first byte in the file.
+  std::vector<int64_t> strides;  // In elements. Empty if they are stored in row-major order.
 
   // Fills `out` with elements from `first` on, converted to `as`. Safe from many threads.
   void read(uint64_t first, DType as, std::span<std::byte> out) const;
 };
 
-// The tensors of a model folder: one safetensors file, or shards with an index.
+// The tensors of a model folder: one file or shards, in safetensors or else PyTorch's format.
 class Checkpoint {
  public:
   using Tensors = std::map<std::string, StoredTensor, std::less<>>;

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -11,8 +12,6 @@
 namespace quire::hub {
 
 using FileNames = std::set<std::string, std::less<>>;
-
-inline constexpr std::string_view kWeightIndex = "model.safetensors.index.json";
 
 // Whether `name`, joined to a folder, names something inside that folder.
 bool stays_inside(std::string_view name);
@@ -23,13 +22,23 @@ FileNames list_folder(const std::filesystem::path& folder);
 // Whether Quire reads this file for the model's settings, tokenizer or chat templates.
 bool is_text_file(std::string_view name);
 
+// The text files that only some uses of a model need: a vocabulary that stands in for
+// tokenizer.json, and the settings of sentence-transformers.
+FileNames find_extra_text(const FileNames& files);
+
+// The weights of sentence-transformers' modules after the model itself, such as 2_Dense.
+FileNames find_module_weights(const FileNames& files);
+
+// Whether a file of weights is in PyTorch's format, rather than safetensors.
+bool is_torch_file(std::string_view name);
+
 struct WeightFiles {
   FileNames shards;
   std::map<std::string, std::string, std::less<>> shard_of;  // By tensor. Empty without an index.
 };
 
-// Whether a model with these files has its weights where kWeightIndex says.
-bool uses_weight_index(const FileNames& files);
+// The index that says where a model with these files has its weights, if one does.
+std::optional<std::string> find_weight_index(const FileNames& files);
 
 WeightFiles read_weight_index(const std::filesystem::path& index);
 

@@ -43,16 +43,25 @@ class Snapshot {
     FileNames small;
     std::ranges::copy_if(names_, std::inserter(small, small.end()), is_text_file);
     refuse_bare_gguf(names_, "it");
-    if (small.empty()) throw Error("it has no config.json");
+    if (small.empty() && find_extra_text(names_).empty()) throw Error("it has no config.json");
     if (Listing text = absent(small); files == Files::text || !text.empty()) return text;
-    if (!uses_weight_index(names_)) {
+    const std::optional<std::string> index = find_weight_index(names_);
+    if (!index) {
       FileNames weights = find_unindexed_weights(names_, "it").shards;
       weights.insert("config.json");
       return absent(weights);
     }
-    const Listing first = absent({"config.json", std::string(kWeightIndex)});
-    return first.empty() ? absent(read_weight_index(cache_.snapshot(commit_) / kWeightIndex).shards)
+    const Listing first = absent({"config.json", *index});
+    return first.empty() ? absent(read_weight_index(cache_.snapshot(commit_) / *index).shards)
                          : first;
+  }
+
+  // Other tools fill the cache without these, and many uses need none, so a copy is usable as it
+  // is.
+  Listing missing_extras(Files files) const {
+    FileNames extras = find_extra_text(names_);
+    if (files == Files::all) extras.merge(find_module_weights(names_));
+    return absent(extras);
   }
 
  private:
@@ -97,18 +106,36 @@ class Resolver {
     const std::optional<std::string> flaw = find_flaw(cached, files);
     if (settings_.offline) {
       if (flaw) throw Error("HF_HUB_OFFLINE forbids a download, and {}", *flaw);
-      return cache_.snapshot(*cached);
+      return use_cached(*cached, files);
     }
     if (flaw) return fetch(files, {kQueryAttempts, settings_.query_timeout});
     try {
-      return fetch(files, {1, std::min(settings_.query_timeout, kBriefTimeout)});
+      const Repository::Patience brief{1, std::min(settings_.query_timeout, kBriefTimeout)};
+      // A commit needs no query, but a download would take long to give up on an absent Hub.
+      if (is_commit_hash(revision_) && !cached_snapshot(*cached).missing_extras(files).empty()) {
+        repository_.find_commit(revision_, brief);
+      }
+      return fetch(files, brief);
     } catch (const Error& fault) {
       log::warning("Using the cached copy of {}: {}", repository_.name(), fault.what());
-      return cache_.snapshot(*cached);
+      return use_cached(*cached, files);
     }
   }
 
  private:
+  Snapshot cached_snapshot(const std::string& commit) const {
+    const std::optional<Listing> listing = cache_.find_listing(commit);
+    return {cache_, commit, listing ? *listing : list_downloaded(cache_.snapshot(commit))};
+  }
+
+  fs::path use_cached(const std::string& commit, Files files) const {
+    for (const auto& [name, file] : cached_snapshot(commit).missing_extras(files)) {
+      log::warning("The cached copy of {} lacks {}, which its tokenizer or its embeddings may need",
+                   repository_.name(), name);
+    }
+    return cache_.snapshot(commit);
+  }
+
   // Why the cache alone cannot supply the files, if it cannot.
   std::optional<std::string> find_flaw(const std::optional<std::string>& commit,
                                        Files files) const {
@@ -118,9 +145,7 @@ class Resolver {
     }
     const fs::path folder = cache_.snapshot(*commit);
     try {
-      std::optional<Listing> listing = cache_.find_listing(*commit);
-      const Snapshot snapshot(cache_, *commit, listing ? *listing : list_downloaded(folder));
-      const Listing missing = snapshot.missing(files);
+      const Listing missing = cached_snapshot(*commit).missing(files);
       if (missing.empty()) return std::nullopt;
       throw Error("it lacks {}", missing.begin()->first);
     } catch (const Error& fault) {
@@ -138,7 +163,11 @@ class Resolver {
     }
     const Snapshot snapshot(cache_, commit, *listing);
     download(repository_, cache_, commit, snapshot.missing(Files::text));
-    if (inspect_ && !snapshot.missing(files).empty()) inspect_(cache_.snapshot(commit));
+    download(repository_, cache_, commit, snapshot.missing_extras(Files::text));
+    if (inspect_ && !(snapshot.missing(files).empty() && snapshot.missing_extras(files).empty())) {
+      inspect_(cache_.snapshot(commit));
+    }
+    download(repository_, cache_, commit, snapshot.missing_extras(files));
     download(repository_, cache_, commit, snapshot.missing(files));
     download(repository_, cache_, commit, snapshot.missing(files));  // The shards of an index.
 
@@ -159,7 +188,7 @@ class Resolver {
 // Says why `path`, which cannot be the name of a repository, is no model folder either.
 Error explain_bad_path(const fs::path& path, fs::file_status status, std::error_code fault) {
   if (fs::exists(status)) {
-    return Error("{} is a file; name the folder that holds config.json and the safetensors weights",
+    return Error("{} is a file; name the folder that holds config.json and the weights",
                  path.string());
   }
   if (status.type() != fs::file_type::not_found) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
 #include <limits>
 #include <tuple>
 
@@ -11,11 +9,10 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "hub/weight_file.h"
 
 namespace quire::hub {
 namespace {
-
-namespace fs = std::filesystem;
 
 // A file is the length of its header, the header as JSON, and the data.
 constexpr uint64_t kLengthBytes = 8;
@@ -60,33 +57,14 @@ struct Entry {
   uint64_t end;
 };
 
-std::string read_text(const File& file, uint64_t offset, uint64_t size) {
-  std::string text(size, '\0');
-  file.read(offset, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-// Says what a file that begins with `start` is instead.
-std::string_view diagnose(std::string_view start) {
-  if (start.starts_with("version https://git-lfs")) {
-    return "it is a Git LFS pointer; run `git lfs pull` in its folder";
-  }
-  if (start.starts_with("GGUF")) return "it is in GGUF format";
-  if (start.starts_with("PK\x03\x04")) return "it is a zip archive, such as PyTorch writes";
-  if (start.starts_with('<')) return "it is a web page; download it again";
-  return "it does not begin with the length of a header";
-}
-
 uint64_t read_header_length(const File& file) {
   const std::string name = file.path().string();
   if (file.size() < kLengthBytes)
     throw Error("{} is truncated: it has {} bytes", name, file.size());
-  const std::string start = read_text(file, 0, std::min<uint64_t>(file.size(), 32));
-  static_assert(std::endian::native == std::endian::little);
-  uint64_t length = 0;
-  std::memcpy(&length, start.data(), kLengthBytes);
+  const uint64_t length = Cursor(file, 0).number(kLengthBytes);
   if (length == 0 || length > kMaxHeaderBytes) {
-    throw Error("{} is not a safetensors file: {}", name, diagnose(start));
+    throw Error("{} is not a safetensors file: {}", name,
+                diagnose(file).value_or("it does not begin with the length of a header"));
   }
   if (length > file.size() - kLengthBytes) {
     throw Error("{} is truncated: it has {} bytes, and its header alone takes {}", name,
@@ -164,21 +142,6 @@ std::vector<Entry> read_entries(const Json& header) {
 }
 
 }  // namespace
-
-File open_weights(const fs::path& path) {
-  std::error_code ignored;
-  const fs::file_type type = fs::status(path, ignored).type();
-  if (type == fs::file_type::not_found) {
-    if (!fs::is_symlink(path, ignored)) throw Error("{} is missing", path.string());
-    throw Error("{} is a link to {}, which is missing", path.string(),
-                fs::read_symlink(path, ignored).string());
-  }
-  // With no type, the path could not be examined, and opening it tells why.
-  if (type != fs::file_type::regular && type != fs::file_type::none) {
-    throw Error("{} is not a regular file", path.string());
-  }
-  return File(path);
-}
 
 Checkpoint::Tensors read_safetensors(const File& file) {
   const std::string name = file.path().string();

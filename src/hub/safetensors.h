@@ -5,9 +5,6 @@
 
 namespace quire::hub {
 
-// Opens a file of weights, after telling a dangling link or a folder from a missing file.
-File open_weights(const std::filesystem::path& path);
-
 // The tensors of one safetensors file, which they point to. They are checked to cover its data
 // exactly, without gaps or overlaps.
 Checkpoint::Tensors read_safetensors(const File& file);

@@ -181,8 +181,7 @@ TEST_F(CheckpointTest, NamesWhatIsNotAFile) {
 
 TEST_F(CheckpointTest, SaysWhatAFolderHasInsteadOfWeights) {
   EXPECT_THAT(fault(), HasSubstr("neither model.safetensors nor"));
-  for (const auto& [name, cause] : {std::pair{"pytorch_model.bin", "pickle"},
-                                    {"q4.gguf", "GGUF"},
+  for (const auto& [name, cause] : {std::pair{"q4.gguf", "GGUF"},
                                     {"consolidated.safetensors", "Mistral"},
                                     {"adapter_model.safetensors", "base model"}}) {
     write(name, one_scalar("a"));
@@ -194,8 +193,8 @@ TEST_F(CheckpointTest, SaysWhatAFolderHasInsteadOfWeights) {
 TEST_F(CheckpointTest, SkipsStrayFilesWithAndWithoutAnIndex) {
   write(kFirst, one_scalar("a"));
   write(kSecond, one_scalar("b"));
-  for (const char* stray :
-       {"consolidated.safetensors", "adapter_model.safetensors", "._model.safetensors"})
+  for (const char* stray : {"consolidated.safetensors", "adapter_model.safetensors",
+                            "._model.safetensors", "optimizer.safetensors", "pytorch_model.bin"})
     write(stray, "junk");
   EXPECT_THAT(Checkpoint(folder).tensors(), ElementsAre(Key("a"), Key("b")));
   write_index(kFirst, kSecond);

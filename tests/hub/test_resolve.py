@@ -28,10 +28,21 @@ from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 OFFLINE = {"HF_HUB_OFFLINE": 1}
 SHARD = "a.safetensors"
 BUSY = answer(503, Retry_After=0)
+MODULE_TEXT = """modules.json sentence_bert_config.json config_sentence_transformers.json
+    1_Pooling/config.json 2_Dense/config.json 3_Dense/config.json"""
+NEVER_NEEDED = """training_args.bin optimizer.bin optimizer.pt optimizer.safetensors tf_model.h5
+    flax_model.msgpack rust_model.ot consolidated-00001-of-00002.safetensors onnx/config.json
+    onnx/vocab.txt openvino/openvino_model.bin original/config.json original/model.safetensors
+    metal/model.bin checkpoint-500/pytorch_model.bin checkpoint-500/1_Pooling/config.json
+    2024_05/config.json"""
 
 
 def contents(folder):
     return {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if not f.is_dir()}
+
+
+def named(names):
+    return {name: name.encode() for name in names.split()}
 
 
 def wait_until(condition):
@@ -54,6 +65,61 @@ def test_downloads_only_what_is_needed_and_only_once(hub, resolve, model_files):
     assert contents(resolve()) == model_files
     resolve()
     assert hub.files_served() == sorted(name for name in model_files if model_files[name])
+
+
+@pytest.mark.parametrize(
+    ("text", "weights", "spare"),
+    [
+        ("vocab.json merges.txt added_tokens.json", "pytorch_model.bin", ""),
+        ("vocab.txt", "model.safetensors", "pytorch_model.bin pytorch_model.bin.index.json"),
+        ("tokenizer.json", "model.safetensors", "vocab.json merges.txt vocab.txt"),
+        ("", "weights.safetensors", "pytorch_model.bin"),
+        ("", "pytorch_model.bin", "model.safetensors.index.json"),
+        ("", "pytorch_model-00001-of-00002.bin pytorch_model-00002-of-00002.bin", ""),
+        (
+            MODULE_TEXT + " 0_BERT/config.json",
+            "model.safetensors 2_Dense/model.safetensors 3_Dense/pytorch_model.bin",
+            "2_Dense/pytorch_model.bin 0_BERT/pytorch_model.bin",
+        ),
+    ],
+)
+def test_older_and_embedding_repositories(hub, resolve, text, weights, spare):
+    hub.publish(named(f"config.json {text} {weights} {spare} {NEVER_NEEDED}"))
+    assert contents(resolve(files="text")) == named(f"config.json {text}")
+    assert contents(resolve()) == named(f"config.json {text} {weights}")
+    assert resolve(env=OFFLINE).is_dir() and not resolve.log
+
+
+def test_pytorch_shards_give_way_to_safetensors(hub, resolve, model_files):
+    index = json.dumps({"weight_map": {"x": "a.bin", "y": "b.bin"}}).encode()
+    old = named("config.json a.bin b.bin") | {"pytorch_model.bin.index.json": index}
+    hub.publish(old | named(NEVER_NEEDED))
+    assert contents(resolve()) == old
+    hub.publish(old | model_files)
+    assert contents(resolve()) == model_files
+
+
+def test_a_repository_with_only_a_vocabulary(hub, resolve):
+    hub.publish(named("vocab.json merges.txt"))
+    assert contents(resolve(files="text")) == named("vocab.json merges.txt")
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_cache_without_the_extra_files_still_serves(hub, resolve, pinned):
+    extras = named(f"{MODULE_TEXT} vocab.txt 2_Dense/model.safetensors")
+    commit = hub.publish(named("config.json model.safetensors") | extras)
+    revision = commit if pinned else "main"
+    folder = resolve(revision=revision)
+    for name in extras:
+        (folder / name).resolve().unlink()
+        (folder / name).unlink()
+    hub.seen.clear()
+    hub.faults["revision"] = [BUSY]
+    for env in (OFFLINE, {}):
+        assert resolve(revision=revision, env=env) == folder
+        assert all(f"lacks {name}" in resolve.log for name in extras)
+    assert not hub.files_served()
+    assert contents(resolve(revision=revision)) == hub.commits[commit]
 
 
 def test_huggingface_hub_reads_our_cache(resolve, model_files):
@@ -332,9 +398,8 @@ def test_messages_about_the_repository(hub, resolve):
 
     hub.publish({"tiny-q4.gguf": b"GGUF"})
     assert "GGUF" in resolve.error(files="text")
-    hub.publish({"config.json": b"{}", "pytorch_model.bin": b"pickle"})
-    assert "pytorch_model.bin is a pickle" in resolve.error()
-    assert "pytorch_model.bin" not in hub.files_served()
+    hub.publish({"config.json": b"{}", "training_args.bin": b"pickle", "optimizer.bin": b"more"})
+    assert "neither model.safetensors nor pytorch_model.bin" in resolve.error()
 
 
 def test_paths_never_reach_the_hub(hub, resolve):
