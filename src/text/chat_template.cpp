@@ -1,7 +1,9 @@
 #include "text/chat_template.h"
 
+#include "base/log.h"
 #include "text/chat/content.h"
 #include "text/chat/files.h"
+#include "text/chat/harmony.h"
 #include "text/chat/variables.h"
 #include "text/jinja/interpreter.h"
 #include "text/jinja/parser.h"
@@ -72,6 +74,9 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
     const TemplateSource chosen =
         named != templates.end() ? named->second : TemplateSource{*source, "the chat template"};
     templates = {{"default", chosen}};
+  } else if (templates.contains("default") && is_gpt_oss_template(templates["default"].text)) {
+    log::info("Writing chats in the Harmony format, in place of the model's chat template");
+    templates = {{"default", harmony_template()}};
   }
   if (templates.empty()) return std::nullopt;
 

@@ -15,8 +15,8 @@ class ChatTemplate {
  public:
   // `source` if that is given, or else the template of a model folder, if it has one. Either way
   // the folder supplies bos_token and the other special tokens. A `source` that is the name of one
-  // of the folder's templates picks that one. Throws an Error that names the file and line of a
-  // syntax error.
+  // of the folder's templates picks that one. gpt-oss's own gives way to the built-in
+  // one for Harmony. Throws an Error that names the file and line of a syntax error.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& source = {});
 
