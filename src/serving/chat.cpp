@@ -71,7 +71,7 @@ Rendering render(const TextCodec& codec, const Chat& chat) {
 Place first_place(const Rendering& rendering, bool continues_message) {
   using Assumed = parsers::ReasoningFormat::Assumed;
   const parsers::ReasoningFormat* format = rendering.format.reasoning();
-  if (format == nullptr) return Place::opening;
+  if (format == nullptr) return Place::start;
   const std::string_view prompt = trim(rendering.prompt.text);
   if (prompt.ends_with(trim(format->start))) return Place::thought_start;
   if (const std::string& begun = rendering.prompt.final_text; continues_message && !begun.empty()) {
@@ -107,6 +107,15 @@ parsers::ToolTypes types_of(const std::vector<Tool>& tools) {
   return types;
 }
 
+// Early copies of gpt-oss do not list the token that ends a call.
+void add_stop_tokens(const TextCodec& codec, const parsers::ToolFormat* format, Request& request) {
+  if (format == nullptr || request.ignore_eos) return;
+  for (const std::string_view stop : format->stops) {
+    const std::vector<TokenId> tokens = codec.encode(stop, false, "messages");
+    if (tokens.size() == 1) request.stop_tokens.push_back(tokens.front());
+  }
+}
+
 int count_calls(const Json& messages) {
   size_t calls = 0;
   for (const Json& message : messages) {
@@ -129,22 +138,24 @@ void prepare_chat(const Service& service, const Chat& chat, Request& request) {
   request.prompts = {
       service.encode_prompt(request, rendering.prompt.text, chat.add_special_tokens, "messages")};
   service.truncate(request);
+  add_stop_tokens(service.codec(), rendering.format.tools(), request);
 
   const parsers::ReasoningFormat* reasoning = rendering.format.reasoning();
   if (calls == nullptr && reasoning == nullptr) return;
   const std::string_view answer_start = reasoning != nullptr ? reasoning->answer_start : "";
+  bool must_answer = calls == nullptr;
   if (calls != nullptr) {
     std::optional<Structure> structure = structure_for_tools(
         *calls, rendering.tools, chat.tool_choice, request.structure, answer_start);
+    must_answer = request.structure && !structure;
     if (structure) request.structure = std::move(structure);
   }
   const Place first = first_place(rendering, chat.turn.continue_final_message);
-  if (first != Place::opening) {
-    request.reasoning = {
-        .start = std::string(reasoning->start),
-        .end = std::string(reasoning->end).append(calls == nullptr ? answer_start : ""),
-        .open = first == Place::thought_start,
-        .budget = chat.reasoning_budget};
+  if (reasoning != nullptr && first != Place::opening) {
+    request.reasoning = {.start = std::string(reasoning->start),
+                         .end = std::string(reasoning->end).append(must_answer ? answer_start : ""),
+                         .open = first == Place::thought_start,
+                         .budget = chat.reasoning_budget};
   }
   // A structure holds only after the end marker, so a call before that would escape it.
   parsers::Syntax syntax({.reasoning = reasoning,

@@ -100,14 +100,18 @@ std::vector<TokenId> spell(const text::Tokenizer& tokenizer, std::string_view te
 }
 
 // The form and the parser must agree on where reasoning begins and ends.
-OtherMarkers other_markers(const text::parsers::Syntax::Options& syntax) {
+OtherMarkers other_markers(const text::parsers::Syntax::Options& syntax, std::string_view end) {
   using text::parsers::Place;
   OtherMarkers markers;
   if (syntax.reasoning == nullptr) return markers;
   for (const text::parsers::Rule& rule : syntax.reasoning->rules) {
-    if (rule.from == Place::start) markers.starts.push_back(rule.marker);
+    if (rule.from == Place::start && rule.to == Place::thought)
+      markers.starts.push_back(rule.marker);
     if (rule.from == Place::thought) markers.ends.push_back(rule.marker);
   }
+  // Otherwise a call may come instead, and the grammar has the headers of both.
+  const std::string_view answer_start = syntax.reasoning->answer_start;
+  if (end.ends_with(answer_start)) markers.answer_start = answer_start;
   const std::string_view call_start = syntax.reasoning->call_start;
   if (syntax.call_ends_reasoning) {
     if (!call_start.empty()) markers.ends.push_back(call_start);
@@ -191,7 +195,10 @@ struct Constraints::Parts {
       plan.reasoning = request.reasoning;
       plan.start_marker = spell(tokenizer_for("reasoning"), request.reasoning->start);
       plan.end_marker = spell(*tokenizer, request.reasoning->end);
-      if (request.parsing) plan.other_markers = other_markers(request.parsing->syntax.options());
+      if (request.parsing) {
+        plan.other_markers =
+            other_markers(request.parsing->syntax.options(), request.reasoning->end);
+      }
       plan.barred_marker = spell(*tokenizer, plan.other_markers.barred);
       check_tokens(plan.barred_marker, vocab_size, "reasoning");
       check_tokens(plan.start_marker, vocab_size, "reasoning");

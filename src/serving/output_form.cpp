@@ -26,6 +26,8 @@ void OutputForm::restrict(std::span<uint32_t> mask) {
     allow_start_of(tracker_.owed());
   } else if (!matcher_) {
     return;
+  } else if (const auto openings = tracker_.openings(); !openings.empty()) {
+    for (const std::string_view rest : openings) allow_start_of(rest);
   } else if (tracker_.phase() == Phase::reasoning) {
     allow_reasoning(mask);
   } else {
@@ -37,12 +39,13 @@ void OutputForm::restrict(std::span<uint32_t> mask) {
 
 void OutputForm::accept(TokenId token) {
   const Phase before = tracker_.phase();
+  const bool in_header = !tracker_.openings().empty();
   const bool spells_start = next_of_start_marker() == token;
   if (forces_end()) ++forced_tokens_;
   if (spells_start) ++start_tokens_;
   ++tokens_;
   tracker_.push(plan_->tokenizer->bytes(token));
-  if (!matcher_ || before == Phase::reasoning) return;
+  if (!matcher_ || before == Phase::reasoning || in_header) return;
 
   if (tracker_.phase() == Phase::reasoning) {
     matcher_->reset();

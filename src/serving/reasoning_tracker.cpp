@@ -34,6 +34,15 @@ std::string_view ReasoningTracker::owed() const {
   return std::string_view(markers_.end).substr(held_.size());
 }
 
+std::vector<std::string_view> ReasoningTracker::openings() const {
+  std::vector<std::string_view> rests;
+  if (phase_ != Phase::undecided || others_.answer_start.empty()) return rests;
+  for (const std::string_view marker : {std::string_view(markers_.start), others_.answer_start}) {
+    if (marker.starts_with(held_)) rests.push_back(marker.substr(held_.size()));
+  }
+  return rests;
+}
+
 bool ReasoningTracker::refuses(std::string_view bytes) const {
   const std::string text = held_ + std::string(bytes);
   if (!others_.barred.empty() && text.find(others_.barred) != std::string::npos) return true;
@@ -59,7 +68,7 @@ void ReasoningTracker::look_for_start() {
   };
   if (opens(trim(markers_.start)) || std::ranges::any_of(others_.starts, opens)) {
     phase_ = Phase::reasoning;
-  } else if (!may_start) {
+  } else if ((!others_.answer_start.empty() && opens(others_.answer_start)) || !may_start) {
     phase_ = Phase::answer;
   }
 }

@@ -13,6 +13,7 @@ struct OtherMarkers {
   std::vector<std::string_view> starts;
   std::vector<std::string_view> ends;  // One that begins the usual marker must go on as that does.
   std::string_view barred;             // It may not be written in reasoning.
+  std::string_view answer_start;       // What comes before an answer that has no reasoning.
 };
 
 // Follows an output's text to tell whether it is reasoning, however tokens split the markers.
@@ -32,6 +33,9 @@ class ReasoningTracker {
 
   // The rest of the end marker, once so much is written that the parser has left the reasoning.
   std::string_view owed() const;
+
+  // The ways to finish the first header, while one of them must come before anything else.
+  std::vector<std::string_view> openings() const;
 
   // Whether the text ends with the first part of a marker.
   bool is_within_marker() const { return phase_ == Phase::reasoning && !held_.empty(); }

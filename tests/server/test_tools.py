@@ -202,6 +202,7 @@ FORMATS = {
     '"parameters": ipython': f'{{"name": "paint", "parameters": {JSON}}}',
     "[func_name1(": f'[{{"name": "paint", "arguments": {JSON}}}]',
     "<|tool_call|>": f'<|tool_call|>[{{"name": "paint", "arguments": {JSON}}}]',
+    "functools[": f'functools[{{"name": "paint", "arguments": {JSON}}}]',
     "[TOOL_CALLS]": f'[TOOL_CALLS][{{"name": "paint", "arguments": {JSON}}}]',
     "[TOOL_CALLS][ARGS]": f"[TOOL_CALLS]paint[ARGS]{JSON}",
     "<tool_call><function=<parameter=": "<tool_call>\n<function=paint>\n<parameter=wall>\neast\n"

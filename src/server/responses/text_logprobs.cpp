@@ -49,10 +49,12 @@ std::span<const ScoredToken> TextLogprobs::after_reasoning(std::string_view firs
   const text::Tokenizer& tokenizer = *context_.service.codec().tokenizer();
   std::string raw;
   for (const ScoredToken& scored : tokens) raw += tokenizer.bytes(scored.token);
-  const size_t marker = reasoning_end_.empty() ? std::string::npos : raw.find(reasoning_end_);
-  if (marker == std::string::npos || raw.starts_with(first_text)) return tokens;
+  if (reasoning_end_.empty() || raw.starts_with(first_text)) return tokens;
 
-  size_t start = marker + reasoning_end_.size();
+  // A header can be spelled in many ways, and can come with no reasoning before it.
+  const size_t marker = raw.find(reasoning_end_);
+  size_t start = marker != raw.npos ? marker + reasoning_end_.size() : raw.rfind(first_text);
+  if (start == raw.npos) return tokens;
   if (kSpace.find(first_text.front()) == std::string_view::npos) {
     start = raw.find_first_not_of(kSpace, start);
   }

@@ -16,7 +16,11 @@ enum class Place {
   thought,
   opening,  // A gap where the answer begins. The rules of `text` hold too.
   text,
-  header,   // Ignored text, before a message.
+
+  // A format with headers frames all its output as messages. No marker of theirs is ever text.
+  header,          // Ignored text, before a message.
+  thought_header,  // The same, once the message is known to be reasoning.
+
   section,  // A gap before a run of calls.
   call,     // A gap before one call.
   name,
@@ -46,7 +50,8 @@ enum class Place {
 
 inline constexpr size_t kPlaces = static_cast<size_t>(Place::after_call) + 1;
 
-// The longest marker wins. An empty one matches where a gap's white space ends.
+// The longest marker wins, and then the first, with a tool format's ahead of a reasoning format's.
+// An empty one matches where a gap's white space ends.
 struct Rule {
   Place from;
   std::string_view marker;
@@ -84,6 +89,7 @@ struct ToolFormat {
   Words signs;  // A chat template that has all of these asks for this format.
   Rules rules;
   Words closers;  // Dropped after a call.
+  Words stops;    // Tokens that end the turn, whatever the model's files say.
   Spelling spelling;
   Notation notation = Notation::json;
   IdStyle ids = IdStyle::openai;
@@ -101,7 +107,7 @@ struct ReasoningFormat {
   Assumed assumed = Assumed::never;
   std::string_view call_start;    // Ends the reasoning too.
   std::string_view answer_start;  // Follows `end`, unless a call does.
-  Rules rules;                    // Any others.
+  Rules rules;                    // Any others, or all if there is an `answer_start`.
 };
 
 // Each is in the order in which their signs are tried.

@@ -26,31 +26,71 @@ Rules list_items() {
   return {{call, "{", object}, {after_call, ",", call}, {after_call, "]", after_call}};
 }
 
-// Harmony writes everything as messages, each with a header that names its channel.
+// Harmony writes everything as messages. A header names the channel and any recipient, in either
+// order, and the prompt ends inside the first one.
 Rules harmony_messages() {
-  return {{opening, "<|start|>", opening},  {opening, "<|start|>assistant", opening},
-          {opening, "<|channel|>", header}, {header, "<|message|>", text},
-          {text, "<|end|>", opening},       {text, "<|return|>", opening}};
+  Rules rules{{start, "to=", header, kPeek},
+              {opening, "<|start|>", header, kPeek},
+              {opening, "<|channel|>", header, kPeek},
+              {header, "<|start|>assistant", header},
+              {header, "<|channel|>commentary", header},
+              {header, "<|channel|>final", header},
+              {header, "to=assistant", header},
+              {header, "<|message|>", text}};
+  for (const Place place : {header, thought_header, trailer}) {
+    for (const char* marker : {"<|start|>", "<|channel|>", "<|constrain|>"}) {
+      rules.push_back({place, marker, place});
+    }
+  }
+  for (const Place place : {header, thought_header, trailer, thought, text}) {
+    for (const char* end : {"<|end|>", "<|call|>", "<|return|>"}) {
+      rules.push_back({place, end, header});
+    }
+  }
+  return rules;
 }
 
+// The model sometimes leaves out "functions.", or calls from the analysis channel.
 ToolFormat harmony() {
   return {.names = {"openai"},
           .signs = {"<|channel|>", "<|message|>"},
-          .rules = harmony_messages() + Rules{{opening, "to=functions.", name},
-                                              {header, "to=functions.", name},
+          .rules = harmony_messages() + Rules{{header, "to=functions.", name},
+                                              {header, "to=", name},
+                                              {thought_header, "to=functions.", name},
+                                              {thought_header, "to=", name},
                                               {name, " ", trailer},
                                               {name, "<|channel|>", trailer},
                                               {name, "<|constrain|>", trailer},
                                               {name, "<|message|>", before_arguments},
                                               {trailer, "<|message|>", before_arguments}},
-          .closers = {"<|call|>"},
+          .closers = {"<|call|>", "<|end|>"},
+          .stops = {"<|call|>", "<|return|>"},
           .spelling = {.lead = "<|channel|>commentary ",
                        .trigger = "to=functions.",
                        .middle = " <|constrain|>json<|message|>"}};
 }
 
+// What is sent to a tool that cannot be called is not meant for the user, so it is reasoning.
+ReasoningFormat harmony_analysis() {
+  Rules rules{{header, "<|channel|>analysis", thought_header},
+              {header, "to=", thought_header},
+              {thought_header, "to=assistant", thought_header},
+              {thought_header, "<|message|>", thought}};
+  for (const char* built_in : {"to=python", "to=browser", "to=container"}) {
+    for (const Place place : {header, thought_header}) {
+      rules.push_back({place, built_in, thought_header});
+    }
+  }
+  return {.names = {"openai_gptoss"},
+          .signs = {"<|channel|>", "<|message|>"},
+          .start = "<|channel|>analysis<|message|>",
+          .end = "<|end|><|start|>assistant",
+          .answer_start = "<|channel|>final<|message|>",
+          .rules = harmony_messages() + rules};
+}
+
 ToolFormat hermes() {
-  return {.names = {"hermes"},
+  return {.names = {"hermes", "granite4"},
           .signs = {"<tool_call>"},
           .rules = {{text, "<tool_call>", call}, {call, "{", object}},
           .closers = {"</tool_call>"},
@@ -103,6 +143,16 @@ ToolFormat granite() {
                                         {section, "[", call}},
           .spelling = spelling,
           .unmarked = true};
+}
+
+ToolFormat phi4_mini() {
+  Spelling spelling = kJsonList;
+  spelling.trigger = "functools[";
+  spelling.first.remove_prefix(1);
+  return {.names = {"phi4_mini_json"},
+          .signs = {"functools["},
+          .rules = list_items() + Rules{{text, "functools[", call}},
+          .spelling = spelling};
 }
 
 // Either version is read, whichever the model is made to write.
@@ -282,6 +332,7 @@ const std::vector<ToolFormat>& tool_formats() {
       mistral({"[TOOL_CALLS]", "[ARGS]"}, {.middle = "[ARGS]", .next = "[TOOL_CALLS]"}),
       mistral({"[TOOL_CALLS]"}, kJsonList),
       granite(),
+      phi4_mini(),
       hermes(),
       pythonic(),
       llama_json(),
@@ -302,13 +353,7 @@ const std::vector<ReasoningFormat>& reasoning_formats() {
     return {std::move(names), std::move(signs), "<think>", "</think>", assumed, call_start};
   };
   static const std::vector<ReasoningFormat> formats{
-      {.names = {"openai_gptoss"},
-       .signs = {"<|channel|>", "<|message|>"},
-       .start = "<|channel|>analysis<|message|>",
-       .end = "<|end|><|start|>assistant",
-       .answer_start = "<|channel|>final<|message|>",
-       .rules = harmony_messages() + Rules{{opening, "<|channel|>analysis<|message|>", thought},
-                                           {thought, "<|end|>", opening}}},
+      harmony_analysis(),
       {.names = {"gemma4"},
        .signs = {"<|channel>"},
        .start = "<|channel>thought\n",

@@ -20,6 +20,8 @@ bool is_value(Place place) {
   return place == value || place == string_value || place == json_value;
 }
 
+bool is_header(Place place) { return place == header || place == thought_header; }
+
 bool names_arguments(std::string_view key) { return key == "arguments" || key == "parameters"; }
 
 std::optional<Json> try_parse(std::string_view text) {
@@ -31,6 +33,13 @@ std::optional<Json> try_parse(std::string_view text) {
 }
 
 }  // namespace
+
+void Parser::Joiner::add(std::string_view piece, std::string& out) {
+  if (piece.empty()) return;
+  if (std::exchange(owes_break, false) && has_text) out += '\n';
+  has_text = true;
+  out += piece;
+}
 
 Parser::Parser(const Syntax& syntax, bool streams)
     : syntax_(&syntax), streams_(streams), place_(syntax.options().first) {}
@@ -44,11 +53,11 @@ void Parser::push(std::string_view text, Parsed& out) {
 void Parser::finish(bool cut_off, Parsed& out) {
   if (cut_off && is_begun()) return give_call(out);
   if (cut_off && place_ == after_call) return;  // At most a closing marker was cut.
+  if (cut_off && syntax_->has_headers() && place_ != text && place_ != thought) return;
   read(true, out);
-  if (cut_off && place_ == header) return;
   if (place_ == before_arguments && !cut_off) enter(after_call, out);
   if (place_ != after_call) fall_back(out);
-  if (place_ == opening) fall_back(out);
+  if (place_ == opening || place_ == header) fall_back(out);
 }
 
 void Parser::read(bool is_final, Parsed& out) {
@@ -73,15 +82,16 @@ void Parser::read_byte(Unread& input, Parsed& out) {
   const char byte = input.text.front();
   switch (place_) {
     case thought:
-      out.reasoning += input.take(1);
+      reasoning_.add(input.take(1), out.reasoning);
       break;
     case text:
-      out.text += input.take(1);
+      text_.add(input.take(1), out.text);
       break;
     case name:
       if (!is_name_byte(byte) && !is_space(byte)) return fall_back(out);
       [[fallthrough]];
     case header:
+    case thought_header:
     case trailer:
     case member:
     case key:
@@ -125,7 +135,8 @@ std::string_view Parser::hold(Unread& input, size_t bytes) {
 
 void Parser::follow(const Rule& rule, Unread& input, Parsed& out) {
   if (!leave_place()) return fall_back(out);
-  if (!rule.peeks) hold(input, rule.marker.size());
+  const size_t bytes = rule.peeks ? 0 : rule.marker.size();
+  syntax_->has_headers() ? input.take(bytes) : hold(input, bytes);
   enter(rule.to, out);
 }
 
@@ -151,7 +162,14 @@ void Parser::enter(Place place, Parsed& out) {
     case text:
       held_.clear();
       break;
+    case before_arguments:
+      if (syntax_->has_headers()) held_.clear();
+      break;
     case header:
+      draft_ = {};
+      reasoning_.owes_break = text_.owes_break = true;
+      [[fallthrough]];
+    case thought_header:
     case name:
     case trailer:
     case member:
@@ -177,8 +195,12 @@ void Parser::fall_back(Parsed& out) {
   if (place_ == start) {
     place_ = opening;
   } else if (place_ == thought_start || place_ == thought) {
-    out.reasoning += std::exchange(held_, {});
+    reasoning_.add(std::exchange(held_, {}), out.reasoning);
     place_ = thought;
+  } else if (is_header(place_)) {
+    give_up_header(out);
+  } else if (syntax_->has_headers() && (place_ == name || place_ == trailer)) {
+    enter(header, out);
   } else if (draft_.has_all_arguments && end_call(out)) {
     // Only the end of the object around the call is amiss.
     held_.clear();
@@ -186,9 +208,17 @@ void Parser::fall_back(Parsed& out) {
   } else {
     if (streams_ && is_begun()) give_call(out);
     draft_ = {};
-    out.text += std::exchange(held_, {});
+    text_.add(std::exchange(held_, {}), out.text);
     place_ = text;
   }
+}
+
+// The model has left out the marker that ends a header, and gone on to its message.
+void Parser::give_up_header(Parsed& out) {
+  held_.erase(0, held_.find_first_not_of(" \t\r\n"));
+  const std::string message = std::exchange(held_, {});
+  place_ = place_ == header ? text : thought;
+  place_ == text ? text_.add(message, out.text) : reasoning_.add(message, out.reasoning);
 }
 
 bool Parser::set_name(std::string_view name) {

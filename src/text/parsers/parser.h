@@ -54,6 +54,14 @@ class Parser {
     size_t given = 0;  // How much of the arguments is given out.
   };
 
+  // Keeps the messages of one kind on lines of their own.
+  struct Joiner {
+    bool has_text = false;
+    bool owes_break = false;
+
+    void add(std::string_view piece, std::string& out);
+  };
+
   void read(bool is_final, Parsed& out);
   bool step(Unread& input, Parsed& out);
   void read_byte(Unread& input, Parsed& out);
@@ -64,6 +72,7 @@ class Parser {
   bool leave_place();
   void enter(Place place, Parsed& out);
   void fall_back(Parsed& out);
+  void give_up_header(Parsed& out);
 
   bool set_name(std::string_view name);
   bool end_member();
@@ -84,6 +93,8 @@ class Parser {
   ValueTypes types_;    // Of that value.
   LiteralReader literal_;
   Draft draft_;
+  Joiner reasoning_;
+  Joiner text_;
   int given_calls_ = 0;
   int finished_calls_ = 0;
 };

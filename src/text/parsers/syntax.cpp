@@ -12,6 +12,7 @@ size_t index_of(Place place) { return static_cast<size_t>(place); }
 
 Rules rules_of(const ReasoningFormat& format, bool call_ends_reasoning) {
   Rules rules = format.rules;
+  if (!format.answer_start.empty()) return rules;
   rules.insert(rules.end(), {{start, format.start, thought},
                              {thought_start, format.start, thought},
                              {thought, format.end, opening}});
@@ -41,10 +42,10 @@ Rules rules_of(const ToolFormat& format) {
 }  // namespace
 
 Syntax::Syntax(Options options) : options_(std::move(options)) {
+  if (options_.calls != nullptr) add(rules_of(*options_.calls));
   if (options_.reasoning != nullptr) {
     add(rules_of(*options_.reasoning, options_.call_ends_reasoning));
   }
-  if (options_.calls != nullptr) add(rules_of(*options_.calls));
   inherit(opening, text);
   inherit(after_call, opening);
   inherit(after_call, section);
@@ -70,6 +71,8 @@ bool Syntax::has_marker(std::string_view text) const {
         rules, [&](const Rule& rule) { return rule.marker.find(text) != std::string_view::npos; });
   });
 }
+
+bool Syntax::has_headers() const { return !rules_[index_of(header)].empty(); }
 
 bool Syntax::allows_call(std::string_view name) const {
   if (options_.calls->unmarked) return options_.tools.contains(name);

@@ -37,6 +37,8 @@ class Syntax {
   // Whether this is a marker or part of one, as the text of a special token may be.
   bool has_marker(std::string_view text) const;
 
+  bool has_headers() const;
+
   // Whether a call may have this name.
   bool allows_call(std::string_view name) const;
 

@@ -103,6 +103,14 @@ const std::vector<Case> kTwoCalls{
      R"(<|tool_call|>[{"name": "paint", "arguments": {"wall": "east", "coats": 2}}, )"
      R"({"name": "ring_bell", "arguments": {}}])",
      kBoth},
+    {"phi4_mini_json",
+     R"(functools[{"name": "paint", "arguments": {"wall": "east", "coats": 2}}, )"
+     R"({"name": "ring_bell", "parameters": {}}])",
+     kBoth},
+    {"granite4",
+     R"(<tool_call>{"name": "paint", "arguments": {"wall": "east", "coats": 2}}</tool_call>)"
+     R"(<tool_call>{"name": "ring_bell", "arguments": "{}"}</tool_call>)",
+     kBoth},
     {"openai",
      R"(<|channel|>commentary to=functions.paint <|constrain|>json<|message|>{"wall": "east", )"
      R"("coats": 2}<|call|><|start|>assistant to=functions.ring_bell<|channel|>commentary json)"
@@ -164,6 +172,7 @@ const std::vector<Case> kNoCalls{
     {"pythonic", "[paint(1)]"},
     {"pythonic", "[1, 2]"},
     {"granite", "[1, 2]"},
+    {"phi4_mini_json", "import functools; functools[0]"},
     {"mistral", "[TOOL_CALLS] I cannot."},
     {"qwen3_coder", "<tool_call>\n<function=paint>\n<parameter=wall>\neast"},
 };
@@ -198,10 +207,36 @@ const std::vector<Case> kReasoning{
      "«a»b → ring_bell{}", "openai_gptoss"},
 };
 
+Case harmony(std::string_view output, std::string_view expected,
+             std::string_view tools = "openai") {
+  return {tools, output, expected, "openai_gptoss"};
+}
+
+// Slips that the model is known to make, and messages that can go nowhere.
+const std::vector<Case> kHarmony{
+    harmony("<|channel|>commentary to=paint<|constrain|>json<|message|>{}", " → paint{}"),
+    harmony("<|channel|>commentary to=functions.paint<|channel|>commentary<|message|><|call|>",
+            " → paint{}"),
+    harmony("<|channel|>final Hello.<|return|>", "Hello."),
+    harmony("<|channel|>analysis Hm.", "«Hm.»"),
+    harmony("<|channel|>analysis<|message|>a<|end|>\n", "«a»"),
+    harmony("<|channel|>analysis<|message|>a<|end|><|channel|>final<|message|>b", "«a»b"),
+    harmony(R"(<|channel|>commentary to=functions.paint json<|message|>{"wall": east}<|call|>)",
+            R"({"wall": east})"),
+    harmony(R"(<|channel|>commentary to=functions.paint<|message|>{"coats": 1<|call|>)",
+            R"({"coats": 1)"),
+    harmony("<|channel|>commentary to=functions.paint code<|message|>paint()", "paint()"),
+    harmony("<|channel|>commentary to=functions.paint()<|message|>{}", "{}"),
+    harmony("<|channel|>analysis to=python code<|message|>1+1<|call|>", "«1+1»"),
+    harmony(" to=browser.open<|channel|>commentary <|constrain|>json<|message|>{}", "«{}»"),
+    harmony(" to=functions.paint<|channel|>commentary json<|message|>{}<|call|>", "«{}»", "none"),
+    harmony("today", "today"),
+};
+
 std::vector<Case> all_cases() {
   std::vector<Case> cases = kNoCalls;
   for (Case& each : cases) each.expected = each.output;
-  for (const auto* more : {&kTwoCalls, &kDetails, &kReasoning}) {
+  for (const auto* more : {&kTwoCalls, &kDetails, &kReasoning, &kHarmony}) {
     cases.insert(cases.end(), more->begin(), more->end());
   }
   return cases;
