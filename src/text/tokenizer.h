@@ -23,13 +23,22 @@ class TooManyTokens : public Error {
   using Error::Error;
 };
 
+// The part of a text that truncation leaves.
+enum class Keep { start, end };
+
+struct EncodedPair {
+  std::vector<TokenId> tokens;
+  // The tokens from here on have type 1, and those before it type 0. Nothing if all have type 0.
+  std::optional<size_t> type_one_start;
+};
+
 // A model's tokenizer. It does not change after loading, and any number of threads may use it.
 class Tokenizer {
  public:
   static constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
 
-  // Reads tokenizer.json and the settings beside it. Throws an Error that names the file and what
-  // is damaged or unsupported.
+  // Reads tokenizer.json, or else vocab.json with merges.txt or vocab.txt, and the settings beside
+  // them. Throws an Error that names the file and what is damaged or unsupported.
   explicit Tokenizer(const std::filesystem::path& folder);
   Tokenizer(Tokenizer&& other) noexcept;
   ~Tokenizer();
@@ -39,7 +48,23 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
                               size_t limit = kNoLimit) const;
 
-  // Always valid UTF-8. An id that the tokenizer does not know gives no text.
+  // At most `most` tokens, counting the special ones, which are all kept: an Error says if they do
+  // not fit. Without `keep`, the tokenizer's files decide, and most keep the start.
+  std::vector<TokenId> encode_truncated(std::string_view text, bool add_special_tokens, size_t most,
+                                        std::optional<Keep> keep = {}) const;
+
+  // Like encode, with the template for pairs. Throws an Error if that is one which EncodedPair
+  // cannot describe.
+  EncodedPair encode_pair(std::string_view first, std::string_view second, bool add_special_tokens,
+                          size_t limit = kNoLimit) const;
+
+  // Like encode_truncated. The longer text loses tokens first.
+  EncodedPair encode_pair_truncated(std::string_view first, std::string_view second,
+                                    bool add_special_tokens, size_t most,
+                                    std::optional<Keep> keep = {}) const;
+
+  // Always valid UTF-8. An id that the tokenizer does not know gives no text. Unlike a stream, it
+  // obeys the clean_up_tokenization_spaces of a WordPiece or Unigram tokenizer.
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
 
   // The bytes that a token adds in the middle of a text. They may be part of a character.

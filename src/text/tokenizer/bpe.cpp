@@ -23,29 +23,26 @@ std::pair<std::string_view, std::string_view> halves_of(Node merge) {
 
 }  // namespace
 
-Bpe::Bpe(Node node)
-    : vocabulary_(node["vocab"]),
-      merges_(node["merges"].size()),
-      prefix_(node["continuing_subword_prefix"].string_or("")),
-      suffix_(node["end_of_word_suffix"].string_or("")),
-      ignore_merges_(node["ignore_merges"].boolean_or(false)),
-      fuse_unknown_(node["fuse_unk"].boolean_or(false)),
+Bpe::Bpe(const ModelSource& source)
+    : vocabulary_(source.vocabulary),
+      merges_(source.merges.size()),
+      prefix_(source.options["continuing_subword_prefix"].string_or("")),
+      suffix_(source.options["end_of_word_suffix"].string_or("")),
+      ignore_merges_(source.options["ignore_merges"].boolean_or(false)),
+      fuse_unknown_(source.options["fuse_unk"].boolean_or(false)),
       merges_whole_(vocabulary_.size()) {
+  const Node node = source.options;
   if (node["dropout"] && node["dropout"].number() != 0) {
     node["dropout"].fail("makes tokenizing random, which is not supported");
   }
   if (node["unk_token"]) unknown_ = node["unk_token"].string();
-  if (node["byte_fallback"].boolean_or(false)) {
-    for (size_t byte = 0; byte < fallback_bytes_.size(); ++byte) {
-      fallback_bytes_[byte] = vocabulary_.find(fmt::format("<0x{:02X}>", byte));
-    }
-  }
+  if (node["byte_fallback"].boolean_or(false)) fallback_bytes_ = vocabulary_.byte_tokens();
   for (char32_t code_point = 0; code_point < short_characters_.size(); ++code_point) {
     std::string spelling;
     utf8::append(spelling, code_point);
     short_characters_[code_point] = vocabulary_.find(spelling);
   }
-  for (const Node merge : node["merges"].items()) {
+  for (const Node merge : source.merges.items()) {
     if (!merge.is_string() || !merge.string().starts_with("#version")) load_merge(merge);
   }
   for (int id = 0; id < vocabulary_.size(); ++id) {

@@ -18,7 +18,7 @@ namespace quire::text::tokenizer {
 // Byte-pair encoding: a word starts as one token for each character, and neighbours are merged.
 class Bpe final : public Model {
  public:
-  explicit Bpe(Node node);
+  explicit Bpe(const ModelSource& source);
 
   const Vocabulary& vocabulary() const override { return vocabulary_; }
   void encode(std::string_view word, std::vector<TokenId>& out) const override;

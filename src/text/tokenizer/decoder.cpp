@@ -10,6 +10,7 @@
 #include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/unicode.h"
 
 namespace quire::text::tokenizer {
 namespace {
@@ -51,6 +52,16 @@ Step metaspace(std::string_view mark, PrependScheme scheme) {
   };
 }
 
+Step word_piece(std::string_view prefix, bool cleans_up) {
+  return [prefix = std::string(prefix), cleans_up](std::string_view spelling, bool is_first) {
+    const bool continues = !is_first && spelling.starts_with(prefix);
+    std::string text = continues ? std::string(spelling.substr(prefix.size()))
+                                 : join_with_space(spelling, is_first);
+    if (!cleans_up) return text;
+    return replace_all(clean_up_spaces(std::move(text)), literal(" do not"), " don't");
+  };
+}
+
 Step strip_each(std::string_view character, int start, int stop) {
   return [cut = std::string(character), start, stop](std::string_view spelling, bool /*is_first*/) {
     for (int i = 0; i < start && spelling.starts_with(cut); ++i) spelling.remove_prefix(cut.size());
@@ -65,6 +76,7 @@ Step load_token_step(Node node) {
   if (type == "ByteFallback") return from_byte_fallback;
   if (type == "Replace") return replace(load_pattern(node["pattern"]), node["content"].string());
   if (type == "BPEDecoder") return replace(literal(node["suffix"].string()), " ");
+  if (type == "WordPiece") return word_piece(node["prefix"].string(), node["cleanup"].boolean());
   if (type == "Metaspace") {
     return metaspace(node["replacement"].character(), load_prepend_scheme(node));
   }
@@ -76,6 +88,15 @@ Step load_token_step(Node node) {
 }
 
 }  // namespace
+
+std::string clean_up_spaces(std::string text) {
+  for (const std::string_view spaced :
+       {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    if (text.find(spaced) == std::string::npos) continue;
+    text = replace_all(text, literal(spaced), trim_end(trim_start(spaced)));
+  }
+  return text;
+}
 
 Decoder::Decoder(Node node) {
   if (!node) steps_.emplace_back(join_with_space);

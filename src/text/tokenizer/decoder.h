@@ -10,6 +10,9 @@
 
 namespace quire::text::tokenizer {
 
+// Takes out the spaces before punctuation and English contractions.
+std::string clean_up_spaces(std::string text);
+
 // The decoder of tokenizer.json, recast for streaming: what each token gives by itself, and the
 // few rules that reach across tokens.
 class Decoder {

@@ -32,6 +32,8 @@ bool Node::is_string() const { return *this && value_->is_string(); }
 bool Node::is_array() const { return *this && value_->is_array(); }
 bool Node::is_object() const { return *this && value_->is_object(); }
 
+bool Node::has(std::string_view key) const { return *this && (*this)[key].missing_key_.empty(); }
+
 Node Node::operator[](std::string_view key) const {
   if (!*this) return *this;
   expect(is_object(), "an object");
@@ -122,14 +124,16 @@ Document Document::read(const std::filesystem::path& file) {
 }
 
 Document Document::read_optional(const std::filesystem::path& file) {
-  // A link to nothing is a damaged download, and reading it says so.
-  std::error_code ignored;
-  const bool present = exists(std::filesystem::symlink_status(file, ignored));
-  return present ? read(file) : parse(file.string(), "{}");
+  return is_present(file) ? read(file) : parse(file.string(), "{}");
 }
 
 Document Document::parse(std::string name, std::string_view text) {
   return {std::move(name), parse_json(text)};
+}
+
+bool is_present(const std::filesystem::path& file) {
+  std::error_code ignored;
+  return exists(std::filesystem::symlink_status(file, ignored));
 }
 
 std::vector<Node> steps_of(Node component, std::string_view list) {

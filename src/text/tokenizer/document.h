@@ -24,6 +24,9 @@ class Node {
   bool is_array() const;
   bool is_object() const;
 
+  // Unlike all else here, it tells a key that is null from one that is absent.
+  bool has(std::string_view key) const;
+
   // `key` must outlive the result.
   Node operator[](std::string_view key) const;
   Node operator[](size_t index) const;
@@ -67,6 +70,7 @@ class Document {
   // A file that does not exist reads as an empty object.
   static Document read_optional(const std::filesystem::path& file);
   static Document parse(std::string name, std::string_view text);
+  Document(std::string name, Json root);
   ~Document();
 
   const std::string& name() const { return name_; }
@@ -75,11 +79,12 @@ class Document {
 
  private:
   friend class Node;
-  Document(std::string name, Json root);
-
   std::string name_;
   std::unique_ptr<const Json> root_;
 };
+
+// Also true of a link to nothing: that is a damaged download, and reading it says so.
+bool is_present(const std::filesystem::path& file);
 
 // The steps of a normalizer or the like, in order, with each Sequence replaced by its `list`.
 std::vector<Node> steps_of(Node component, std::string_view list);

@@ -24,6 +24,17 @@ class Model {
   virtual size_t fewest_tokens(std::string_view word) const = 0;
 };
 
-std::unique_ptr<const Model> load_model(Node node);
+// The parts of a model's description, which may lie in different files.
+struct ModelSource {
+  Node options;
+  Node vocabulary;
+  Node merges;
+  bool is_rebuilt;  // By a class of transformers, rather than read by the tokenizers library.
+};
+
+// "BPE" and so on.
+std::string_view type_of_model(Node options);
+
+std::unique_ptr<const Model> load_model(const ModelSource& source);
 
 }  // namespace quire::text::tokenizer

@@ -2,7 +2,9 @@
 
 #include <string_view>
 
+#include "text/tokenizer/bert_normalizer.h"
 #include "text/tokenizer/byte_level.h"
+#include "text/tokenizer/character_map.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/unicode.h"
 
@@ -13,6 +15,11 @@ using Step = Normalizer::Step;
 
 Step rewrite(std::string (*change)(std::string_view)) {
   return [change](Passage& passage) { passage.text = change(passage.text); };
+}
+
+template <typename Rules>
+Step follow(Rules rules) {
+  return [rules = std::move(rules)](Passage& passage) { passage.text = rules.apply(passage.text); };
 }
 
 Step to_form(NormalForm form) {
@@ -54,6 +61,8 @@ Step load_step(Node node) {
   if (type == "NFKC") return to_form(NormalForm::nfkc);
   if (type == "NFKD") return to_form(NormalForm::nfkd);
   if (type == "Lowercase") return rewrite(lowercase);
+  if (type == "BertNormalizer") return follow(BertNormalizer(node));
+  if (type == "Precompiled") return follow(CharacterMap(node["precompiled_charsmap"]));
   if (type == "Nmt") return rewrite(clean_for_nmt);
   if (type == "ByteLevel") return rewrite(spell_bytes);
   if (type == "Prepend") return prepend(node["prepend"].string());

@@ -2,9 +2,21 @@
 
 #include <algorithm>
 
-#include "text/tokenizer.h"
+#include "text/tokenizer/cuts.h"
 
 namespace quire::text::tokenizer {
+namespace {
+
+// About how many bytes of a text are encoded at a time, where it can be cut.
+constexpr size_t kStretch = 1024;
+
+}  // namespace
+
+void truncate(std::vector<TokenId>& tokens, size_t most, Keep keep) {
+  if (tokens.size() <= most) return;
+  if (keep == Keep::end) tokens.erase(tokens.begin(), tokens.end() - static_cast<ptrdiff_t>(most));
+  tokens.resize(most);
+}
 
 Pipeline::Pipeline(const Settings& settings)
     : model_(load_model(settings.model())),
@@ -12,11 +24,21 @@ Pipeline::Pipeline(const Settings& settings)
       pre_tokenizer_(settings.pre_tokenizer()),
       decoder_(settings.decoder()),
       added_(settings.added_tokens(model_->vocabulary())),
-      eos_(settings.eos(added_)) {
+      eos_(settings.eos(added_)),
+      cleans_up_spaces_(settings.cleans_up_spaces()),
+      keeps_(settings.truncates_left() ? Keep::end : Keep::start),
+      can_cut_(can_cut(settings)) {
   index_added_tokens(settings.splits_special_tokens());
   decode_every_token();
-  frame_ = load_post_processor(settings.post_processor(), size());
-  settings.warn_if_overruled(frame_);
+  post_processor_ = settings.post_processor(added_, size());
+}
+
+bool Pipeline::can_cut(const Settings& settings) const {
+  const auto may_span_a_cut = [&](const auto& entry) {
+    return entry.second.rstrip || pattern_of(entry.second).find(' ') != std::string::npos;
+  };
+  return allows_cuts(settings.normalizer(), settings.pre_tokenizer()) &&
+         normalizer_({" "}).text == " " && std::ranges::none_of(added_.all(), may_span_a_cut);
 }
 
 std::string Pipeline::pattern_of(const AddedToken& token) const {
@@ -52,24 +74,74 @@ std::vector<TokenId> Pipeline::encode(std::string_view text, bool add_special_to
     if (tokens.size() + more > limit)
       throw TooManyTokens("the text has more than {} tokens", limit);
   };
+  const auto& [before, after] = post_processor_.single;
+  if (add_special_tokens) tokens = before;
   // The bound is taken word by word, because the stages before may shrink a text to any degree.
+  append_text(text, tokens, [&](std::string_view word) {
+    require_room(word.size() > limit ? model_->fewest_tokens(word) : 0);
+  });
+  if (add_special_tokens) tokens.insert(tokens.end(), after.begin(), after.end());
+  require_room(0);
+  return tokens;
+}
+
+std::vector<TokenId> Pipeline::encode_part(std::string_view text, size_t most, Keep keep) const {
+  std::vector<TokenId> tokens =
+      keep == Keep::start ? encode_start(text, most) : encode_end(text, most);
+  truncate(tokens, most, keep);
+  return tokens;
+}
+
+std::vector<TokenId> Pipeline::encode_start(std::string_view text, size_t enough) const {
+  struct Enough {};
+  std::vector<TokenId> tokens;
+  try {
+    append_text(text, tokens, [&](std::string_view /*word*/) {
+      if (tokens.size() >= enough) throw Enough();
+    });
+  } catch (const Enough&) {
+    return tokens;
+  }
+  return tokens;
+}
+
+std::vector<TokenId> Pipeline::encode_end(std::string_view text, size_t enough) const {
+  std::vector<TokenId> reversed;
+  std::vector<TokenId> tokens;
+  for (size_t end = text.size(); end > 0 && reversed.size() < enough;) {
+    const size_t begin = can_cut_ && end > kStretch ? previous_cut(text, end - kStretch) : 0;
+    tokens.clear();
+    append_stretch({text.substr(begin, end - begin), begin == 0}, tokens,
+                   [](std::string_view /*word*/) {});
+    reversed.insert(reversed.end(), tokens.rbegin(), tokens.rend());
+    end = begin;
+  }
+  return {reversed.rbegin(), reversed.rend()};
+}
+
+void Pipeline::append_text(std::string_view text, std::vector<TokenId>& out,
+                           const WordCheck& check) const {
+  for (size_t begin = 0; begin < text.size();) {
+    const size_t end = can_cut_ ? next_cut(text, begin + kStretch) : text.size();
+    append_stretch({text.substr(begin, end - begin), begin == 0}, out, check);
+    begin = end;
+  }
+}
+
+void Pipeline::append_stretch(Piece stretch, std::vector<TokenId>& out,
+                              const WordCheck& check) const {
   const PieceSink encode_word = [&](Piece word) {
-    require_room(word.text.size() > limit ? model_->fewest_tokens(word.text) : 0);
-    model_->encode(word.text, tokens);
+    check(word.text);
+    model_->encode(word.text, out);
   };
   const PieceSink encode_normalized = [&](Piece piece) {
     pre_tokenizer_.split(piece, encode_word);
   };
   const PieceSink encode_raw = [&](Piece piece) {
     const Passage normal = normalizer_({std::string(piece.text), piece.starts_input});
-    in_normalized_text_.split({normal.text, normal.starts_input}, tokens, encode_normalized);
+    in_normalized_text_.split({normal.text, normal.starts_input}, out, encode_normalized);
   };
-
-  if (add_special_tokens) tokens = frame_.before;
-  in_raw_text_.split({.text = text, .starts_input = true}, tokens, encode_raw);
-  if (add_special_tokens) tokens.insert(tokens.end(), frame_.after.begin(), frame_.after.end());
-  require_room(0);
-  return tokens;
+  in_raw_text_.split(stretch, out, encode_raw);
 }
 
 const TokenText& Pipeline::text_of(TokenId token) const {

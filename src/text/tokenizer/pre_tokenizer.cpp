@@ -125,6 +125,23 @@ void spell_as_bytes(Piece piece, const PieceSink& sink) {
   sink({spell_bytes(piece.text), piece.starts_input});
 }
 
+// WhitespaceSplit and Punctuation in one pass.
+void split_as_bert(Piece piece, const PieceSink& sink) {
+  size_t begin = 0;
+  size_t at = 0;
+  for_each_character(piece.text, [&](Character next) {
+    const size_t end = at + next.text.size();
+    const bool is_space = is_whitespace(next.code_point);
+    if (is_space || is_punctuation(next.code_point)) {
+      if (begin < at) sink(piece.slice(begin, at));
+      if (!is_space) sink(piece.slice(at, end));
+      begin = end;
+    }
+    at = end;
+  });
+  if (begin < at) sink(piece.slice(begin, at));
+}
+
 std::vector<Step> byte_level(Node node) {
   std::vector<Step> steps;
   if (node["add_prefix_space"].boolean()) steps.emplace_back(add_prefix_space);
@@ -140,6 +157,7 @@ std::vector<Step> load_steps(Node node) {
   const std::string_view type = node["type"].string();
   if (type == "ByteLevel") return byte_level(node);
   if (type == "Metaspace") return metaspace(node);
+  if (type == "BertPreTokenizer") return {split_as_bert};
   if (type == "Split") {
     return {split_on(load_pattern(node["pattern"]), load_behavior(node["behavior"]),
                      node["invert"].boolean_or(false))};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include <utf8proc.h>
@@ -33,6 +34,35 @@ constexpr std::u32string_view kRecentEmoji =
 bool in_categories(char32_t code_point, utf8proc_category_t first, utf8proc_category_t last) {
   const auto found = static_cast<utf8proc_category_t>(category(code_point));
   return found >= first && found <= last;
+}
+
+using Range = std::pair<char32_t, char32_t>;
+
+// Unicode 8 has no punctuation, non-spacing mark or format character in these ranges.
+constexpr auto kAfterUnicode8 = std::to_array<Range>({
+    {0x61d, 0x61d},     {0x7fd, 0x7fd},     {0x870, 0x8e2},     {0x9fd, 0x9fe},
+    {0xa76, 0xa76},     {0xafa, 0xaff},     {0xb55, 0xb55},     {0xc04, 0xc04},
+    {0xc3c, 0xc3c},     {0xc77, 0xc77},     {0xc84, 0xc84},     {0xd00, 0xd00},
+    {0xd3b, 0xd3c},     {0xd81, 0xd81},     {0xeba, 0xeba},     {0xece, 0xece},
+    {0x180f, 0x180f},   {0x1885, 0x1886},   {0x1abf, 0x1aff},   {0x1b4e, 0x1b4f},
+    {0x1b7d, 0x1b7f},   {0x1df6, 0x1dfb},   {0x2e43, 0x2e7f},   {0xa82c, 0xa82c},
+    {0xa8c5, 0xa8c5},   {0xa8ff, 0xa8ff},   {0xa9bd, 0xa9bd},   {0x10d00, 0x10fff},
+    {0x11070, 0x11074}, {0x110c2, 0x110c2}, {0x110cd, 0x110cd}, {0x111cf, 0x111cf},
+    {0x1123e, 0x11241}, {0x1133b, 0x1133b}, {0x11380, 0x1147f}, {0x11660, 0x1166c},
+    {0x116b9, 0x116b9}, {0x11800, 0x1184f}, {0x11900, 0x11fff}, {0x12ff1, 0x12ff2},
+    {0x13430, 0x1345f}, {0x16100, 0x1613f}, {0x16d40, 0x16eff}, {0x16f4f, 0x16f4f},
+    {0x16fe2, 0x16fe4}, {0x1cf00, 0x1cf46}, {0x1e000, 0x1e7ff}, {0x1e900, 0x1e95f},
+});
+
+// Right only for those three kinds.
+bool in_categories_of_unicode_8(char32_t code_point, utf8proc_category_t first,
+                                utf8proc_category_t last) {
+  // These have since changed category.
+  if (code_point == 0x166d || code_point == 0x111c9) return last == UTF8PROC_CATEGORY_PO;
+  if (code_point == 0x1734 || code_point == 0x1171e) return last == UTF8PROC_CATEGORY_MN;
+  if (!in_categories(code_point, first, last)) return false;
+  const auto range = std::ranges::lower_bound(kAfterUnicode8, code_point, {}, &Range::second);
+  return range == kAfterUnicode8.end() || code_point < range->first;
 }
 
 using CodePoints = std::vector<utf8proc_int32_t>;
@@ -90,7 +120,8 @@ Category category(char32_t code_point) {
 }
 
 bool is_whitespace(char32_t code_point) {
-  return (code_point >= '\t' && code_point <= '\r') || code_point == 0x85 ||
+  if (code_point < 0x80) return code_point == ' ' || (code_point >= '\t' && code_point <= '\r');
+  return code_point == 0x85 ||
          in_categories(code_point, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
@@ -104,8 +135,38 @@ bool is_mark(char32_t code_point) {
 }
 
 bool is_punctuation(char32_t code_point) {
-  return in_categories(code_point, UTF8PROC_CATEGORY_PC,
-                       code_point < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
+  if (code_point < 0x80) {
+    const char32_t lower = code_point | 0x20;
+    return code_point > ' ' && code_point <= '~' && !is_number(code_point) &&
+           (lower < 'a' || lower > 'z');
+  }
+  return in_categories_of_unicode_8(code_point, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+}
+
+bool is_nonspacing_mark(char32_t code_point) {
+  return code_point >= 0x80 &&
+         in_categories_of_unicode_8(code_point, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_MN);
+}
+
+bool is_control(char32_t code_point) {
+  return in_categories_of_unicode_8(code_point, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
+}
+
+std::string_view first_grapheme(std::string_view text) {
+  if (text.size() > 1 && is_ascii(text[0]) && is_ascii(text[1])) {
+    return text.substr(0, text.starts_with("\r\n") ? 2 : 1);
+  }
+  Character previous = first_character(text);
+  size_t end = previous.text.size();
+  for (utf8proc_int32_t state = 0; end < text.size(); end += previous.text.size()) {
+    const Character next = first_character(text.substr(end));
+    if (utf8proc_grapheme_break_stateful(static_cast<utf8proc_int32_t>(previous.code_point),
+                                         static_cast<utf8proc_int32_t>(next.code_point), &state)) {
+      break;
+    }
+    previous = next;
+  }
+  return text.substr(0, end);
 }
 
 std::string_view trim_start(std::string_view text) {
@@ -126,7 +187,9 @@ std::string lowercase(std::string_view text) {
   std::string lower;
   lower.reserve(text.size());
   for_each_character(text, [&](Character next) {
-    if (next.text == "İ") {
+    if (const char byte = next.text.front(); is_ascii(byte)) {
+      lower += byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte | 0x20) : byte;
+    } else if (next.text == "İ") {
       lower += "i\u0307";  // The only letter whose lower case is two characters.
     } else {
       utf8::append(lower, utf8proc_tolower(static_cast<utf8proc_int32_t>(next.code_point)));

@@ -46,8 +46,16 @@ Category category(char32_t code_point);
 bool is_whitespace(char32_t code_point);
 bool is_number(char32_t code_point);
 bool is_mark(char32_t code_point);
+
+// These three go by Unicode 8, as they do in the tokenizers library.
 // Includes the ASCII symbols, such as $ and +.
 bool is_punctuation(char32_t code_point);
+bool is_nonspacing_mark(char32_t code_point);
+// Includes format characters and those for private use.
+bool is_control(char32_t code_point);
+
+// An extended grapheme cluster. `text` must not be empty.
+std::string_view first_grapheme(std::string_view text);
 
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);

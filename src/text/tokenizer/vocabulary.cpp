@@ -3,6 +3,8 @@
 #include <bit>
 #include <functional>
 
+#include <fmt/core.h>
+
 namespace quire::text::tokenizer {
 namespace {
 
@@ -20,27 +22,42 @@ Vocabulary::Vocabulary(Node node) {
   for (const auto& [spelling, id] : members) add(spelling, TokenId{id.integer(0, kLargestId)});
 }
 
+Vocabulary::Vocabulary(std::span<const std::string_view> spellings) {
+  entries_.reserve(spellings.size());
+  slots_.resize(std::bit_ceil(2 * spellings.size()));
+  for (const std::string_view spelling : spellings) add(spelling, TokenId{count()});
+}
+
 void Vocabulary::add(std::string_view spelling, TokenId id) {
   const uint32_t hash = hash_of(spelling);
-  const size_t mask = slots_.size() - 1;
-  size_t slot = hash & mask;
-  while (slots_[slot].entry != kNone) slot = (slot + 1) & mask;
-  slots_[slot] = {hash, count()};
+  slots_[slot_of(spelling, hash)] = {hash, count()};
 
   if (raw(id) >= size()) entry_of_id_.resize(raw(id) + 1, kNone);
   entry_of_id_[raw(id)] = count();
   entries_.push_back({std::string(spelling), id});
 }
 
-std::optional<TokenId> Vocabulary::find(std::string_view spelling) const {
-  const uint32_t hash = hash_of(spelling);
+// The slot that holds the spelling, or else the free one where it belongs.
+size_t Vocabulary::slot_of(std::string_view spelling, uint32_t hash) const {
   const size_t mask = slots_.size() - 1;
-  for (size_t slot = hash & mask; slots_[slot].entry != kNone; slot = (slot + 1) & mask) {
-    if (slots_[slot].hash != hash) continue;
-    const Entry& entry = entries_[slots_[slot].entry];
-    if (entry.spelling == spelling) return entry.id;
+  size_t slot = hash & mask;
+  for (; slots_[slot].entry != kNone; slot = (slot + 1) & mask) {
+    if (slots_[slot].hash == hash && entries_[slots_[slot].entry].spelling == spelling) break;
   }
-  return std::nullopt;
+  return slot;
+}
+
+std::optional<TokenId> Vocabulary::find(std::string_view spelling) const {
+  const int32_t entry = slots_[slot_of(spelling, hash_of(spelling))].entry;
+  return entry == kNone ? std::nullopt : std::optional(entries_[entry].id);
+}
+
+std::array<std::optional<TokenId>, 256> Vocabulary::byte_tokens() const {
+  std::array<std::optional<TokenId>, 256> tokens;
+  for (size_t byte = 0; byte < tokens.size(); ++byte) {
+    tokens[byte] = find(fmt::format("<0x{:02X}>", byte));
+  }
+  return tokens;
 }
 
 std::optional<std::string_view> Vocabulary::spelling(TokenId token) const {
