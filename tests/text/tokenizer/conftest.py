@@ -30,8 +30,9 @@ def family_folder(write_folder):
     def folder(name):
         if name in families.TRAINED:
             return write_folder(tokenizer=families.TRAINED[name]())
-        repository = families.ON_THE_HUB[name]
-        return Path(snapshot_download(repository, allow_patterns="*.json", ignore_patterns="*/*"))
+        repository = (families.ON_THE_HUB | families.ENCODERS)[name]
+        patterns = ["*.json", "merges.txt", "vocab.txt"]
+        return Path(snapshot_download(repository, allow_patterns=patterns, ignore_patterns="*/*"))
 
     return folder
 

@@ -1,6 +1,7 @@
 """Small tokenizers, trained on the spot, with the pipelines that model families ship."""
 
 import json
+import random
 from functools import cache
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
@@ -45,6 +46,16 @@ def metaspace(scheme, split=False):
 def byte_level(add_prefix_space=False, use_regex=False):
     return part(
         "ByteLevel", add_prefix_space=add_prefix_space, trim_offsets=True, use_regex=use_regex
+    )
+
+
+def bert_normalizer(clean=True, chinese=True, strip_accents=None, lowercase=True):
+    return part(
+        "BertNormalizer",
+        clean_text=clean,
+        handle_chinese_chars=chinese,
+        strip_accents=strip_accents,
+        lowercase=lowercase,
     )
 
 
@@ -142,6 +153,36 @@ def gemma():
     }
 
 
+def word_piece():
+    """Its vocabulary is that of a BPE model, which will do."""
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    spec = train(part("BertPreTokenizer"), reserved=special, continuing_subword_prefix="##")
+    spec["model"] = part(
+        "WordPiece",
+        vocab=spec["model"]["vocab"],
+        unk_token="[UNK]",
+        continuing_subword_prefix="##",
+        max_input_chars_per_word=100,
+    )
+    ids = {content: add_token(spec, content, special=True) for content in special}
+    return spec | {
+        "normalizer": bert_normalizer(),
+        "post_processor": part(
+            "BertProcessing", cls=["[CLS]", ids["[CLS]"]], sep=["[SEP]", ids["[SEP]"]]
+        ),
+        "decoder": part("WordPiece", prefix="##", cleanup=True),
+    }
+
+
+def unigram():
+    """Mistral's tokens with random scores, whose sums tie or nearly tie in runs of a letter."""
+    spec = mistral()
+    rng = random.Random(0)
+    spellings = [*spec["model"]["vocab"], *("a" * length for length in range(2, 7)), "e"]
+    vocab = [[spelling, rng.uniform(-14, -6)] for spelling in spellings]
+    return spec | {"model": part("Unigram", vocab=vocab, unk_id=0, byte_fallback=True)}
+
+
 def llama3():
     special = ["<|begin_of_text|>", "<|start_header_id|>", "<|eot_id|>"]
     return _byte_level_family([split(LLAMA3)], special, bos=special[0], ignore_merges=True)
@@ -182,6 +223,7 @@ TRAINED = {
     for family in [
         *[llama2, mistral, phi3, gemma],
         *[llama3, qwen, deepseek_v3, deepseek_coder, mistral_nemo, phi4],
+        *[word_piece, unigram],
     ]
 }
 ON_THE_HUB = {
@@ -190,3 +232,10 @@ ON_THE_HUB = {
     "roberta": "FacebookAI/roberta-base",
 }
 ALL = [*TRAINED, *ON_THE_HUB]
+ENCODERS = {
+    "bert": "google-bert/bert-base-uncased",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "ms-marco": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "multilingual-minilm": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}

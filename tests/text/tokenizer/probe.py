@@ -1,6 +1,7 @@
 """Quire's tokenizer, as the program tokenizer_probe offers it."""
 
 import json
+import random
 import subprocess
 import tempfile
 
@@ -38,6 +39,13 @@ class Probe:
     def encode(self, text, add=True):
         return self.ask("encode", text=text, add=add)
 
+    def encode_input(self, *texts, **options):
+        """Gives the ids and their token types."""
+        result = self.ask("encode_input", texts=texts, **options)
+        ids, start = result["ids"], result["type_one_start"]
+        assert start is None or start < len(ids)
+        return ids, [int(start is not None and at >= start) for at in range(len(ids))]
+
     def decode(self, ids, skip=False):
         return self.ask("decode", ids=ids, skip=skip)
 
@@ -61,3 +69,30 @@ def assert_same_as_library(probe, library, texts):
             assert probe.encode(text, add=special) == ids, ascii(text[:500])
             decoded = library.decode(ids, skip_special_tokens=special)
             assert probe.decode(ids, skip=special) == decoded, ascii(text[:500])
+
+
+def assert_same_as_auto_tokenizer(probe, reference, texts, seed=0):
+    """Each text alone and in a pair, whole and truncated."""
+    assert probe.eos == reference.eos_token_id
+    rng = random.Random(seed)
+    for text in texts:
+        for special in (True, False):
+            ids = reference.encode(text, add_special_tokens=special)
+            assert probe.encode(text, add=special) == ids, ascii(text[:500])
+            assert probe.decode(ids, special) == reference.decode(ids, special), ascii(text[:500])
+
+        add, most = rng.random() < 0.8, rng.randint(4, 90)
+        keep, reference.truncation_side = rng.choice([("start", "right"), ("end", "left")])
+        cut = {"most": most, "keep": keep}, {"max_length": most, "truncation": True}
+        pair = [text, rng.choice(texts)]
+        for given, (ours, theirs) in [([text], cut), (pair, cut), (pair, ({}, {}))]:
+            # As a batch, because a lone call takes an empty second text for none.
+            expected = reference(
+                *([each] for each in given),
+                add_special_tokens=add,
+                return_token_type_ids=True,
+                **theirs,
+            )
+            found = probe.encode_input(*given, add=add, **ours)
+            wanted = expected["input_ids"][0], expected["token_type_ids"][0]
+            assert found == wanted, (ours, ascii(given)[:1000])

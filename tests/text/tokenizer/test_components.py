@@ -5,7 +5,15 @@ import json
 import unicodedata
 
 import pytest
-from text.tokenizer.families import add_token, byte_level, metaspace, part, replace, split
+from text.tokenizer.families import (
+    add_token,
+    bert_normalizer,
+    byte_level,
+    metaspace,
+    part,
+    replace,
+    split,
+)
 from text.tokenizer.probe import assert_same_as_library
 
 from text.tokenizer import families, samples
@@ -25,6 +33,10 @@ def revealing():
 NORMALIZERS = [
     *map(part, ["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt", "ByteLevel"]),
     part("Prepend", prepend="▁"),
+    bert_normalizer(),
+    bert_normalizer(strip_accents=False),
+    bert_normalizer(clean=False, lowercase=False),
+    bert_normalizer(chinese=False, strip_accents=True, lowercase=False),
     *(
         part("Strip", strip_left=left, strip_right=right)
         for left, right in itertools.product([False, True], repeat=2)
@@ -51,7 +63,7 @@ PRE_TOKENIZERS = [
     *(byte_level(*flags) for flags in itertools.product([False, True], repeat=2)),
     *(part("Digits", individual_digits=each) for each in (False, True)),
     *(part("Punctuation", behavior=how) for how in BEHAVIORS),
-    *map(part, ["Whitespace", "WhitespaceSplit"]),
+    *map(part, ["Whitespace", "WhitespaceSplit", "BertPreTokenizer"]),
     part("CharDelimiterSplit", delimiter="e"),
     part("FixedLength", length=3),
     part("Sequence", pretokenizers=[part("WhitespaceSplit"), metaspace("first")]),
@@ -60,6 +72,7 @@ DECODERS = [
     None,
     *map(metaspace, ["always", "first", "never"]),
     *map(part, ["Fuse", "ByteFallback"]),
+    *(part("WordPiece", prefix="▁", cleanup=each) for each in (False, True)),
     part("Strip", content="▁", start=2, stop=0),
     replace("▁+", "_", kind="Regex"),
     part("Sequence", decoders=[part("Fuse"), part("Strip", content="▁", start=3, stop=0)]),
@@ -107,6 +120,22 @@ def test_unknown_characters(load_both, unknown, fuse, some_bytes):
     assert_same_as_library(*load_both(spec), TEXTS)
 
 
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_unigram_with_unknown_characters_and_ties(load_both, byte_fallback):
+    spec = families.unigram() | {"decoder": part("Fuse"), "added_tokens": []}
+    spec["model"]["byte_fallback"] = byte_fallback
+    spec["model"]["vocab"][3 + 0xF0][0] = "not a byte"
+    runs = [f"{word} {'a' * length}" for word in samples.PROSE.split() for length in (7, 11)]
+    assert_same_as_library(*load_both(spec), [*TEXTS, *runs, "<unk>𐌰<unk> <unk>"])
+
+
+@pytest.mark.parametrize(("prefix", "longest"), [("##", 4), ("", 100), ("@@", 100)])
+def test_word_piece_options(load_both, prefix, longest):
+    spec = families.word_piece() | {"pre_tokenizer": part("WhitespaceSplit")}
+    spec["model"].update(continuing_subword_prefix=prefix, max_input_chars_per_word=longest)
+    assert_same_as_library(*load_both(spec), [*TEXTS, "##e ## ###", "e" * 100, "e" * 101])
+
+
 @pytest.mark.parametrize(("prefix", "suffix"), [("##", ""), ("", "</w>"), ("##", "</w>")])
 def test_prefix_and_suffix(load_both, prefix, suffix):
     spec = families.train(
@@ -146,6 +175,18 @@ def test_every_character_that_normalizing_touches(load_both, form):
     marks = "".join(f"a\u0301{mark}\u0323" for mark in characters(unicodedata.combining))
     texts = [text, unicodedata.normalize("NFD", text), marks]
     assert_same_as_library(*load_both(revealing() | {"normalizer": part(form)}), texts)
+
+
+def test_every_character_that_bert_drops_or_splits_at(load_both):
+    spec = revealing() | {"normalizer": bert_normalizer(strip_accents=True, lowercase=False)}
+    probe, library = load_both(spec | {"pre_tokenizer": part("BertPreTokenizer")})
+    every = map(chr, [*range(0xD800), *range(0xF8F0, 0x20000), *range(0xE0000, 0xE0200)])
+    wanted = [c for c in every if unicodedata.category(c).startswith(("P", "Z", "Mn", "Cc", "Cf"))]
+    ideographs = [chr(at) for start in range(0x20000, 0x30000, 32) for at in (start - 1, start)]
+    wanted += [*ideographs, *"$+<=>^`|~\u166d\u1734\ue000\u0378"]
+    for start in range(0, len(wanted), 50):
+        text = "a".join(wanted[start : start + 50])
+        assert probe.encode(text) == library.encode(text).ids, ascii(text)
 
 
 @pytest.mark.parametrize("pattern", [r"\s", r"\S+", r"\p{L}+", r"\p{N}+", r"\p{S}+", r"\p{M}+"])

@@ -9,11 +9,21 @@ from text.tokenizer.probe import Refused
 
 from text.tokenizer import families
 
+
+def precompiled(charsmap):
+    return part("Precompiled", precompiled_charsmap=charsmap)
+
+
 # A place in tokenizer.json, what is put there, and the message.
 FAULTS = [
     ("model", None, "model is missing"),
-    ("model.type", "WordPiece", 'model is of type "WordPiece"'),
-    ("model", {"vocab": [["a", 0.0]]}, 'model is of type "Unigram"'),
+    ("model.type", "WordLevel", 'model.type is "WordLevel"'),
+    ("model.type", "WordPiece", "model.continuing_subword_prefix is missing"),
+    ("model", families.word_piece()["model"] | {"unk_token": "?!?"}, 'lacks the unk_token "?!?"'),
+    ("model", {"vocab": []}, "model.vocab has no tokens"),
+    ("model", {"vocab": [["a"]]}, "model.vocab[0] has too few items"),
+    ("model", {"vocab": [["a", "b"]]}, "model.vocab[0][1] must be a number"),
+    ("model", {"vocab": [["a", 0.0]], "unk_id": 1}, "model.unk_id must be a whole number"),
     ("model.vocab", {}, "model.vocab has no tokens"),
     ("model.vocab.e", -1, "model.vocab.e must be a whole number"),
     ("model.vocab.e", 2**40, "model.vocab.e must be a whole number"),
@@ -22,7 +32,10 @@ FAULTS = [
     ("model.merges", ["a b c"], "model.merges[0] must be a pair"),
     ("model.merges", [["e", "egret"]], 'model.merges[0] needs "egret"'),
     ("model.dropout", 0.1, "model.dropout makes tokenizing random"),
-    ("normalizer", part("Precompiled"), 'normalizer.type is "Precompiled"'),
+    ("normalizer", part("Novel"), 'normalizer.type is "Novel"'),
+    ("normalizer", precompiled("AA!A"), "normalizer.precompiled_charsmap must be Base64"),
+    ("normalizer", precompiled("CAAAAAAA"), "precompiled_charsmap is cut short"),
+    ("normalizer", precompiled("BAAAAAAAAAD/"), "replacements that are not valid UTF-8"),
     ("normalizer", part("Sequence"), "normalizer.normalizers is missing"),
     ("normalizer", part("Sequence", normalizers=[part("NFC")] * 99), "more than 64 steps"),
     ("pre_tokenizer", part("UnicodeScripts"), 'pre_tokenizer.type is "UnicodeScripts"'),
@@ -103,6 +116,21 @@ def test_a_missing_unk_token_fails_only_a_text_that_needs_it(write_folder, open_
         probe.encode("𐌰")
 
 
+def test_a_missing_unk_id_fails_only_a_text_that_needs_it(write_folder, open_probe):
+    spec = families.unigram()
+    spec["model"]["unk_id"] = None
+    probe = open_probe(write_folder(tokenizer=spec))
+    assert probe.decode(probe.encode("fern", add=False)) == "fern"
+    with pytest.raises(Refused, match="unk_id"):
+        probe.encode("𐌰")
+
+
+def test_a_character_map_that_points_outside_itself(write_folder, open_probe):
+    spec = families.unigram() | {"normalizer": precompiled("BAAAAAAAAAA=")}
+    with pytest.raises(Refused, match=r"precompiled_charsmap of tokenizer\.json is damaged"):
+        open_probe(write_folder(tokenizer=spec)).encode("fern")
+
+
 def places(value):
     """Every (container, key) in a document, but few of a long container's."""
     keys = list(value) if isinstance(value, dict) else range(len(value))
@@ -112,7 +140,7 @@ def places(value):
             yield from places(value[key])
 
 
-@pytest.mark.parametrize("family", ["llama2", "llama3"])
+@pytest.mark.parametrize("family", ["llama2", "llama3", "word_piece", "unigram"])
 def test_random_damage_never_crashes(write_folder, open_probe, family):
     rng = random.Random(8)
     refusals = 0

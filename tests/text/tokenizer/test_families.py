@@ -33,7 +33,9 @@ def test_merges_as_strings_and_as_pairs_give_the_same_ids(load_both):
 RUNS = ["GATTC", " ", "\n", " \t", "7", "!", "é", "\u0301\u0323", "鹭", "<|", "A"]
 
 
-@pytest.mark.parametrize("family", ["smollm2", "llama2", "qwen", "deepseek_v3", "mistral_nemo"])
+@pytest.mark.parametrize(
+    "family", ["smollm2", "llama2", "qwen", "deepseek_v3", "mistral_nemo", "word_piece", "unigram"]
+)
 def test_long_runs_give_the_librarys_ids(load_both, family):
     probe, library = load_both(family)
     for text in ["GATTC" * 10_000, *(run * 3000 + "x" for run in RUNS)]:
@@ -47,6 +49,17 @@ def test_huge_runs_take_no_quadratic_time(load_both, family):
         timed = probe.ask("time", text=run * (300_000 // len(run.encode())) + "x")
         assert timed["encoding"] < 5, ascii(run)
         assert timed["same"] or (family == "qwen" and run == "\u0301\u0323")  # NFC sorts marks.
+
+
+@pytest.mark.parametrize("family", ["word_piece", "unigram"])
+def test_huge_words_take_no_quadratic_time(load_both, family):
+    spec = families.TRAINED[family]()
+    if family == "word_piece":
+        spec["model"]["max_input_chars_per_word"] = 10**9
+    probe, _ = load_both(spec)
+    for run in [*RUNS, "a", "𐌰", " \u0301"]:
+        timed = probe.ask("time", text=run * (300_000 // len(run.encode())) + "x")
+        assert timed["encoding"] < 5, ascii(run)
 
 
 def test_a_pattern_that_needs_a_deep_stack_gets_one(load_both):

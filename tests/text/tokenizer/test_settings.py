@@ -30,6 +30,11 @@ CASES = {
     "add_bos_token on": ("qwen", PLAIN | {"bos_token": "<s>", "add_bos_token": True}, "llama"),
     "clean up": ("llama3", PLAIN | {"clean_up_tokenization_spaces": True}, "llama"),
     "split special tokens": ("qwen", QWEN | {"split_special_tokens": True}, "qwen3"),
+    "bert": ("word_piece", {}, "bert"),
+    "cased bert": ("word_piece", {"do_lower_case": False}, "bert"),
+    "bert's file as it is": ("word_piece", PLAIN | {"do_lower_case": False}, "bert"),
+    "word piece, clean": ("word_piece", PLAIN | {"clean_up_tokenization_spaces": True}, "bert"),
+    "xlm-roberta's class": ("unigram", {"tokenizer_class": "XLMRobertaTokenizer"}, "bert"),
     "object": ("qwen", PLAIN | {"eos_token": AS_OBJECT | {"__type": "AddedToken"}}, "llama"),
     "named plain token": ("qwen", PLAIN | {"eos_token": "</think>"}, "llama"),
     "new tokens": (
@@ -51,7 +56,7 @@ def assert_same_as_transformers(open_probe):
         ]
         assert probe.eos == reference.eos_token_id
         assert set(added) >= {"<end>", "<extra>", "<image>"} & set(reference.get_added_vocab())
-        for text in [*samples.texts(6, 60, added), "so , it 's done ."]:
+        for text in [*samples.texts(6, 60, added), "so , it 's done .", "a" * 17]:
             for special in (True, False):
                 ids = reference.encode(text, add_special_tokens=special)
                 assert probe.encode(text, add=special) == ids, ascii(text)
@@ -70,11 +75,6 @@ def test_tokenizer_config(write_folder, assert_same_as_transformers, case):
     )
     log = assert_same_as_transformers(folder).log()
     assert ("decides otherwise" in log) == case.startswith("add_")
-
-
-@pytest.mark.parametrize("family", ["gpt2", "roberta"])
-def test_folders_from_the_hub(family_folder, assert_same_as_transformers, family):
-    assert_same_as_transformers(family_folder(family))
 
 
 def test_smollm2_keeps_the_digit_rule_that_transformers_drops(load_both, family_folder):

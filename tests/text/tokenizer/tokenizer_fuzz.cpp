@@ -1,6 +1,7 @@
 // An input is a text, then perhaps a zero byte and a tokenizer.json. Without one, the text goes
 // through a small built-in tokenizer.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -79,6 +80,14 @@ void exercise(const Tokenizer& tokenizer, std::string_view bytes) {
   std::vector<TokenId> arbitrary;
   for (const char byte : bytes) arbitrary.push_back(TokenId{byte % (tokenizer.size() + 2)});
   check_stream(tokenizer, arbitrary, true);
+
+  const std::vector<TokenId> bare = tokenizer.encode(text, false);
+  const size_t half = bare.size() / 2;
+  QUIRE_CHECK(std::ranges::equal(tokenizer.encode_truncated(text, false, half, Keep::start),
+                                 std::span(bare).first(half)));
+  QUIRE_CHECK(std::ranges::equal(tokenizer.encode_truncated(text, false, half, Keep::end),
+                                 std::span(bare).last(half)));
+  QUIRE_CHECK(tokenizer.encode_pair_truncated(text, text, false, half).tokens.size() == half);
 }
 
 void run(std::string_view input) {

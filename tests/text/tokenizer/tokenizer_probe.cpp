@@ -4,6 +4,7 @@
 #include <ctime>
 #include <future>
 #include <iostream>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -69,6 +70,37 @@ Json time_round_trip(const Tokenizer& tokenizer, const std::string& text) {
   return {{"encoding", encoding}, {"decoding", seconds_since(start) - encoding}, {"same", is_same}};
 }
 
+// One text or a pair, with either a limit or a length to truncate to.
+Json encode_input(const Tokenizer& tokenizer, const Json& request) {
+  const auto texts = request.at("texts").get<std::vector<std::string>>();
+  const bool add = request.value("add", true);
+  const size_t limit = request.value("limit", Tokenizer::kNoLimit);
+  const bool truncates = request.contains("most");
+  const size_t most = request.value("most", size_t{0});
+  std::optional<Keep> keep;
+  if (request.contains("keep")) keep = request["keep"] == "end" ? Keep::end : Keep::start;
+
+  const std::clock_t start = std::clock();
+  EncodedPair result;
+  if (texts.size() == 2) {
+    result = truncates ? tokenizer.encode_pair_truncated(texts[0], texts[1], add, most, keep)
+                       : tokenizer.encode_pair(texts[0], texts[1], add, limit);
+  } else {
+    result.tokens = truncates ? tokenizer.encode_truncated(texts.at(0), add, most, keep)
+                              : tokenizer.encode(texts.at(0), add, limit);
+  }
+  const double seconds = seconds_since(start);
+  return {{"ids", result.tokens},
+          {"type_one_start", result.type_one_start ? Json(*result.type_one_start) : Json()},
+          {"seconds", seconds}};
+}
+
+Json time_each(const Tokenizer& tokenizer, const std::vector<std::string>& texts) {
+  const std::clock_t start = std::clock();
+  for (const std::string& text : texts) tokenizer.encode(text, true);
+  return seconds_since(start);
+}
+
 Json answer(const Tokenizer& tokenizer, const Json& request) {
   const auto action = request.at("action").get<std::string>();
   if (action == "encode") {
@@ -85,6 +117,10 @@ Json answer(const Tokenizer& tokenizer, const Json& request) {
   if (action == "describe") return describe_tokens(tokenizer, request.at("ids").get<Tokens>());
   if (action == "encode_at_once") {
     return encode_at_once(tokenizer, request.at("texts").get<std::vector<std::string>>());
+  }
+  if (action == "encode_input") return encode_input(tokenizer, request);
+  if (action == "time_each") {
+    return time_each(tokenizer, request.at("texts").get<std::vector<std::string>>());
   }
   if (action == "time") return time_round_trip(tokenizer, request.at("text").get<std::string>());
   throw Error("unknown action {}", action);
