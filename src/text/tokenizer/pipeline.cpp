@@ -1,6 +1,7 @@
 #include "text/tokenizer/pipeline.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "text/tokenizer/cuts.h"
 
@@ -93,7 +94,7 @@ std::vector<TokenId> Pipeline::encode_part(std::string_view text, size_t most, K
 }
 
 std::vector<TokenId> Pipeline::encode_start(std::string_view text, size_t enough) const {
-  struct Enough {};
+  struct Enough : std::exception {};
   std::vector<TokenId> tokens;
   try {
     append_text(text, tokens, [&](std::string_view /*word*/) {
