@@ -160,7 +160,7 @@ FlagGroup EngineFlags::model_group() {
            "Load no tokenizer. Prompts and results are token ids."},
           {"--load-format",
            choice(engine.random_weights,
-                  {{"auto", false}, {"safetensors", false}, {"dummy", true}}),
+                  {{"auto", false}, {"safetensors", false}, {"pt", false}, {"dummy", true}}),
            "With dummy, the weights are random and only config.json is needed."},
           {"--dtype",
            choice(engine.dtype, {{"auto", std::nullopt},

@@ -1,81 +1,152 @@
 #include "engine/cache_manager.h"
 
 #include <algorithm>
-#include <span>
+#include <utility>
 
 #include "base/rounding.h"
 
 namespace quire::engine {
 
-CacheManager::CacheManager(int pages, int page_size, bool share_prefixes)
-    : pool_(pages), page_size_(page_size), share_prefixes_(share_prefixes) {}
+CacheManager::CacheManager(const SchedulerConfig& config)
+    : layout_(config.layout),
+      page_size_(config.limits.page_size),
+      longest_span_(config.limits.tokens),
+      share_prefixes_(config.prefix_caching),
+      pool_(config.pages),
+      keys_(page_size_),
+      states_(config, pool_, keys_) {}
 
-const Digest& CacheManager::digest(Sequence& sequence, int page) {
-  std::vector<Digest>& chain = sequence.cache.chain;
-  if (chain.empty()) {
-    // Hashed twice, so that no salt can pass for a digest followed by a page of tokens.
-    const Digest salt = hash_.update(std::as_bytes(std::span(sequence.salt()))).finish();
-    chain.push_back(hash_.update(std::as_bytes(std::span(salt))).finish());
-  }
-  while (std::ssize(chain) <= page + 1) {
-    const auto tokens = sequence.tokens().subspan((chain.size() - 1) * page_size_, page_size_);
-    hash_.update(std::as_bytes(std::span(chain.back()))).update(std::as_bytes(tokens));
-    chain.push_back(hash_.finish());
-  }
-  return chain[page + 1];
+// The first that a token at `position` reads.
+int CacheManager::first_entry(int table, int position) const {
+  return first_visible(position, layout_.windows[table]) / page_size_;
 }
 
-std::vector<PageId> CacheManager::find_prefix(Sequence& sequence) {
-  std::vector<PageId> found;
+// Up to where a table is filled, for tokens from `position` to `end`. A window gets its pages one
+// span at a time.
+int CacheManager::end_entry(int table, int position, int end) const {
+  return ceil_div(layout_.windows[table] > 0 ? std::min(end, position + longest_span_) : end,
+                  page_size_);
+}
+
+// The length of the longest prefix of which the cache has all that the next token reads.
+int CacheManager::find_prefix(Sequence& sequence) {
   const int wanted = share_prefixes_ ? sequence.first_output() / page_size_ : 0;
-  for (int i = 0; i < wanted; ++i) {
-    const std::optional<PageId> page = pool_.find(digest(sequence, i));
-    if (!page) break;
-    found.push_back(*page);
+  std::vector<int> after_gap(tables());  // Each table has all its entries from here on.
+  int longest = 0;
+  for (int pages = 1; pages <= wanted; ++pages) {
+    bool complete = true;
+    for (int table = 0; table < tables(); ++table) {
+      if (!pool_.find(keys_.key(sequence, pages, table))) {
+        if (layout_.windows[table] == 0) return longest;
+        after_gap[table] = pages;
+      }
+      complete = complete && after_gap[table] <= first_entry(table, pages * page_size_);
+    }
+    if (complete && states_.has_snapshot(sequence, pages * page_size_))
+      longest = pages * page_size_;
   }
-  return found;
+  return longest;
 }
 
-std::optional<int> CacheManager::admit(Sequence& sequence, int headroom) {
+std::optional<int> CacheManager::admit(Sequence& sequence, int others) {
   const auto tokens = static_cast<int>(sequence.tokens().size());
-  std::vector<PageId> prefix = find_prefix(sequence);
-  const auto free_of_charge =
-      std::ranges::count_if(prefix, [&](PageId p) { return pool_.is_held(p); });
-  if (shortfall(sequence, tokens) - free_of_charge + headroom > available()) return std::nullopt;
+  const int cached = find_prefix(sequence);
+  Holdings own{.published = cached / page_size_};
+  std::vector<PageId> snapshot = states_.snapshot(sequence, cached);
+  std::vector<PageId> found = snapshot;
+  // A constrained sequence needs both its banks.
+  int needed = layout_.state_pages * (snapshot.empty() && sequence.constrained() ? 2 : 1);
+  for (int table = 0; table < tables(); ++table) {
+    const int first = first_entry(table, cached);
+    std::vector<PageId> pages(first);
+    for (int entry = first; entry < own.published; ++entry) {
+      pages.push_back(found.emplace_back(*pool_.find(keys_.key(sequence, entry + 1, table))));
+    }
+    own.tables.push_back({std::move(pages), first, first});
+    needed += end_entry(table, cached, tokens) - own.published;
+  }
+  const auto idle = std::ranges::count_if(found, [&](PageId page) { return !pool_.is_held(page); });
+  if (needed + idle + int64_t{others} * tables() > available()) return std::nullopt;
+  std::optional<std::vector<int>> stops = states_.choose_stops(sequence, cached);
+  if (!stops) return std::nullopt;
 
-  for (const PageId page : prefix) pool_.hold(page);
-  sequence.cache.published = static_cast<int>(prefix.size());
-  sequence.cache.pages = std::move(prefix);
-  grow(sequence, tokens);
-  return sequence.cache.published * page_size_;
+  for (const PageId page : found) pool_.hold(page);
+  sequence.cache = std::move(own);
+  states_.admit(sequence, cached, std::move(snapshot), std::move(*stops));
+  grow(sequence, cached, tokens);
+  return cached;
 }
 
-int CacheManager::shortfall(const Sequence& sequence, int tokens) const {
-  return std::max(0, ceil_div(tokens, page_size_) - static_cast<int>(sequence.cache.pages.size()));
+void CacheManager::tidy(Sequence& sequence) {
+  for (int index = 0; index < tables(); ++index) {
+    Holdings::Table& table = sequence.cache.tables[index];
+    for (const int end = first_entry(index, sequence.position()); table.first < end;
+         ++table.first) {
+      pool_.release(table.pages[table.first]);
+    }
+  }
+  states_.tidy(sequence);
 }
 
-void CacheManager::grow(Sequence& sequence, int tokens) {
-  while (shortfall(sequence, tokens) > 0) sequence.cache.pages.push_back(pool_.allocate());
+int CacheManager::shortfall(const Sequence& sequence) const {
+  const int position = sequence.position();
+  int pages = states_.shortfall(sequence);
+  for (int table = 0; table < tables(); ++table) {
+    const auto held = static_cast<int>(sequence.cache.tables[table].pages.size());
+    pages += std::max(0, end_entry(table, position, position + sequence.remaining()) - held);
+  }
+  return pages;
+}
+
+void CacheManager::grow(Sequence& sequence, int position, int end) {
+  for (int table = 0; table < tables(); ++table) {
+    std::vector<PageId>& pages = sequence.cache.tables[table].pages;
+    while (std::ssize(pages) < end_entry(table, position, end)) pages.push_back(pool_.allocate());
+  }
+}
+
+StateBanks CacheManager::prepare(Sequence& sequence, int length, Step& step) {
+  grow(sequence, sequence.position(), sequence.position() + length);
+  for (int index = 0; index < tables(); ++index) {
+    Holdings::Table& table = sequence.cache.tables[index];
+    for (; table.granted < std::ssize(table.pages); ++table.granted) {
+      step.grants.push_back({*sequence.row(), table.granted, table.pages[table.granted], index});
+    }
+  }
+  return states_.prepare(sequence, step);
 }
 
 void CacheManager::publish(Sequence& sequence, int tokens) {
   if (!share_prefixes_) return;
-  for (int& page = sequence.cache.published; page < tokens / page_size_; ++page) {
-    pool_.publish(sequence.cache.pages[page], digest(sequence, page));
+  for (int& entry = sequence.cache.published; entry < tokens / page_size_; ++entry) {
+    for (int index = 0; index < tables(); ++index) {
+      const Holdings::Table& table = sequence.cache.tables[index];
+      if (entry < table.first) continue;
+      pool_.publish(table.pages[entry], keys_.key(sequence, entry + 1, index));
+    }
   }
 }
 
 void CacheManager::release(Sequence& sequence) {
-  // Last page first: it is evicted first, since it is of no use without those before it.
-  for (std::vector<PageId>& pages = sequence.cache.pages; !pages.empty(); pages.pop_back()) {
-    pool_.release(pages.back());
+  int entries = 0;
+  for (const Holdings::Table& table : sequence.cache.tables) {
+    entries = std::max(entries, static_cast<int>(table.pages.size()));
   }
-  sequence.cache.published = 0;
+  // Last page first: it is evicted first, since it is of no use without those before it.
+  for (int entry = entries - 1; entry >= 0; --entry) {
+    for (const Holdings::Table& table : sequence.cache.tables) {
+      if (entry >= table.first && entry < std::ssize(table.pages))
+        pool_.release(table.pages[entry]);
+    }
+  }
+  states_.release(sequence);
+  sequence.cache = {};
 }
 
 bool CacheManager::reset() {
   if (available() < pool_.size()) return false;
   pool_.forget_idle();
+  states_.forget();
   return true;
 }
 

@@ -3,30 +3,38 @@
 #include <optional>
 #include <vector>
 
-#include "base/sha256.h"
-#include "engine/page_pool.h"
-#include "engine/sequence.h"
+#include "engine/state_keeper.h"
 
 namespace quire::engine {
 
-// Gives sequences their pages, and shares the pages of a common prefix.
+// Gives sequences their pages, and shares the pages of a common prefix. Only full pages are shared,
+// so no page is written once it can be shared.
 //
-// A page's digest covers the digest before it and its own tokens, and the chain starts from the
-// request's salt. Only full pages are shared, so no page is written once it can be shared.
+// Steps run in order, so a page that no later span of a sequence reads may go to another at once.
 class CacheManager {
  public:
-  CacheManager(int pages, int page_size, bool share_prefixes);
+  explicit CacheManager(const SchedulerConfig& config);
+  CacheManager(const CacheManager&) = delete;
+  CacheManager& operator=(const CacheManager&) = delete;
 
   int available() const { return pool_.available(); }
   double usage() const { return 1 - static_cast<double>(available()) / pool_.size(); }
 
-  // Gives a sequence with no pages enough for all its tokens, if that leaves `headroom` available.
-  // Returns how many of its first tokens are cached already.
-  std::optional<int> admit(Sequence& sequence, int headroom);
+  // Gives a sequence with no pages enough for all its tokens, if that leaves each of `others` room
+  // to grow. Returns how many of its first tokens are cached already.
+  std::optional<int> admit(Sequence& sequence, int others);
 
-  // How many more pages the sequence needs to hold this many tokens.
-  int shortfall(const Sequence& sequence, int tokens) const;
-  void grow(Sequence& sequence, int tokens);
+  // Between steps: takes back the pages that a running sequence has left behind.
+  void tidy(Sequence& sequence);
+
+  // The most pages that the sequence's next span could need.
+  int shortfall(const Sequence& sequence) const;
+
+  // How much of a next span of `length` may run in one step.
+  int cut(const Sequence& sequence, int length) const { return states_.cut(sequence, length); }
+
+  // Gives the sequence's next span its pages, and tells the device of those that are new to it.
+  StateBanks prepare(Sequence& sequence, int length, Step& step);
 
   // Offers the full pages among the sequence's first `tokens` to other sequences.
   void publish(Sequence& sequence, int tokens);
@@ -37,13 +45,19 @@ class CacheManager {
   bool reset();
 
  private:
-  const Digest& digest(Sequence& sequence, int page);
-  std::vector<PageId> find_prefix(Sequence& sequence);
+  int tables() const { return static_cast<int>(layout_.windows.size()); }
+  int first_entry(int table, int position) const;
+  int end_entry(int table, int position, int end) const;
+  int find_prefix(Sequence& sequence);
+  void grow(Sequence& sequence, int position, int end);
 
-  PagePool pool_;
+  CacheLayout layout_;
   int page_size_;
+  int longest_span_;
   bool share_prefixes_;
-  Sha256 hash_;
+  PagePool pool_;
+  PrefixKeys keys_;
+  StateKeeper states_;
 };
 
 }  // namespace quire::engine

@@ -11,6 +11,14 @@
 
 namespace quire::engine {
 
+struct FirstWord {
+  size_t operator()(const Digest& digest) const {
+    size_t word = 0;
+    std::memcpy(&word, digest.data(), sizeof word);
+    return word;
+  }
+};
+
 // The pages of the cache: who holds them, and which prefixes they contain.
 //
 // A full page may be published under the digest of everything up to its end. It stays findable
@@ -43,14 +51,6 @@ class PagePool {
     int holders = 0;
     std::optional<Digest> digest;
     std::list<PageId>::iterator place_in_idle;
-  };
-
-  struct FirstWord {
-    size_t operator()(const Digest& digest) const {
-      size_t word = 0;
-      std::memcpy(&word, digest.data(), sizeof word);
-      return word;
-    }
   };
 
   void evict_oldest();

@@ -12,8 +12,15 @@
 
 namespace quire::engine {
 
-// One sequence to generate. The caller has checked it: the prompt is not empty, every id is in the
-// vocabulary, and the prompt plus `max_tokens` fits the context.
+// What a request wants of a program that pools.
+enum class Vectors {
+  none,
+  one,  // For the whole prompt.
+  each_token,
+};
+
+// One sequence to generate, or to pool. The caller has checked it: the prompt is not empty, every
+// id is in the vocabulary, and the prompt plus `max_tokens` fits the context.
 struct Request {
   RequestId id{};
   std::vector<TokenId> prompt;
@@ -26,6 +33,9 @@ struct Request {
   int64_t priority = 0;             // Lower runs first, under the priority policy.
   std::string cache_salt;           // Requests share cached prefixes only if their salts are equal.
   std::shared_ptr<Constraint> constraint;
+  // Set if and only if the program pools. `max_tokens` is then 0, and the one update is the last.
+  Vectors vectors = Vectors::none;
+  int second_segment = kOneSegment;  // Where the second text of a pair starts.
 };
 
 struct ScoredToken {
@@ -53,7 +63,8 @@ struct Update {
   std::vector<ScoredToken> prompt_scores;
   int cached_tokens = 0;  // Of the prompt, found in the prefix cache.
   std::optional<Finish> finish;
-  std::string fault;  // Why it is stuck.
+  std::string fault;           // Why it is stuck.
+  std::vector<float> vectors;  // One after another.
 };
 
 // Gauges, and counters since the start.

@@ -3,15 +3,13 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/rounding.h"
 
 namespace quire::engine {
 
-Scheduler::Scheduler(const SchedulerConfig& config)
-    : config_(config), cache_(config.pages, config.limits.page_size, config.prefix_caching) {
+Scheduler::Scheduler(const SchedulerConfig& config) : config_(config), cache_(config) {
   const StepLimits& limits = config.limits;
   // Any one request can run alone, so none waits for ever.
-  QUIRE_CHECK(config.pages >= ceil_div(limits.context, limits.page_size));
+  QUIRE_CHECK(config.pages >= pages_for_request(config.layout, limits));
   QUIRE_CHECK(config.chunked_prefill || limits.tokens >= limits.context);
   // Every row can decode in every step.
   QUIRE_CHECK(limits.rows > 0 && limits.tokens >= limits.rows && limits.outputs >= limits.rows);
@@ -89,15 +87,13 @@ std::optional<Step> Scheduler::plan() {
 // Preempts until every running sequence can grow. A preempted sequence's pages are free only once
 // no step uses them, so the steps in flight must end first, and often that frees enough by itself.
 bool Scheduler::make_room() {
-  const auto shortfall = [&](const Sequence& sequence) {
-    return cache_.shortfall(sequence, sequence.position() + sequence.remaining());
-  };
+  for (const auto& [rank, sequence] : running_) cache_.tidy(*sequence);
   int needed = 0;
-  for (const auto& [rank, sequence] : running_) needed += shortfall(*sequence);
+  for (const auto& [rank, sequence] : running_) needed += cache_.shortfall(*sequence);
   while (needed > cache_.available()) {
     if (!in_flight_.empty()) return false;
     Sequence& victim = *running_.rbegin()->second;
-    needed -= shortfall(victim);
+    needed -= cache_.shortfall(victim);
     vacate(victim);
     waiting_.insert(running_.extract(victim.rank()));
     ++counters_.preemptions;
@@ -133,8 +129,9 @@ void Scheduler::add_span(Sequence& sequence, Draft& draft) {
   if (config_.max_chunk > 0) length = std::min(length, config_.max_chunk);
   if (length == 0) return;
 
-  cache_.grow(sequence, sequence.position() + length);
-  const Span& span = sequence.plan(length, draft.step);
+  length = cache_.cut(sequence, length);
+  const Span& span =
+      sequence.plan(length, cache_.prepare(sequence, length, draft.step), draft.step);
   draft.owners.push_back(&sequence);
   draft.tokens_left -= span.length;
   draft.outputs_left -= span.outputs;
@@ -151,20 +148,20 @@ std::vector<Update> Scheduler::commit(const StepResult& result) {
 
   std::vector<Update> updates;
   updates.reserve(step.spans.size());
-  std::span<const Output> outputs = result.outputs;
+  int outputs = 0;
+  for (const Span& span : step.spans) outputs += span.outputs;
+  int first = 0;
   for (size_t i = 0; i < step.spans.size(); ++i) {
     const Span& span = step.spans[i];
     Sequence& sequence = *step.owners[i];
-    QUIRE_CHECK(span.outputs <= std::ssize(outputs));
     if (!sequence.has_ended())
       cache_.publish(sequence, std::min(span.position + span.length, sequence.position()));
-    if (std::optional<Update> update = sequence.commit(span, outputs.first(span.outputs), result)) {
+    if (std::optional<Update> update = sequence.commit(span, result, first, outputs)) {
       updates.push_back(std::move(*update));
     }
-    outputs = outputs.subspan(span.outputs);
+    first += span.outputs;
     if (sequence.has_ended()) retire(sequence);
   }
-  QUIRE_CHECK(outputs.empty());
   return updates;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+
 #include "program/backend.h"
 
 namespace quire::engine {
@@ -17,6 +20,18 @@ struct SchedulerConfig {
   bool chunked_prefill = true;
   int max_chunk = 0;   // The most tokens of one request in a step. 0 sets no limit.
   int vocab_size = 0;  // Sizes the masks of constraints.
+  CacheLayout layout;
 };
+
+// The most that one request of `limits.context` tokens holds at once.
+inline int64_t pages_for_request(const CacheLayout& layout, const StepLimits& limits) {
+  const int64_t whole = ceil_div(limits.context, limits.page_size);
+  int64_t pages = 2 * int64_t{layout.state_pages};
+  for (const int64_t window : layout.windows) {
+    pages += window == 0 ? whole
+                         : std::min(whole, ceil_div(window + limits.tokens, limits.page_size) + 1);
+  }
+  return pages;
+}
 
 }  // namespace quire::engine

@@ -30,7 +30,8 @@ Sequence::Sequence(Request request, Rank rank)
       constrained_(std::exchange(request_.constraint, nullptr) != nullptr),
       tokens_(std::move(request_.prompt)),
       prompt_length_(static_cast<int>(tokens_.size())) {
-  if (request_.sampling.prompt_logprobs == Sampling::kNoLogprobs) scored_until_ = prompt_length_;
+  const bool scores = request_.sampling.prompt_logprobs != Sampling::kNoLogprobs;
+  if (!scores && request_.vectors != Vectors::each_token) scored_until_ = prompt_length_;
 
   std::ranges::sort(request_.stop_tokens);
   if (request_.min_tokens > 0) {
@@ -58,9 +59,9 @@ void Sequence::start(RowId row, int cached, Step& step) {
   QUIRE_CHECK(!row_ && !in_flight());
   row_ = row;
   position_ = cached;
-  granted_pages_ = 0;
   if (!cached_tokens_) cached_tokens_ = cached;
-  step.setups.push_back({row, append(step.tokens, tokens_), prompt_length_, request_.sampling});
+  step.setups.push_back({row, append(step.tokens, tokens_), prompt_length_, request_.sampling,
+                         request_.second_segment});
 }
 
 Range Sequence::add_biases(Step& step) const {
@@ -68,20 +69,18 @@ Range Sequence::add_biases(Step& step) const {
   return append(step.biases, early ? early_biases_ : request_.biases);
 }
 
-const Span& Sequence::plan(int length, Step& step) {
+const Span& Sequence::plan(int length, StateBanks state, Step& step) {
   QUIRE_CHECK(length > 0 && length <= remaining());
-  for (; granted_pages_ < std::ssize(cache.pages); ++granted_pages_) {
-    step.grants.push_back({*row_, granted_pages_, cache.pages[granted_pages_]});
-  }
   const int end = position_ + length;
-  const bool draws = end == planned_length();
+  const bool draws = end == planned_length() && request_.vectors == Vectors::none;
   step.spans.push_back({.row = *row_,
                         .position = position_,
                         .length = length,
                         .outputs = std::max(0, end - first_output()),
                         .draws = draws,
                         .biases = draws ? add_biases(step) : Range{},
-                        .mask = draws && constrained_ ? step.masks++ : Span::kNoMask});
+                        .mask = draws && constrained_ ? step.masks++ : Span::kNoMask,
+                        .state = state});
   position_ = end;
   scored_until_ = std::max(scored_until_, end);
   draws_in_flight_ += draws ? 1 : 0;
@@ -89,10 +88,16 @@ const Span& Sequence::plan(int length, Step& step) {
   return step.spans.back();
 }
 
-std::optional<Update> Sequence::commit(const Span& span, std::span<const Output> outputs,
-                                       const StepResult& result) {
+std::optional<Update> Sequence::commit(const Span& span, const StepResult& result, int first,
+                                       int count) {
   --spans_in_flight_;
   if (ended_) return std::nullopt;
+  if (request_.vectors != Vectors::none) {
+    const size_t width = result.vectors.size() / std::max(count, 1);
+    return accept(span, std::span(result.vectors).subspan(first * width, span.outputs * width));
+  }
+  QUIRE_CHECK(std::ssize(result.outputs) == count);
+  const auto outputs = Range{first, span.outputs}.of(result.outputs);
   for (const Output& output : outputs.first(outputs.size() - (span.draws ? 1 : 0))) {
     prompt_scores_.push_back(scored(output, result));
   }
@@ -119,10 +124,21 @@ Update Sequence::accept(ScoredToken drawn) {
   return update;
 }
 
+std::optional<Update> Sequence::accept(const Span& span, std::span<const float> vectors) {
+  vectors_.insert(vectors_.end(), vectors.begin(), vectors.end());
+  ended_ = span.position + span.length == prompt_length_;
+  if (!ended_) return std::nullopt;
+  return Update{.id = id(),
+                .cached_tokens = *cached_tokens_,
+                .finish = Finish::length,
+                .vectors = std::move(vectors_)};
+}
+
 void Sequence::postpone() {
   QUIRE_CHECK(spans_in_flight_ == 1 && draws_in_flight_ == 1);
   --position_;
   --draws_in_flight_;
+  cache.bank = 1 - cache.bank;  // A masked span leaves the state before it as it was.
   drops_draw_ = true;
   paused_ = true;
 }

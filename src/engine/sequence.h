@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/sha256.h"
+#include "engine/holdings.h"
 #include "engine/request.h"
 #include "program/step.h"
 
@@ -22,13 +22,6 @@ class Sequence {
     uint64_t arrival;
 
     auto operator<=>(const Rank&) const = default;
-  };
-
-  // Kept by the CacheManager.
-  struct Cache {
-    std::vector<PageId> pages;
-    std::vector<Digest> chain;  // The salt's digest, then one for each full page.
-    int published = 0;
   };
 
   Sequence(Request request, Rank rank);
@@ -58,12 +51,11 @@ class Sequence {
     resume();
   }
 
-  // Adds the next span to the step, with any pages that the device has not been told of.
-  const Span& plan(int length, Step& step);
+  // Adds the next span to the step.
+  const Span& plan(int length, StateBanks state, Step& step);
 
-  // Takes the outputs of the oldest span in flight.
-  std::optional<Update> commit(const Span& span, std::span<const Output> outputs,
-                               const StepResult& result);
+  // Takes the oldest span in flight, which has these of the result's `count` outputs.
+  std::optional<Update> commit(const Span& span, const StepResult& result, int first, int count);
 
   // The draw in flight has no mask to go by. It is dropped, and is planned again after resume().
   void postpone();
@@ -71,12 +63,15 @@ class Sequence {
 
   Update abort();
 
-  Cache cache;
+  // Both are kept by the CacheManager.
+  Holdings cache;
+  std::vector<Digest> chain;  // The salt's digest, then one for each full page.
 
  private:
   int planned_length() const { return static_cast<int>(tokens_.size()) + draws_in_flight_; }
   Range add_biases(Step& step) const;
   Update accept(ScoredToken drawn);
+  std::optional<Update> accept(const Span& span, std::span<const float> vectors);
 
   Request request_;  // Less its prompt, which has moved to tokens_.
   Rank rank_;
@@ -87,12 +82,12 @@ class Sequence {
 
   std::optional<RowId> row_;
   int position_ = 0;
-  int granted_pages_ = 0;
   int spans_in_flight_ = 0;
   int draws_in_flight_ = 0;
   int scored_until_ =
       0;  // Prompt positions before this are scored, or will be by a step in flight.
   std::vector<ScoredToken> prompt_scores_;
+  std::vector<float> vectors_;
   std::optional<int> cached_tokens_;  // When it first started.
   bool drops_draw_ = false;
   bool paused_ = false;

@@ -14,6 +14,19 @@
 namespace quire::models {
 namespace {
 
+// As transformers 5 writes it.
+bool is_infinity(const Json& value) {
+  return value.is_object() && value.value("__float__", Json()) == "Infinity";
+}
+
+template <typename T>
+T value_of(const Json& value) {
+  if constexpr (std::is_same_v<T, double>) {
+    if (is_infinity(value)) return std::numeric_limits<double>::max();
+  }
+  return value.get<T>();
+}
+
 template <typename T>
 struct Reader;
 
@@ -36,7 +49,7 @@ struct Reader<int> {
 template <>
 struct Reader<double> {
   static constexpr std::string_view kKind = "a number";
-  static bool accepts(const Json& value) { return value.is_number(); }
+  static bool accepts(const Json& value) { return value.is_number() || is_infinity(value); }
 };
 
 template <>
@@ -52,23 +65,39 @@ constexpr bool kIsVector<std::vector<T>> = true;
 
 constexpr std::array kRopeBlocks{"rope_parameters", "rope_scaling"};
 
+bool is_set(const Json& object, const char* key) {
+  return object.contains(key) && !object[key].is_null();
+}
+
+// Moves a block's base to the top of the config, where replacing the scaling cannot lose it.
+void place_rope(Json& config, Json block, const char* block_key, const char* base_key) {
+  const bool has_base = is_set(block, "rope_theta");
+  if (has_base) {
+    config[base_key] = block["rope_theta"];
+    block.erase("rope_theta");
+  }
+  if (has_base && block.empty()) {
+    config.erase(block_key);
+  } else {
+    config[block_key] = std::move(block);
+  }
+}
+
 // transformers 4 keeps the rotary base at the top and the scaling in `rope_scaling`. Version 5
-// keeps both in `rope_parameters`, perhaps under a layer type. This moves the base to the top,
-// where replacing the scaling cannot lose it.
+// keeps both in `rope_parameters`, perhaps under a layer type.
 Json with_rope_base_at_top(Json config) {
   for (const char* key : kRopeBlocks) {
     if (!config.contains(key) || !config[key].is_object()) continue;
-    Json block = config[key].value("full_attention", config[key]);
-    const bool has_base = block.contains("rope_theta") && !block["rope_theta"].is_null();
-    if (has_base) {
-      config["rope_theta"] = block["rope_theta"];
-      block.erase("rope_theta");
+    Json block = config[key];
+    if (is_set(block, "sliding_attention")) {
+      place_rope(config, block["sliding_attention"], "rope_local_scaling", "rope_local_base_freq");
+      block.erase("sliding_attention");
+      if (block.empty()) {
+        config.erase(key);
+        continue;
+      }
     }
-    if (has_base && block.empty()) {
-      config.erase(key);
-    } else {
-      config[key] = std::move(block);
-    }
+    place_rope(config, block.value("full_attention", block), key, "rope_theta");
   }
   return config;
 }
@@ -82,24 +111,45 @@ void apply_overrides(Json& config, const Json& overrides) {
   config.update(overrides);
 }
 
+// One spelling for the text model, whether or not it is part of a larger one.
+Json flattened(Json config) {
+  config = with_rope_base_at_top(std::move(config));
+  if (!config.contains("text_config") || !config["text_config"].is_object()) return config;
+  Json text = with_rope_base_at_top(config["text_config"]);
+  config.erase("text_config");
+  if (text.contains("model_type")) config["text_model_type"] = text["model_type"];
+  for (const char* key : {"architectures", "model_type", "dtype", "torch_dtype", "eos_token_id",
+                          "tie_word_embeddings", "id2label"}) {
+    if (is_set(config, key) || !is_set(text, key)) text.erase(key);
+  }
+  apply_overrides(config, text);
+  return config;
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const Json> object, std::string prefix)
     : object_(std::move(object)), prefix_(std::move(prefix)) {}
 
 Config Config::read(const std::filesystem::path& file, std::string_view overrides) {
-  Json config = with_rope_base_at_top(read_json(file));
+  Json config = flattened(read_json(file));
   if (!config.is_object()) throw Error("{} does not hold a JSON object", file.string());
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides);
     if (!changes.is_object()) throw Error("overrides of {} must be a JSON object", file.string());
-    apply_overrides(config, with_rope_base_at_top(changes));
+    apply_overrides(config, flattened(changes));
   }
   return {std::make_shared<const Json>(std::move(config)), file.string() + ": "};
 }
 
 Config Config::parse(std::string_view text) {
-  return {std::make_shared<const Json>(with_rope_base_at_top(parse_json(text))), "config: "};
+  return {std::make_shared<const Json>(flattened(parse_json(text))), "config: "};
+}
+
+Config Config::with_defaults(std::string_view defaults) const {
+  Json merged = parse_json(defaults);
+  apply_overrides(merged, *object_);
+  return {std::make_shared<const Json>(std::move(merged)), prefix_};
 }
 
 const Json* Config::member(std::string_view key) const {
@@ -117,10 +167,6 @@ bool Config::has(std::string_view key) const {
   return value != nullptr && !value->empty();
 }
 
-bool Config::is_null(std::string_view key) const {
-  return object_->contains(std::string(key)) && member(key) == nullptr;
-}
-
 template <typename T>
 std::optional<T> Config::find(std::string_view key) const {
   const Json* value = member(key);
@@ -134,12 +180,12 @@ std::optional<T> Config::find(std::string_view key) const {
       if (!Reader<Element>::accepts(element)) {
         refuse(key, fmt::format("each element must be {}", Reader<Element>::kKind));
       }
-      elements.push_back(element.get<Element>());
+      elements.push_back(value_of<Element>(element));
     }
     return elements;
   } else {
     if (!Reader<T>::accepts(*value)) refuse(key, fmt::format("it must be {}", Reader<T>::kKind));
-    return value->get<T>();
+    return value_of<T>(*value);
   }
 }
 
@@ -149,6 +195,7 @@ template std::optional<double> Config::find(std::string_view) const;
 template std::optional<std::string> Config::find(std::string_view) const;
 template std::optional<Config> Config::find(std::string_view) const;
 template std::optional<std::vector<int>> Config::find(std::string_view) const;
+template std::optional<std::vector<double>> Config::find(std::string_view) const;
 template std::optional<std::vector<std::string>> Config::find(std::string_view) const;
 
 int Config::count(std::string_view key, std::optional<int> fallback) const {
@@ -163,7 +210,28 @@ double Config::positive(std::string_view key, std::optional<double> fallback) co
   return *value;
 }
 
-bool Config::flag(std::string_view key) const { return find<bool>(key).value_or(false); }
+int Config::bounded(std::string_view key, int limit, std::optional<int> fallback) const {
+  const int value = count(key, fallback);
+  if (value > limit) refuse(key, fmt::format("Quire supports at most {}", limit));
+  return value;
+}
+
+bool Config::flag(std::string_view key, bool fallback) const {
+  return find<bool>(key).value_or(fallback);
+}
+
+std::optional<Config> Config::numbered(int index) const {
+  for (std::string key = std::to_string(index); key.size() <= 4; key.insert(0, "0")) {
+    if (member(key) != nullptr) return find<Config>(key);
+  }
+  return std::nullopt;
+}
+
+void Config::allow_only(std::initializer_list<std::string_view> keys) const {
+  for (const auto& item : object_->items()) {
+    if (std::ranges::count(keys, item.key()) == 0) refuse(item.key(), "it is not supported");
+  }
+}
 
 void Config::refuse(std::string_view key, std::string_view reason) const {
   const Json* value = member(key);

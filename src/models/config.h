@@ -15,16 +15,18 @@ namespace quire::models {
 class Config {
  public:
   // `overrides`, unless empty, is a JSON object whose members replace the file's. Wherever
-  // the file has `rope_theta`, it is found at the top.
+  // the file has `rope_theta`, it is found at the top. So is all of a `text_config`, whose own
+  // `model_type` becomes `text_model_type`.
   static Config read(const std::filesystem::path& file, std::string_view overrides = {});
   static Config parse(std::string_view text);
 
-  bool has(std::string_view key) const;
-  // For the few keys whose null means "off" and whose absence means a default.
-  bool is_null(std::string_view key) const;
+  // Adds those members of a JSON object that this lacks.
+  Config with_defaults(std::string_view defaults) const;
 
-  // T is bool, int, double, std::string, Config, or a vector of int or std::string. A single
-  // value serves as a vector of one.
+  bool has(std::string_view key) const;
+
+  // T is bool, int, double, std::string, Config, or a vector of int, double or std::string. A
+  // single value serves as a vector of one.
   template <typename T>
   std::optional<T> find(std::string_view key) const;
 
@@ -32,7 +34,23 @@ class Config {
   int count(std::string_view key, std::optional<int> fallback = {}) const;
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
 
-  bool flag(std::string_view key) const;
+  // A count of at most `limit`, which lies far beyond any real model and keeps the products of
+  // sizes within an int.
+  int bounded(std::string_view key, int limit, std::optional<int> fallback = {}) const;
+
+  bool flag(std::string_view key, bool fallback = false) const;
+
+  // The object whose key is this number, which may have leading zeros.
+  std::optional<Config> numbered(int index) const;
+
+  // Refuses any other key.
+  void allow_only(std::initializer_list<std::string_view> keys) const;
+
+  // Refuses any other value than this one, or none.
+  template <typename T>
+  void require(std::string_view key, const T& value, std::string_view reason) const {
+    if (find<T>(key).value_or(value) != value) refuse(key, reason);
+  }
 
   // Throws "FILE: KEY is VALUE, but `reason`".
   [[noreturn]] void refuse(std::string_view key, std::string_view reason) const;

@@ -1,118 +1,165 @@
 #include "models/decoder.h"
 
-#include <cmath>
-#include <utility>
+#include <numeric>
 
 #include <fmt/core.h>
 
 namespace quire::models {
 namespace {
 
-using Shard = WeightSpec::Shard;
+using LayerType = Decoder::LayerType;
 
-// The limits lie far beyond any real model, and keep the products of sizes within an int.
-int bounded(const Config& config, std::string_view key, int limit,
-            std::optional<int> fallback = {}) {
-  const int value = config.count(key, fallback);
-  if (value > limit) config.refuse(key, fmt::format("Quire supports at most {}", limit));
-  return value;
-}
-
-CacheSpec read_heads(const Config& config, int heads, int usual_head_dim) {
-  const CacheSpec cache{config.count("num_key_value_heads", heads),
-                        bounded(config, "head_dim", 4096, usual_head_dim)};
-  if (heads % cache.heads != 0) {
-    config.refuse("num_key_value_heads", "it must divide num_attention_heads");
-  }
-  if (cache.head_dim % 2 != 0) config.refuse("head_dim", "rotary positions need an even head size");
-  return cache;
-}
-
-void refuse_other_attention(const Config& config, int layers) {
-  if (const auto types = config.find<std::vector<std::string>>("layer_types")) {
-    for (const std::string& type : *types) {
-      if (type != "full_attention") {
-        config.refuse("layer_types", fmt::format("{} layers are not supported", type));
-      }
+std::vector<LayerType> read_layer_types(const Config& config, bool has_linear_attention) {
+  constexpr std::string_view kKey = "layer_types";
+  std::vector<LayerType> types(config.bounded("num_hidden_layers", kMaxLayers), LayerType::full);
+  if (!config.has(kKey)) return types;
+  const std::vector<std::string> names = *config.find<std::vector<std::string>>(kKey);
+  if (names.size() < types.size()) config.refuse(kKey, "num_hidden_layers calls for more");
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (names[i] == "sliding_attention") {
+      if (!config.has("sliding_window")) config.refuse(kKey, "there is no sliding_window");
+      types[i] = LayerType::sliding;
+    } else if (names[i] == "linear_attention" && has_linear_attention) {
+      types[i] = LayerType::linear;
+    } else if (names[i] != "full_attention") {
+      config.refuse(kKey, fmt::format("{} layers are not supported in this family", names[i]));
     }
-  } else if (config.flag("use_sliding_window") && !config.is_null("sliding_window") &&
-             config.find<int>("max_window_layers").value_or(28) < layers) {
-    config.refuse("use_sliding_window", "sliding-window attention is not supported");
   }
-  if (config.has("dual_chunk_attention_config")) {
-    config.refuse("dual_chunk_attention_config", "dual chunk attention is not supported");
-  }
-  if (!config.find<bool>("is_causal").value_or(true)) {
-    config.refuse("is_causal", "only causal attention is supported");
-  }
+  return types;
 }
 
 }  // namespace
 
-Decoder::Decoder(const Config& config, const Weights& weights, DecoderDefaults defaults)
-    : weights_(weights),
-      vocab_size_(bounded(config, "vocab_size", 1 << 22)),
-      hidden_size_(bounded(config, "hidden_size", 1 << 18)),
-      mlp_size_(bounded(config, "intermediate_size", 1 << 20)),
-      layers_(bounded(config, "num_hidden_layers", 4096)),
-      heads_(bounded(config, "num_attention_heads", 4096)),
-      cache_(read_heads(config, heads_, defaults.head_dim.value_or(hidden_size_ / heads_))),
-      epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))),
-      tie_embeddings_(config.flag("tie_word_embeddings")),
-      rope_(read_rope(config, cache_.head_dim,
-                      bounded(config, "max_position_embeddings", 1 << 30, defaults.positions))) {
-  refuse_other_attention(config, layers_);
-  const std::string activation = config.find<std::string>("hidden_act").value_or("silu");
-  if (activation != "silu" && activation != "swish") {
-    config.refuse("hidden_act", "only silu is supported");
+Decoder::Decoder(const Blueprint& blueprint, std::string_view defaults, DecoderStyle style)
+    : Network(blueprint, defaults),
+      style_(style),
+      hidden_size_(config().bounded("hidden_size", kMaxWidth)),
+      heads_(config().bounded("num_attention_heads", kMaxHeads)),
+      epsilon_(static_cast<float>(config().positive("rms_norm_eps", 1e-6))),
+      types_(read_layer_types(config(), style.has_linear_attention)) {
+  if (config().has("dual_chunk_attention_config")) {
+    config().refuse("dual_chunk_attention_config", "dual chunk attention is not supported");
+  }
+  config().require("is_causal", true, "this family has only causal attention");
+  const int rotated = config().bounded(style.rope_size_key, kMaxHeadSize, hidden_size_ / heads_);
+  if (rotated % 2 != 0) config().refuse(style.rope_size_key, "rotary positions need an even size");
+  const Rope usual = read_rope(config(), {rotated, style.partial_rope, false, purpose().context});
+  set_context(usual.context, usual.usual_context);
+}
+
+float Decoder::cap(std::string_view key) const {
+  return config().has(key) ? static_cast<float>(config().positive(key)) : 0;
+}
+
+void Decoder::assume_type(LayerType type, const std::function<bool(int)>& applies_to) {
+  if (config().has("layer_types")) return;
+  if (type == LayerType::sliding && !config().has("sliding_window")) return;
+  for (int i = 0; i < layer_count(); ++i) {
+    if (applies_to(i)) types_[i] = type;
   }
 }
 
-Value Decoder::embed(const Scope& scope) {
-  embedding_ = scope.embedding(vocab_size_, hidden_size_);
-  return quire::embed(program_, embedding_);
+void Decoder::assume_qwen_windows() {
+  if (!config().flag("use_sliding_window")) return;
+  const int first = config().find<int>("max_window_layers").value_or(28);
+  assume_type(LayerType::sliding, [&](int layer) { return layer >= first; });
 }
 
-Value Decoder::rms_norm(const Scope& scope, Value x) const {
-  return quire::rms_norm(x, scope.norm(x.width(), epsilon_));
+Norm Decoder::norm(const Scope& scope, int width) const {
+  return scope.norm(width, epsilon_, style_.norm_offset);
 }
 
-Value Decoder::self_attention(const Scope& scope, Value x, AttentionOptions options) const {
-  const int head_dim = cache_.head_dim;
-  const auto project = [&](std::string_view name, int heads) {
-    return (scope / name).projection(heads * head_dim, x.width(), Shard::rows, options.qkv_bias);
-  };
-  const Value qkv = linear(x, {project("q_proj", heads_), project("k_proj", cache_.heads),
-                               project("v_proj", cache_.heads)});
+CacheSpec Decoder::cache_of(const Scope& layer) const {
+  const bool slides = type_of(layer) == LayerType::sliding;
+  const CacheSpec cache{config().count("num_key_value_heads", heads_),
+                        config().bounded("head_dim", kMaxHeadSize, hidden_size_ / heads_),
+                        slides ? config().count("sliding_window") : 0};
+  if (heads_ % cache.heads != 0) {
+    config().refuse("num_key_value_heads", "it must divide num_attention_heads");
+  }
+  return cache;
+}
 
-  AttentionSpec spec{.heads = heads_,
-                     .cache = cache_,
-                     .rope = rope_.spec,
-                     .scale = 1 / std::sqrt(static_cast<float>(head_dim))};
+RopeSpec Decoder::rope(int head_dim, bool local) const {
+  return read_rope(config(), {head_dim, style_.partial_rope, local, purpose().context}).spec;
+}
+
+op::Attention Decoder::attention_op(const Scope& scope, const AttentionOptions& options) const {
+  const CacheSpec cache = cache_of(scope);
+  const bool local = options.local_rope && cache.window > 0;
+  op::Attention attention{.heads = heads_,
+                          .cache = add_cache(scope.program(), cache),
+                          .rope = add_rope(scope.program(), rope(cache.head_dim, local)),
+                          .scale = options.scale.value_or(inverse_root(cache.head_dim)),
+                          .cap = options.cap};
   if (options.qk_norm) {
-    spec.query_norm = (scope / "q_norm").norm(head_dim, epsilon_);
-    spec.key_norm = (scope / "k_norm").norm(head_dim, epsilon_);
+    attention.query_norm = norm(scope / "q_norm", cache.head_dim);
+    attention.key_norm = norm(scope / "k_norm", cache.head_dim);
   }
-  const Value mixed = attend(qkv, spec);
-  return linear(mixed,
-                {(scope / "o_proj")
-                     .projection(x.width(), mixed.width(), Shard::columns, options.output_bias)});
+  if (options.sinks) attention.sinks = (scope / "sinks").vector(heads_);
+  return attention;
 }
 
-Value Decoder::gated_mlp(const Scope& scope, Value x, bool bias) const {
-  const auto gate = (scope / "gate_proj").projection(mlp_size_, x.width(), Shard::rows, bias);
-  const auto up = (scope / "up_proj").projection(mlp_size_, x.width(), Shard::rows, bias);
-  const auto down = (scope / "down_proj").projection(x.width(), mlp_size_, Shard::columns, bias);
-  return linear(gated_linear(x, Activation::silu, gate, up), {down});
+std::vector<Dense> Decoder::qkv_layers(const Scope& scope, Value x, const op::Attention& attention,
+                                       const AttentionOptions& options) const {
+  const CacheSpec& cache = scope.program()[attention.cache];
+  const auto layer = [&](std::string_view name, int heads) {
+    return widening(scope / name, x, heads * cache.head_dim, options.qkv_bias);
+  };
+  if (options.fused) return {layer("qkv_proj", heads_ + 2 * cache.heads)};
+  std::vector layers{layer("q_proj", heads_), layer("k_proj", cache.heads),
+                     layer("v_proj", cache.heads)};
+  if (options.rotates_neighbours) {
+    const int rotated = 2 * static_cast<int>(scope.program()[*attention.rope].frequencies.size());
+    std::vector<int> order = neighbours_to_halves(rotated);
+    for (int i = rotated; i < cache.head_dim; ++i) order.push_back(i);
+    layers[0] = layers[0].picked(in_each_head(heads_, cache.head_dim, order));
+    layers[1] = layers[1].picked(in_each_head(cache.heads, cache.head_dim, order));
+  }
+  return layers;
 }
 
-Model Decoder::language_head(const Scope& head, const Scope& norm, Value x) {
-  std::string& embedding_name = program_.weights[raw(embedding_)].name;
-  const auto tied = weights_.tied_table((head / "weight").name(), embedding_name, tie_embeddings_);
-  if (tied) embedding_name = *tied;
-  const WeightId table = tied ? embedding_ : head.embedding(vocab_size_, hidden_size_);
-  program_.logits = linear(rms_norm(norm, select_outputs(x)), {{table}}).id;
-  return {std::move(program_), rope_.context};
+Value Decoder::self_attention(const Scope& scope, Value x, const AttentionOptions& options) const {
+  const op::Attention attention = attention_op(scope, options);
+  const Value mixed = attend(linear(x, qkv_layers(scope, x, attention, options)), attention);
+  return project_back(scope / "o_proj", mixed, options.output_bias);
+}
+
+Value Decoder::mlp_hidden(const Scope& scope, Value x, MlpOptions options) const {
+  const int size = options.size > 0 ? options.size : config().bounded("intermediate_size", 1 << 20);
+  if (options.fused) {
+    const Dense both = widening(scope / "gate_up_proj", x, 2 * size, options.bias);
+    return gated_linear(x, mlp_activation(), both.slice(0, size), both.slice(size, size));
+  }
+  return gated_linear(x, mlp_activation(), widening(scope / "gate_proj", x, size, options.bias),
+                      widening(scope / "up_proj", x, size, options.bias));
+}
+
+Value Decoder::gated_mlp(const Scope& scope, Value x, MlpOptions options) const {
+  return project_back(scope / "down_proj", mlp_hidden(scope, x, options), options.bias);
+}
+
+Value Decoder::project_back(const Scope& scope, Value x, bool bias) const {
+  return narrowing(scope, x, hidden_size_, bias, Activation::times(style_.branch_scale));
+}
+
+Model Decoder::language_head(const Scope& scope, const Scope& norm, Value x, Activation on_logits) {
+  return head(scope, rms_norm(norm, narrow(x)), on_logits);
+}
+
+std::vector<int> in_each_head(int heads, int stride, const std::vector<int>& order) {
+  std::vector<int> outputs;
+  outputs.reserve(heads * order.size());
+  for (int head = 0; head < heads; ++head) {
+    for (const int output : order) outputs.push_back(head * stride + output);
+  }
+  return outputs;
+}
+
+std::vector<int> counting(int first, int count) {
+  std::vector<int> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
 }
 
 }  // namespace quire::models

@@ -1,52 +1,12 @@
 #include "models/model.h"
 
-#include <array>
 #include <string>
 #include <string_view>
 
+#include "models/registry.h"
+
 namespace quire::models {
-
-// Each is defined in families/.
-using ModelFunction = Model(const Config&, const Weights&);
-ModelFunction llama, qwen2, qwen3;
-
 namespace {
-
-struct Family {
-  std::string_view architecture;
-  std::string_view model_type;
-  ModelFunction* build;
-};
-
-constexpr std::array kFamilies{
-    Family{"LlamaForCausalLM", "llama", llama},
-    Family{"LLaMAForCausalLM", "llama", llama},
-    Family{"Qwen2ForCausalLM", "qwen2", qwen2},
-    Family{"Qwen3ForCausalLM", "qwen3", qwen3},
-};
-
-std::string supported(std::string_view Family::* name) {
-  std::string list = "Quire supports only";
-  for (const Family& family : kFamilies) {
-    if (list.ends_with(family.*name)) continue;
-    list += &family == kFamilies.data() ? " " : ", ";
-    list += family.*name;
-  }
-  return list;
-}
-
-const Family& find_family(const Config& config) {
-  const bool named = config.has("architectures") || !config.has("model_type");
-  const std::string_view key = named ? "architectures" : "model_type";
-  const auto field = named ? &Family::architecture : &Family::model_type;
-  using Names = std::vector<std::string>;
-  for (const std::string& name : config.find<Names>(key).value_or(Names{})) {
-    for (const Family& family : kFamilies) {
-      if (family.*field == name) return family;
-    }
-  }
-  config.refuse(key, supported(field));
-}
 
 void refuse_quantization(const Config& config) {
   constexpr std::string_view kReason = "quantized checkpoints are not supported";
@@ -60,12 +20,21 @@ void refuse_quantization(const Config& config) {
 
 }  // namespace
 
-Model build_model(const Config& config, const Weights& weights) {
-  const Family& family = find_family(config);
+Model build_model(const Config& config, const Weights& weights, const Purpose& purpose) {
+  const Family& family = *find_architecture(config).family;
   refuse_quantization(config);
-  Model model = family.build(config, weights);
+  const std::optional<Pooling> pooling =
+      purpose.pooling ? purpose.pooling : implied_pooling(config);
+  Model model = family.build({config, weights, {pooling, purpose.context}});
   weights.check(model.program);
   return model;
+}
+
+std::optional<Pooling> implied_pooling(const Config& config) {
+  const auto [family, head] = find_architecture(config);
+  if (head == Architecture::Head::language) return std::nullopt;
+  return Pooling{family->is_encoder ? Pool::first : Pool::last,
+                 head == Architecture::Head::classifier};
 }
 
 std::optional<DType> saved_dtype(const Config& config) {

@@ -9,13 +9,31 @@
 
 namespace quire::models {
 
+// A head that gives vectors, in place of one that gives tokens.
+struct Pooling {
+  Pool pool;
+  bool classifies = false;  // If so, they are the logits of the checkpoint's classes.
+};
+
+// What the user wants of a checkpoint.
+struct Purpose {
+  std::optional<Pooling> pooling;  // Unset: what the architecture implies.
+  std::optional<int> context;
+};
+
 struct Model {
   Program program;  // Not yet fused.
   int context = 0;  // The longest sequence that it was made for.
+  std::optional<int>
+      usual_context;               // The default, if a longer context changes short sequences too.
+  bool can_exceed_context = true;  // It cannot if it has a table of positions.
 };
 
 // Throws an Error that names an unsupported architecture or option, or a tensor that does not fit.
-Model build_model(const Config& config, const Weights& weights);
+Model build_model(const Config& config, const Weights& weights, const Purpose& purpose = {});
+
+// Nothing for an architecture that generates.
+std::optional<Pooling> implied_pooling(const Config& config);
 
 // The type that the checkpoint was saved in, if the config says.
 std::optional<DType> saved_dtype(const Config& config);

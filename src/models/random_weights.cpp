@@ -7,9 +7,9 @@
 namespace quire::models {
 namespace {
 
-uint64_t seed_of(const std::string& name) {
-  uint64_t seed = 0;
-  for (const char c : name) seed = scramble(seed ^ static_cast<unsigned char>(c));
+uint64_t seed_of(const WeightSpec& weight) {
+  uint64_t seed = weight.view ? weight.view->start_of(0) : 0;
+  for (const char c : weight.name) seed = scramble(seed ^ static_cast<unsigned char>(c));
   return seed;
 }
 
@@ -28,8 +28,8 @@ class RandomWeights final : public Weights {
     const float spread = weight.role == WeightSpec::Role::matrix
                              ? std::sqrt(3.0F / static_cast<float>(weight.columns))
                              : 0.25F;
-    auto index = static_cast<uint32_t>(seed_of(weight.name) +
-                                       static_cast<uint64_t>(first_row) * weight.columns);
+    auto index =
+        static_cast<uint32_t>(seed_of(weight) + static_cast<uint64_t>(first_row) * weight.columns);
     std::array<float, 256> block;
     while (!out.empty()) {
       for (float& value : block) value = centre + spread * noise(index++);
@@ -47,7 +47,9 @@ class RandomWeights final : public Weights {
 
   std::optional<DType> type_of(const WeightSpec& /*weight*/) const override { return std::nullopt; }
 
+  bool has(const std::string& /*name*/) const override { return false; }
   void check(const Program& /*program*/) const override {}
+  void check(const WeightSpec& /*weight*/) const override {}
 };
 
 }  // namespace

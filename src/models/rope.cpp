@@ -4,14 +4,20 @@
 #include <cmath>
 #include <numbers>
 
+#include <fmt/core.h>
+
 namespace quire::models {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-Config find_block(const Config& config) {
-  const char* key = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  return config.find<Config>(key).value_or(Config::parse("{}"));
+Config find_block(const Config& config, bool local = false) {
+  const char* usual = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  return config.find<Config>(local ? "rope_local_scaling" : usual).value_or(Config::parse("{}"));
+}
+
+const char* type_key_of(const Config& block) {
+  return block.has("type") && !block.has("rope_type") ? "type" : "rope_type";
 }
 
 // In fp32 at each stage, as in training: far along a context, the last bit shows in the angle.
@@ -52,11 +58,13 @@ void scale_llama3(Rope& rope, const Config& block, int original_context) {
   }
 }
 
+double yarn_growth(double factor, double weight) {
+  return 1 + 0.1 * weight * std::log(std::max(factor, 1.));
+}
+
 double yarn_attention_factor(const Config& block, double factor) {
   if (block.has("attention_factor")) return block.positive("attention_factor");
-  const auto growth = [&](double weight) {
-    return 1 + 0.1 * weight * std::log(std::max(factor, 1.));
-  };
+  const auto growth = [&](double weight) { return yarn_growth(factor, weight); };
   const double mscale = block.find<double>("mscale").value_or(0);
   const double mscale_all = block.find<double>("mscale_all_dim").value_or(0);
   const double usual =
@@ -97,32 +105,87 @@ void scale_yarn(Rope& rope, const Config& block, int original_context, double ba
   rope.context = stretched(original_context, factor);
 }
 
+// LongRoPE (Ding et al., 2024) has one set of factors for the original context, and one for longer
+// sequences. Cached keys cannot change sets, so the server's context decides for all.
+void scale_longrope(Rope& rope, const Config& block, int original_context, bool is_long) {
+  const char* key = is_long ? "long_factor" : "short_factor";
+  std::vector<float>& frequencies = rope.spec.frequencies;
+  const auto factors = block.find<std::vector<double>>(key).value_or(std::vector<double>{});
+  if (factors.size() != frequencies.size() || std::ranges::min(factors) <= 0) {
+    block.refuse(key, fmt::format("{} positive numbers are needed", frequencies.size()));
+  }
+  for (size_t i = 0; i < factors.size(); ++i)
+    frequencies[i] = slowed(frequencies[i], factors[i], 1);
+  for (const char* other : {"short_mscale", "long_mscale"}) {
+    if (block.has(other)) block.refuse(other, "it is not supported");
+  }
+  const double factor =
+      std::max(block.positive("factor", 1.0 * rope.context / original_context), 1.);
+  const double usual = std::sqrt(1 + std::log(factor) / std::log(std::max(original_context, 2)));
+  rope.spec.scale = static_cast<float>(block.positive("attention_factor", usual));
+  rope.usual_context = std::min(original_context, rope.context);
+}
+
+// How many elements of a head turn.
+int rotated_size(const Config& config, const Config& block, int head_dim, bool allowed) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  const Config& place = block.has(kKey) ? block : config;
+  const double share = place.positive(kKey, 1);
+  if (share != 1 && !allowed) place.refuse(kKey, "this architecture rotates whole heads");
+  if (share > 1 || share * head_dim < 2) place.refuse(kKey, "it must cover a part of a head");
+  return static_cast<int>(share * head_dim) / 2 * 2;
+}
+
 }  // namespace
 
-Rope read_rope(const Config& config, int head_dim, int positions) {
-  const Config block = find_block(config);
-  for (const Config& place : {config, block}) {
-    if (place.positive("partial_rotary_factor", 1) != 1) {
-      place.refuse("partial_rotary_factor", "this architecture rotates whole heads");
-    }
-  }
-  const double base = config.positive("rope_theta", 10000);
-  Rope rope{{geometric_frequencies(base, head_dim)}, positions};
+Rope read_rope(const Config& config, const RopeOptions& options) {
+  const Config block = find_block(config, options.local);
+  const char* type_key = type_key_of(block);
+  const std::string type = block.find<std::string>(type_key).value_or("default");
+  const bool proportional = type == "proportional";
+  const int rotated =
+      rotated_size(config, block, options.head_dim, options.partial || proportional);
+  const double base = config.positive(options.local ? "rope_local_base_freq" : "rope_theta", 10000);
+  const int positions = config.bounded("max_position_embeddings", 1 << 30);
+  Rope rope{{geometric_frequencies(base, proportional ? options.head_dim : rotated)}, positions};
 
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   const int original_context = config.count(kOriginal, block.count(kOriginal, positions));
-  const char* type_key = block.has("type") && !block.has("rope_type") ? "type" : "rope_type";
-  const std::string type = block.find<std::string>(type_key).value_or("default");
   if (type == "linear") {
     scale_linear(rope, block);
   } else if (type == "llama3") {
     scale_llama3(rope, block, original_context);
+  } else if (type == "longrope" || type == "su" || (type == "yarn" && block.has("long_factor"))) {
+    scale_longrope(rope, block, original_context, options.context.value_or(0) > original_context);
   } else if (type == "yarn") {
     scale_yarn(rope, block, original_context, base);
-  } else if (type != "default" || (!block.has(type_key) && block.has("factor"))) {
-    block.refuse(type_key, "Quire supports default, linear, llama3 and yarn");
+  } else if (proportional) {
+    // The frequencies of a whole head, of which the slow ones stand still.
+    std::vector<float>& frequencies = rope.spec.frequencies;
+    for (float& frequency : frequencies)
+      frequency = slowed(frequency, block.positive("factor", 1), 1);
+    std::fill(frequencies.begin() + rotated / 2, frequencies.end(), 0);
+  } else if ((type != "default" && type != "mrope") ||  // Text has one position on every axis.
+             (!block.has(type_key) && block.has("factor"))) {
+    block.refuse(type_key,
+                 "Quire supports default, linear, llama3, longrope, mrope, proportional and yarn");
   }
+  if (block.has("llama_4_scaling_beta"))
+    block.refuse("llama_4_scaling_beta", "it is not supported");
   return rope;
+}
+
+double yarn_score_factor(const Config& config) {
+  const Config block = find_block(config);
+  if (block.find<std::string>(type_key_of(block)).value_or("default") == "default") return 1;
+  const double weight = block.find<double>("mscale_all_dim").value_or(0);
+  return std::pow(yarn_growth(block.positive("factor", 1), weight), 2);
+}
+
+std::vector<int> neighbours_to_halves(int rotated) {
+  std::vector<int> order(rotated);
+  for (int i = 0; i < rotated; ++i) order[i / 2 + i % 2 * (rotated / 2)] = i;
+  return order;
 }
 
 }  // namespace quire::models

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "models/config.h"
 #include "program/program.h"
 
@@ -7,11 +10,25 @@ namespace quire::models {
 
 struct Rope {
   RopeSpec spec;
-  int context;  // The longest sequence that these positions are meant for.
+  int context;                       // The longest sequence that these positions are meant for.
+  std::optional<int> usual_context;  // If a longer one changes the positions of all.
 };
 
-// Reads the rotary settings in the form of transformers 4 or 5. `positions` is the model's
-// max_position_embeddings.
-Rope read_rope(const Config& config, int head_dim, int positions);
+struct RopeOptions {
+  int head_dim;
+  bool partial = false;        // Whether the family knows `partial_rotary_factor`.
+  bool local = false;          // Takes the settings of Gemma's sliding-window layers.
+  std::optional<int> context;  // What the user asked for.
+};
+
+// Reads the rotary settings in the form of transformers 4 or 5.
+Rope read_rope(const Config& config, const RopeOptions& options);
+
+// What DeepSeek multiplies its attention scores by, under YaRN.
+double yarn_score_factor(const Config& config);
+
+// The order of a head's elements that turns a rotation of neighbours into one of halves. Queries
+// and keys that are both put in that order give the same scores.
+std::vector<int> neighbours_to_halves(int rotated);
 
 }  // namespace quire::models

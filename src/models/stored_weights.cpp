@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <vector>
 
@@ -7,15 +8,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "hub/checkpoint.h"
+#include "models/tensor_names.h"
+#include "models/view_reader.h"
 #include "models/weights.h"
 
 namespace quire::models {
 namespace {
-
-std::vector<int64_t> shape_of(const WeightSpec& weight) {
-  if (weight.role == WeightSpec::Role::matrix) return {weight.rows, weight.columns};
-  return {weight.columns};
-}
 
 std::string_view module_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
 
@@ -42,8 +40,12 @@ class StoredWeights final : public Weights {
 
   void read(const WeightSpec& weight, int first_row, DType type,
             std::span<std::byte> out) const override {
-    find(weight.name)->read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
+    const hub::StoredTensor& tensor = *find(weight.name);
+    if (weight.view) return read_view(tensor, number_, weight, first_row, type, out);
+    tensor.read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
   }
+
+  bool has(const std::string& name) const override { return find(name) != nullptr; }
 
   std::optional<std::string> tied_table(const std::string& head, const std::string& embedding,
                                         bool declared) const override {
@@ -69,26 +71,11 @@ class StoredWeights final : public Weights {
   }
 
   void check(const Program& program) const override {
-    for (const WeightSpec& weight : program.weights) check_tensor(weight);
+    for (const WeightSpec& weight : program.weights) check(weight);
     check_leftovers(program);
   }
 
- private:
-  static constexpr std::string_view kBody = "model.";
-
-  const hub::StoredTensor* find_exactly(std::string_view name) const {
-    const auto found = checkpoint_.tensors().find(name);
-    return found == checkpoint_.tensors().end() ? nullptr : &found->second;
-  }
-
-  // A model saved without its head has no "model." in its names.
-  const hub::StoredTensor* find(std::string_view name) const {
-    const hub::StoredTensor* tensor = find_exactly(name);
-    if (tensor != nullptr || !name.starts_with(kBody)) return tensor;
-    return find_exactly(name.substr(kBody.size()));
-  }
-
-  void check_tensor(const WeightSpec& weight) const {
+  void check(const WeightSpec& weight) const override {
     const hub::StoredTensor* tensor = find(weight.name);
     if (tensor == nullptr) {
       throw Error("the weights in {} lack {}, which config.json calls for", folder_, weight.name);
@@ -98,10 +85,24 @@ class StoredWeights final : public Weights {
       throw Error("{}: {} has type {}, but Quire reads only BF16, F16 and F32 weights", file,
                   weight.name, tensor->type_name);
     }
-    if (tensor->shape != shape_of(weight)) {
+    if (tensor->shape != weight.stored_shape()) {
       throw Error("{}: {} has shape [{}], but config.json calls for [{}]", file, weight.name,
-                  fmt::join(tensor->shape, ", "), fmt::join(shape_of(weight), ", "));
+                  fmt::join(tensor->shape, ", "), fmt::join(weight.stored_shape(), ", "));
     }
+  }
+
+ private:
+  const hub::StoredTensor* find_exactly(std::string_view name) const {
+    const auto found = checkpoint_.tensors().find(name);
+    return found == checkpoint_.tensors().end() ? nullptr : &found->second;
+  }
+
+  const hub::StoredTensor* find(std::string_view name) const {
+    if (const hub::StoredTensor* tensor = find_exactly(name)) return tensor;
+    for (const std::string& spelling : spellings(name)) {
+      if (const hub::StoredTensor* tensor = find_exactly(spelling)) return tensor;
+    }
+    return nullptr;
   }
 
   // A spare tensor beside a weight in use, such as a bias or a scale, would have changed the
@@ -115,8 +116,9 @@ class StoredWeights final : public Weights {
     }
     std::vector<std::string_view> unused;
     for (const auto& [name, tensor] : checkpoint_.tensors()) {
-      if (used.contains(&tensor) || name == "lm_head.weight") continue;
-      if (module_of(name).ends_with("rotary_emb")) continue;  // Computed from the config.
+      if (used.contains(&tensor) || name.ends_with("lm_head.weight") || is_known_spare(name))
+        continue;
+      if (program.pools && name.starts_with("lm_head.")) continue;
       if (modules.contains(module_of(name)) || module_of(name) == "lm_head") {
         throw Error("{} holds {}, which the model that config.json describes has no place for",
                     tensor.file->path().string(), name);
@@ -130,6 +132,9 @@ class StoredWeights final : public Weights {
     }
   }
 
+  static inline std::atomic<uint64_t> opened_ = 0;
+
+  uint64_t number_ = ++opened_;
   std::string folder_;
   hub::Checkpoint checkpoint_;
 };

@@ -18,11 +18,15 @@ class Weights : public WeightSource {
                                                 const std::string& embedding,
                                                 bool declared) const = 0;
 
+  // For a family whose checkpoints come in several forms.
+  virtual bool has(const std::string& name) const = 0;
+
   // The type that a weight is stored in, if it is stored.
   virtual std::optional<DType> type_of(const WeightSpec& weight) const = 0;
 
   // Throws an Error unless these are the weights that the program declares.
   virtual void check(const Program& program) const = 0;
+  virtual void check(const WeightSpec& weight) const = 0;
 };
 
 std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "program/cache_layout.h"
 #include "program/mask.h"
 #include "program/program.h"
 #include "program/step.h"
@@ -52,7 +53,7 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  // Of one page, over all layers.
+  virtual CacheLayout cache_layout() const { return {}; }
   virtual size_t page_bytes() const = 0;
 
   // The bytes left for the cache if this process may use `share` of the device's memory.
@@ -76,6 +77,9 @@ class Executable {
   // Runs a step that has no masks, when none is in flight. Returns the seconds that each op took
   // and then those of the sampling, or nothing if the back end cannot tell.
   virtual std::vector<double> time_ops(const Step& /*step*/) { return {}; }
+
+  // How many distinct experts each Mixture used in the step that was timed last.
+  virtual std::vector<int> experts_used() const { return {}; }
 };
 
 struct DeviceInfo {
@@ -85,7 +89,9 @@ struct DeviceInfo {
   bool accelerator;
   int page_size;  // The size that the kernels are fastest with.
   bool can_be_invariant = true;
-  std::optional<int> step_tokens;  // The best budget for a step, if the back end knows one.
+  // The best budgets for a step.
+  int step_tokens = 2048;
+  int step_rows = 128;
 };
 
 class Backend {

@@ -34,13 +34,24 @@ int width_of(Value x, const op::Projection& projection) {
   return weight.rows;
 }
 
-RopeId intern(Program& program, const RopeSpec& rope) {
-  const auto found = std::ranges::find(program.ropes, rope);
-  if (found == program.ropes.end()) return append<RopeId>(program.ropes, rope);
-  return static_cast<RopeId>(found - program.ropes.begin());
+template <typename Change>
+Dense changed(const Dense& dense, Change change) {
+  return {change(dense.weight), dense.bias ? std::optional(change(*dense.bias)) : std::nullopt};
 }
 
 }  // namespace
+
+Dense Dense::one_of(int count, int index) const {
+  return changed(*this, [&](const WeightSpec& part) { return part.one_of(count, index); });
+}
+
+Dense Dense::slice(int first, int count, int step) const {
+  return changed(*this, [&](const WeightSpec& part) { return part.slice(first, count, step); });
+}
+
+Dense Dense::picked(const std::vector<int>& outputs) const {
+  return changed(*this, [&](const WeightSpec& part) { return part.picked(outputs); });
+}
 
 Scope Scope::operator/(std::string_view child) const {
   Scope scope = *this;
@@ -52,56 +63,122 @@ Scope Scope::operator/(std::string_view child) const {
 std::vector<Scope> Scope::numbered(int count) const {
   std::vector<Scope> children;
   children.reserve(count);
-  for (int i = 0; i < count; ++i) children.push_back(*this / std::to_string(i));
+  for (int i = 0; i < count; ++i) children.emplace_back(*this / std::to_string(i)).index_ = i;
   return children;
 }
 
-WeightId Scope::declare(WeightSpec weight) const {
-  weight.name = (*this / weight.name).name();
-  return append<WeightId>(program_->weights, std::move(weight));
+WeightSpec Scope::table(int rows, int width) const {
+  return dense(rows, width, WeightSpec::Shard::rows, false).weight;
 }
 
-WeightId Scope::embedding(int vocab_size, int width) const {
-  return declare({"weight", WeightSpec::Role::matrix, vocab_size, width, WeightSpec::Shard::rows});
+WeightId Scope::embedding(int rows, int width) const {
+  return declare(*program_, table(rows, width));
 }
 
-Norm Scope::norm(int width, float epsilon) const {
-  return {declare({"weight", WeightSpec::Role::scale, 1, width}), epsilon};
+Norm Scope::norm(int width, float epsilon, float offset) const {
+  return {(*this / "weight").vector(width, WeightSpec::Role::scale), epsilon, offset};
 }
 
-op::Projection Scope::projection(int outputs, int inputs, WeightSpec::Shard shard,
-                                 bool bias) const {
+Norm Scope::layer_norm(int width, float epsilon) const {
+  Norm result = norm(width, epsilon);
+  result.centres = true;
+  result.bias = (*this / "bias").vector(width);
+  return result;
+}
+
+Dense Scope::dense(int outputs, int inputs, WeightSpec::Shard shard, bool bias) const {
   using enum WeightSpec::Shard;
-  op::Projection result{declare({"weight", WeightSpec::Role::matrix, outputs, inputs, shard})};
+  Dense result{{(*this / "weight").name_, WeightSpec::Role::matrix, outputs, inputs, shard}};
   if (bias) {
     const WeightSpec::Shard bias_shard = shard == rows ? columns : replicated;
-    result.bias = declare({"bias", WeightSpec::Role::bias, 1, outputs, bias_shard});
+    result.bias = {(*this / "bias").name_, WeightSpec::Role::bias, 1, outputs, bias_shard};
   }
   return result;
 }
 
-Value embed(Program& program, WeightId table) {
-  return emit(program, {ValueSpec::Rows::tokens, program[table].columns}, op::Embed{table});
+Dense Scope::convolution(int channels, int taps, bool bias) const {
+  Dense result = dense(channels, taps, WeightSpec::Shard::rows, bias);
+  result.weight = result.weight.stored_as({channels, 1, taps});
+  return result;
 }
 
-Value rms_norm(Value x, Norm norm) {
-  QUIRE_CHECK((*x.program)[norm.scale].columns == x.width());
-  return emit(x, x.width(), op::RmsNorm{x.id, norm});
+WeightId Scope::vector(int width, WeightSpec::Role role) const {
+  return declare(*program_, WeightSpec{name_, role, 1, width});
 }
 
-Value linear(Value x, std::vector<op::Projection> projections) {
+WeightId declare(Program& program, WeightSpec weight) {
+  return append<WeightId>(program.weights, std::move(weight));
+}
+
+op::Projection declare(Program& program, const Dense& dense) {
+  op::Projection result{declare(program, dense.weight)};
+  if (dense.bias) result.bias = declare(program, *dense.bias);
+  return result;
+}
+
+Value embed(Program& program, WeightId table, op::Embed::By by, float scale) {
+  return emit(program, {ValueSpec::Rows::tokens, program[table].columns},
+              op::Embed{.table = table, .by = by, .scale = scale});
+}
+
+Value normalize(Value x, const Norm& norm, int groups) {
+  const int scales = norm.scale ? (*x.program)[*norm.scale].columns : x.width();
+  QUIRE_CHECK(x.width() % groups == 0 && (scales == x.width() || scales * groups == x.width()));
+  return emit(x, x.width(), op::Normalize{.in = x.id, .norm = norm, .groups = groups});
+}
+
+Value activate(Value x, Activation activation) {
+  return activation.is_identity() ? x : emit(x, x.width(), op::Activate{x.id, activation});
+}
+
+Value gate(Value x, Activation activation, Value value) {
+  QUIRE_CHECK(x.width() == 1 || x.width() == value.width());
+  return emit(x, value.width(), op::Activate{x.id, activation, value.id});
+}
+
+Value slice(Value x, int first, int count) {
+  QUIRE_CHECK(first + count <= x.width());
+  return emit(x, count, op::Slice{x.id, first});
+}
+
+Value linear(Value x, const std::vector<Dense>& projections, Activation activation) {
+  op::Linear op{.in = x.id, .activation = activation};
   int width = 0;
-  for (const op::Projection& projection : projections) width += width_of(x, projection);
-  return emit(x, width, op::Linear{x.id, std::move(projections)});
+  for (const Dense& dense : projections) {
+    width += width_of(x, op.projections.emplace_back(declare(*x.program, dense)));
+  }
+  return emit(x, width, std::move(op));
 }
 
-Value gated_linear(Value x, Activation activation, op::Projection gate, op::Projection up) {
-  QUIRE_CHECK(width_of(x, gate) == width_of(x, up));
-  return emit(x, width_of(x, up), op::Linear{x.id, {gate, up}, activation});
+Value linear(Value x, WeightId table, Activation activation) {
+  const op::Projection projection{table};
+  return emit(x, width_of(x, projection), op::Linear{x.id, {projection}, activation});
 }
 
-Value select_outputs(Value x) {
-  return emit(*x.program, {ValueSpec::Rows::outputs, x.width()}, op::SelectOutputs{x.id});
+Value gated_linear(Value x, Activation activation, const Dense& gate, const Dense& up) {
+  op::Linear op{x.id, {declare(*x.program, gate), declare(*x.program, up)}, activation, true};
+  const int width = width_of(x, op.projections[0]);
+  QUIRE_CHECK(width == width_of(x, op.projections[1]));
+  return emit(x, width, std::move(op));
+}
+
+Value head_linear(Value x, const std::vector<WeightSpec>& weights, int kept) {
+  const auto heads = static_cast<int>(weights.size());
+  QUIRE_CHECK(x.width() == heads * (kept + weights.front().columns));
+  op::HeadLinear op{.in = x.id, .kept = kept};
+  for (const WeightSpec& weight : weights) op.weights.push_back(declare(*x.program, weight));
+  return emit(x, heads * (kept + weights.front().rows), std::move(op));
+}
+
+Value convolve(Value x, const Dense& taps) {
+  QUIRE_CHECK(taps.weight.rows <= x.width());
+  const auto [weight, bias] = declare(*x.program, taps);
+  return emit(x, taps.weight.rows, op::Convolve{x.id, weight, bias});
+}
+
+Value select_outputs(Value x, Pool pool) {
+  return emit(*x.program, {ValueSpec::Rows::outputs, x.width()},
+              op::SelectOutputs{.in = x.id, .pool = pool});
 }
 
 Value operator+(Value left, Value right) {
@@ -109,20 +186,37 @@ Value operator+(Value left, Value right) {
   return emit(left, left.width(), op::Add{left.id, right.id});
 }
 
-Value attend(Value qkv, const AttentionSpec& spec) {
-  QUIRE_CHECK(spec.heads % spec.cache.heads == 0);
-  QUIRE_CHECK(qkv.width() == (spec.heads + 2 * spec.cache.heads) * spec.cache.head_dim);
-  Program& program = *qkv.program;
-  return emit(qkv, spec.heads * spec.cache.head_dim,
-              op::Attention{
-                  .qkv = qkv.id,
-                  .heads = spec.heads,
-                  .cache = append<CacheId>(program.caches, spec.cache),
-                  .query_norm = spec.query_norm,
-                  .key_norm = spec.key_norm,
-                  .rope = spec.rope ? std::optional(intern(program, *spec.rope)) : std::nullopt,
-                  .scale = spec.scale,
-              });
+CacheId add_cache(Program& program, const CacheSpec& cache) {
+  return append<CacheId>(program.caches, cache);
+}
+
+RopeId add_rope(Program& program, const RopeSpec& rope) {
+  const auto found = std::ranges::find(program.ropes, rope);
+  if (found == program.ropes.end()) return append<RopeId>(program.ropes, rope);
+  return static_cast<RopeId>(found - program.ropes.begin());
+}
+
+Value attend(Value qkv, op::Attention op) {
+  const CacheSpec& cache = (*qkv.program)[op.cache];
+  const int stored_heads = op.stores && !op.latent ? 2 * cache.heads : 0;
+  QUIRE_CHECK(op.heads % cache.heads == 0 && op.latent.has_value() == (cache.latent > 0));
+  QUIRE_CHECK(qkv.width() == (op.heads + stored_heads) * cache.head_dim);
+  QUIRE_CHECK(op.causal || cache.window == 0);
+  op.qkv = qkv.id;
+  return emit(qkv, op.heads * cache.value_dim(), op);
+}
+
+Value mix(Value x, op::Mixture op) {
+  QUIRE_CHECK(width_of(x, op.router) == std::ssize(op.experts));
+  op.in = x.id;
+  return emit(x, x.width(), std::move(op));
+}
+
+Value scan(Value qkv, op::Scan op) {
+  QUIRE_CHECK(op.heads % op.key_heads == 0);
+  QUIRE_CHECK(qkv.width() == op.qkv_width());
+  op.qkv = qkv.id;
+  return emit(qkv, op.heads * op.value_dim, op);
 }
 
 }  // namespace quire

@@ -21,6 +21,8 @@ struct Cost {
   }
 };
 
-Cost cost_of(const Program& program, const Op& op, std::span<const Span> spans, DType dtype);
+// `experts` is how many distinct ones a Mixture uses. 0 assumes the fewest possible.
+Cost cost_of(const Program& program, const Op& op, std::span<const Span> spans, DType dtype,
+             int experts = 0);
 
 }  // namespace quire

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 namespace quire {
@@ -13,34 +14,73 @@ std::vector<int> count_readers(const Program& program) {
   for (const Op& op : program.ops) {
     for (const ValueId value : inputs_of(op)) ++readers[raw(value)];
   }
-  ++readers[raw(program.logits)];  // The sampler.
+  ++readers[raw(program.result)];  // The sampler, or the host.
   return readers;
 }
 
-// The one op that does the work of `first` and then `second`, given that only `second` reads what
-// `first` writes.
-std::optional<op::Linear> merge(const Op& first, const Op& second) {
-  if (const auto* norm = std::get_if<op::RmsNorm>(&first)) {
-    const auto* linear = std::get_if<op::Linear>(&second);
-    if (linear == nullptr || linear->in != norm->out || linear->norm) return std::nullopt;
-    op::Linear merged = *linear;
-    merged.in = norm->in;
-    merged.norm = norm->norm;
-    return merged;
-  }
-  const auto* linear = std::get_if<op::Linear>(&first);
-  const auto* add = std::get_if<op::Add>(&second);
-  if (linear == nullptr || add == nullptr || linear->residual) return std::nullopt;
-  if (add->left != linear->out && add->right != linear->out) return std::nullopt;
-  op::Linear merged = *linear;
-  merged.residual = add->left == linear->out ? add->right : add->left;
-  merged.out = add->out;
-  return merged;
+template <typename AnyOp>
+constexpr bool kTakesNorm = std::is_same_v<AnyOp, op::Linear> || std::is_same_v<AnyOp, op::Mixture>;
+
+template <typename AnyOp>
+constexpr bool kTakesResidual = requires(AnyOp op) { op.residual; };
+
+// Each of these makes one op do the work of both, given that nothing else reads what lies between.
+bool absorb(const op::Normalize& first, Op& second) {
+  if (!first.norm.is_plain() || first.groups > 1 || first.residual) return false;
+  return std::visit(
+      [&]<typename AnyOp>(AnyOp& op) {
+        if constexpr (kTakesNorm<AnyOp>) {
+          if (op.in != first.out || op.norm) return false;
+          op.in = first.in;
+          op.norm = first.norm;
+        }
+        return kTakesNorm<AnyOp>;
+      },
+      second);
+}
+
+bool absorb(Op& first, const op::Add& second) {
+  return std::visit(
+      [&]<typename AnyOp>(AnyOp& op) {
+        if constexpr (kTakesResidual<AnyOp>) {
+          if (op.residual || (second.left != op.out && second.right != op.out)) return false;
+          op.residual = second.left == op.out ? second.right : second.left;
+          op.out = second.out;
+        }
+        return kTakesResidual<AnyOp>;
+      },
+      first);
+}
+
+// Leaves the result in `first`.
+bool merge(Op& first, Op& second) {
+  if (const auto* add = std::get_if<op::Add>(&second)) return absorb(first, *add);
+  const auto* norm = std::get_if<op::Normalize>(&first);
+  if (norm == nullptr || !absorb(*norm, second)) return false;
+  first = std::move(second);
+  return true;
+}
+
+template <typename... Kinds>
+bool is_any_of(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
 }
 
 bool is_rowwise(const Op& op) {
-  return std::holds_alternative<op::Linear>(op) || std::holds_alternative<op::RmsNorm>(op) ||
-         std::holds_alternative<op::Add>(op);
+  return is_any_of<op::Linear, op::HeadLinear, op::Mixture, op::Normalize, op::Add, op::Activate,
+                   op::Slice>(op);
+}
+
+// The residual, if the op may write its result there.
+std::optional<ValueId> overwritable_input(const Op& op) {
+  return std::visit(
+      []<typename AnyOp>(const AnyOp& any) -> std::optional<ValueId> {
+        if constexpr (kTakesResidual<AnyOp>) {
+          if (any.residual != any.in) return any.residual;
+        }
+        return std::nullopt;
+      },
+      op);
 }
 
 bool reads_tokens(const Program& program, const Op& op) {
@@ -55,7 +95,7 @@ std::vector<size_t> find_last_uses(const Program& program) {
     last_use[raw(output_of(program.ops[i]))] = i;
     for (const ValueId value : inputs_of(program.ops[i])) last_use[raw(value)] = i;
   }
-  last_use[raw(program.logits)] = program.ops.size();
+  last_use[raw(program.result)] = program.ops.size();
   return last_use;
 }
 
@@ -65,15 +105,8 @@ void fuse(Program& program) {
   const std::vector<int> readers = count_readers(program);
   std::vector<Op> fused;
   for (Op& op : program.ops) {
-    std::optional<op::Linear> merged;
-    if (!fused.empty() && readers[raw(output_of(fused.back()))] == 1) {
-      merged = merge(fused.back(), op);
-    }
-    if (merged) {
-      fused.back() = std::move(*merged);
-    } else {
-      fused.push_back(std::move(op));
-    }
+    const bool has_one_reader = !fused.empty() && readers[raw(output_of(fused.back()))] == 1;
+    if (!has_one_reader || !merge(fused.back(), op)) fused.push_back(std::move(op));
   }
   program.ops = std::move(fused);
 }
@@ -83,7 +116,8 @@ void select_early(Program& program) {
   auto last = ops.end() - 1;
   while (last != ops.begin() && !reads_tokens(program, *last)) --last;
   const auto* select = std::get_if<op::SelectOutputs>(&*last);
-  if (select == nullptr || output_of(last[-1]) != select->in || !is_rowwise(last[-1])) return;
+  if (select == nullptr || select->pool == Pool::mean) return;
+  if (output_of(last[-1]) != select->in || !is_rowwise(last[-1])) return;
   auto first = last;
   while (is_rowwise(first[-1])) --first;
 
@@ -99,7 +133,7 @@ void select_early(Program& program) {
     for (ValueId* input : input_slots(op)) {
       const ValueId whole = *input;
       if (program[whole].rows == ValueSpec::Rows::tokens && narrow(*input)) {
-        selects.emplace_back(op::SelectOutputs{whole, *input});
+        selects.emplace_back(op::SelectOutputs{whole, *input, select->pool});
       }
     }
     std::visit(
@@ -119,12 +153,9 @@ MemoryPlan plan_memory(const Program& program) {
   std::vector<size_t> busy_through;  // By buffer.
 
   const auto reusable = [&](size_t i, ValueId out) -> std::optional<size_t> {
-    if (out == program.logits) return std::nullopt;
-    const auto* linear = std::get_if<op::Linear>(&program.ops[i]);
-    if (linear != nullptr && linear->residual && linear->residual != linear->in &&
-        last_use[raw(*linear->residual)] == i) {
-      return plan.buffer_of[raw(*linear->residual)];
-    }
+    if (out == program.result) return std::nullopt;
+    const std::optional<ValueId> residual = overwritable_input(program.ops[i]);
+    if (residual && last_use[raw(*residual)] == i) return plan.buffer_of[raw(*residual)];
     for (size_t buffer = 0; buffer < plan.buffers.size(); ++buffer) {
       if (busy_through[buffer] < i && plan.buffers[buffer] == program[out]) return buffer;
     }

@@ -6,8 +6,8 @@
 
 namespace quire {
 
-// Folds an RmsNorm into the Linear after it, and an Add into the Linear before it, where no other
-// op needs the value between them. A decoder layer is left with five ops.
+// Folds a plain norm into the Linear or Mixture after it, and an Add into the op before it, where
+// no other op needs the value between them. A Llama layer is left with five ops.
 void fuse(Program& program);
 
 // Moves the choice of the outputs ahead of the ops before it that treat each row alone. The last
@@ -16,7 +16,7 @@ void select_early(Program& program);
 
 // Values that are never alive together share a buffer. All values of a buffer have the same
 // ValueSpec. The output of an op shares with none of its inputs, except with a residual that no
-// later op reads. The logits have a buffer to themselves.
+// later op reads. The result has a buffer to itself.
 struct MemoryPlan {
   std::vector<ValueSpec> buffers;
   std::vector<int> buffer_of;  // By ValueId; -1 for a value that fusion removed.

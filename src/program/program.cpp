@@ -1,28 +1,54 @@
 #include "program/program.h"
 
+#include <algorithm>
+
 #include "base/overloaded.h"
 
 namespace quire {
+namespace {
 
-std::vector<ValueId*> input_slots(Op& op) {
-  using Slots = std::vector<ValueId*>;
-  return std::visit(Overloaded{
-                        [](op::Embed&) { return Slots{}; },
-                        [](op::RmsNorm& norm) { return Slots{&norm.in}; },
-                        [](op::Add& add) { return Slots{&add.left, &add.right}; },
-                        [](op::Linear& linear) {
-                          return linear.residual ? Slots{&linear.in, &*linear.residual}
-                                                 : Slots{&linear.in};
-                        },
-                        [](op::Attention& attention) { return Slots{&attention.qkv}; },
-                        [](op::SelectOutputs& select) { return Slots{&select.in}; },
-                    },
-                    op);
+// Calls `visit` with each ValueId that an op reads. Any op names its inputs in these few ways.
+template <typename AnyOp, typename Visit>
+void each_input(AnyOp& op, Visit visit) {
+  const auto maybe = [&](auto& input) {
+    if (input) visit(*input);
+  };
+  if constexpr (requires { op.in; }) visit(op.in);
+  if constexpr (requires { op.left; }) visit(op.left);
+  if constexpr (requires { op.right; }) visit(op.right);
+  if constexpr (requires { op.qkv; }) visit(op.qkv);
+  if constexpr (requires { op.gates; }) visit(op.gates);
+  if constexpr (requires { op.value; }) maybe(op.value);
+  if constexpr (requires { op.latent; }) maybe(op.latent);
+  if constexpr (requires { op.router_in; }) maybe(op.router_in);
+  if constexpr (requires { op.residual; }) maybe(op.residual);
 }
 
-std::vector<ValueId> inputs_of(Op op) {
+}  // namespace
+
+int Program::vocab_size() const {
+  return pools ? (*this)[std::get<op::Embed>(ops.front()).table].rows : (*this)[result].width;
+}
+
+bool Program::needs_whole_prompts() const {
+  const Overloaded needs{
+      [](const op::Attention& attention) { return !attention.causal; },
+      [](const op::SelectOutputs& select) { return select.pool != Pool::last; },
+      [](const auto&) { return false; },
+  };
+  return std::ranges::any_of(ops, [&](const Op& op) { return std::visit(needs, op); });
+}
+
+std::vector<ValueId*> input_slots(Op& op) {
+  std::vector<ValueId*> slots;
+  std::visit([&](auto& any) { each_input(any, [&](ValueId& in) { slots.push_back(&in); }); }, op);
+  return slots;
+}
+
+std::vector<ValueId> inputs_of(const Op& op) {
   std::vector<ValueId> inputs;
-  for (const ValueId* slot : input_slots(op)) inputs.push_back(*slot);
+  std::visit([&](const auto& any) { each_input(any, [&](ValueId in) { inputs.push_back(in); }); },
+             op);
   return inputs;
 }
 

@@ -3,11 +3,12 @@
 // One unit of work for a back end. Every record is plain data, so a step can be copied to a device
 // or sent to another process as it is.
 //
-// A running request owns a row on the device, which holds its tokens, its page table and its
+// A running request owns a row on the device, which holds its tokens, its page tables and its
 // Sampling. A drawn token is appended to the row on the device, so the next step can be launched
 // before the host has seen it.
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -27,19 +28,30 @@ struct Range {
   }
 };
 
+inline constexpr int32_t kOneSegment = std::numeric_limits<int32_t>::max();
+
 // Gives a row to a request, replacing what it held.
 struct RowSetup {
   RowId row;
   Range tokens;  // In Step::tokens: the prompt, then any output from before a preemption.
   int32_t prompt_length;
   Sampling sampling;
+  int32_t second_segment = kOneSegment;  // Where the second text of a pair starts.
 };
 
-// Sets entry `index` of a row's page table. That page holds positions from index * page_size on.
+// Sets entry `index` of one of a row's page tables, which CacheLayout describes.
 struct PageGrant {
   RowId row;
   int32_t index;
   PageId page;
+  int32_t table = 0;
+};
+
+// Which of a row's two banks has its recurrent state before a span, and which gets it afterwards.
+// They may be the same. Before position 0 the state is zero, and no bank is read.
+struct StateBanks {
+  int16_t from = 0;
+  int16_t to = 0;
 };
 
 // Runs a row's tokens [position, position + length) through the model. A step has at most one span
@@ -52,11 +64,13 @@ struct Span {
   int32_t position;
   int32_t length;
   // The last `outputs` tokens of the span yield logits. Each of these outputs scores the token
-  // that follows it in the row, except that the last draws that token if `draws` is set.
+  // that follows it in the row, except that the last draws that token if `draws` is set. In a
+  // program that pools, they yield vectors, and nothing is drawn.
   int32_t outputs;
   bool draws;
   Range biases;            // In Step::biases, for the draw. No token appears twice.
   int32_t mask = kNoMask;  // Which of the step's masks limits the draw.
+  StateBanks state;
 };
 
 // Setups apply first, then grants, then the spans run.
@@ -87,6 +101,7 @@ struct Output {
 struct StepResult {
   std::vector<Output> outputs;  // In the order of the spans.
   std::vector<TokenLogprob> alternatives;
+  std::vector<float> vectors;  // Of a program that pools, in place of the outputs.
 };
 
 }  // namespace quire

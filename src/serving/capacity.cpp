@@ -1,10 +1,10 @@
 #include "serving/capacity.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/rounding.h"
 
 namespace quire::serving {
 namespace {
@@ -17,17 +17,35 @@ constexpr int min_outputs(const DeviceInfo& device) { return device.accelerator 
 // Far more than any real model's cache has, and few enough to keep the books for.
 constexpr uint64_t kMaxPages = 1 << 22;
 
-int choose_context(const EngineOptions& options, int model_context) {
-  const int context = options.max_context.value_or(model_context);
-  if (context <= model_context) return context;
+int choose_context(const EngineOptions& options, const models::Model& model) {
+  const int context = options.max_context.value_or(model.usual_context.value_or(model.context));
+  if (context <= model.context) return context;
+  if (!model.can_exceed_context) {
+    throw Error("--max-model-len is {}, but the model has embeddings for only {} positions",
+                context, model.context);
+  }
   if (!options.allow_long_context) {
     throw Error(
         "--max-model-len is {}, but the model was made for {} tokens. Beyond that its answers "
         "degrade; set VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 to allow it",
-        context, model_context);
+        context, model.context);
   }
-  log::warning("--max-model-len is {}, beyond the model's own limit of {}", context, model_context);
+  log::warning("--max-model-len is {}, beyond the model's own limit of {}", context, model.context);
   return context;
+}
+
+// The longest context, up to that of the limits, for which one request fits.
+int fitting_context(const CacheLayout& layout, StepLimits limits, uint64_t pages) {
+  int fits = 0;
+  for (int most = limits.context; fits < most;) {
+    limits.context = most - (most - fits) / 2;
+    if (std::cmp_less_equal(engine::pages_for_request(layout, limits), pages)) {
+      fits = limits.context;
+    } else {
+      most = limits.context - 1;
+    }
+  }
+  return fits;
 }
 
 uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device,
@@ -46,27 +64,23 @@ uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device
 }  // namespace
 
 StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
-                         int model_context) {
-  // An A100 has the memory for long steps, but not the arithmetic.
-  const bool large = device.accelerator && device.memory_bytes >= 70 * kGiB &&
-                     device.description.find("A100") == std::string::npos;
-  const int usual_rows = large ? 1024 : device.accelerator ? 256 : 128;
-  const int usual_tokens = device.step_tokens.value_or(!large                              ? 2048
-                                                       : device.memory_bytes >= 160 * kGiB ? 16384
-                                                                                           : 8192);
-
-  StepLimits limits{.context = choose_context(options, model_context),
+                         const models::Model& model) {
+  StepLimits limits{.context = choose_context(options, model),
                     .page_size = options.page_size.value_or(device.page_size)};
-  const int least_tokens = options.chunked_prefill ? 1 : limits.context;
+  const bool whole = model.program.needs_whole_prompts();
+  const int least_tokens = options.chunked_prefill && !whole ? 1 : limits.context;
   limits.tokens = options.max_step_tokens.value_or(
-      std::max({usual_tokens, least_tokens, options.max_sequences.value_or(0)}));
+      std::max({device.step_tokens, least_tokens, options.max_sequences.value_or(0)}));
   if (limits.tokens < least_tokens) {
-    throw Error(
-        "without chunked prefill, --max-num-batched-tokens ({}) must cover --max-model-len ({})",
-        limits.tokens, limits.context);
+    throw Error("{}, --max-num-batched-tokens ({}) must cover --max-model-len ({})",
+                whole ? "as this model takes each prompt whole" : "without chunked prefill",
+                limits.tokens, limits.context);
   }
-  limits.rows = std::min(options.max_sequences.value_or(usual_rows), limits.tokens);
-  limits.outputs = std::clamp(min_outputs(device), limits.rows, limits.tokens);
+  limits.rows = std::min(options.max_sequences.value_or(device.step_rows), limits.tokens);
+  // A vector is far smaller than a row of logits.
+  limits.outputs = model.program.pools
+                       ? limits.tokens
+                       : std::clamp(min_outputs(device), limits.rows, limits.tokens);
   return limits;
 }
 
@@ -88,13 +102,13 @@ CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& devi
         gibibytes(pages), gibibytes(most));
   }
 
-  const auto fitting =
-      static_cast<int>(std::min<uint64_t>(pages * limits.page_size, limits.context));
+  const CacheLayout layout = executable.cache_layout();
+  const int fitting = fitting_context(layout, limits, pages);
   if (fitting == limits.context) return {static_cast<int>(pages), fitting};
 
   const std::string shortage = fmt::format(
       "a context of {} tokens needs {:.3g} GiB of cache, and there is {:.3g} GiB", limits.context,
-      gibibytes(ceil_div(limits.context, limits.page_size)), gibibytes(pages));
+      gibibytes(engine::pages_for_request(layout, limits)), gibibytes(pages));
   constexpr std::string_view kMoreMemory =
       "raise --gpu-memory-utilization or --kv-cache-memory-bytes, or lower "
       "--max-num-batched-tokens";

@@ -4,13 +4,14 @@
 
 #include <cstdint>
 
+#include "models/model.h"
 #include "program/backend.h"
 #include "serving/engine_options.h"
 
 namespace quire::serving {
 
-// `model_context` is the longest sequence that the model was made for.
-StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device, int model_context);
+StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
+                         const models::Model& model);
 
 struct CacheSize {
   int pages;

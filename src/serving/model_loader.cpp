@@ -25,7 +25,7 @@ uint64_t step_weight_bytes(const Program& program, DType dtype) {
   const Span one_token{.length = 1, .outputs = 1};
   Cost cost;
   for (const Op& op : program.ops) {
-    if (std::holds_alternative<op::Linear>(op))
+    if (!std::holds_alternative<op::Embed>(op) && !std::holds_alternative<op::Attention>(op))
       cost += cost_of(program, op, {&one_token, 1}, dtype);
   }
   return static_cast<uint64_t>(cost.bytes);
@@ -64,7 +64,8 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   const auto config = models::Config::read(folder / "config.json", options.config_overrides);
   const std::shared_ptr<const models::Weights> weights =
       options.random_weights ? models::random_weights() : models::stored_weights(folder);
-  auto [program, model_context] = models::build_model(config, *weights);
+  models::Model built = models::build_model(config, *weights, {.context = options.max_context});
+  Program& program = built.program;
   fuse(program);
   select_early(program);
 
@@ -80,7 +81,7 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   }
   model.step_weight_bytes = step_weight_bytes(program, model.dtype);
   const DeviceInfo device = model.backend->device();
-  StepLimits limits = choose_limits(options, device, model_context);
+  StepLimits limits = choose_limits(options, device, built);
   const CompileOptions compile_options{model.dtype, limits, options.graphs,
                                        options.batch_invariant};
   model.executable =
@@ -88,6 +89,7 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
 
   const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
   model.executable->allocate_cache(cache.pages);
+  const bool splits_prompts = !program.needs_whole_prompts();
   model.reload = [&backend = *model.backend, program = std::move(program), weights, compile_options,
                   cache] {
     std::unique_ptr<Executable> executable = backend.compile(program, *weights, compile_options);
@@ -100,18 +102,22 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
       .pages = cache.pages,
       .steps_in_flight = options.overlap_steps.value_or(device.accelerator) ? kMaxStepsInFlight : 1,
       .policy = options.policy,
-      .prefix_caching = options.prefix_caching,
-      .chunked_prefill = options.chunked_prefill,
-      .max_chunk = options.max_chunk,
+      .prefix_caching = options.prefix_caching && splits_prompts,
+      .chunked_prefill = options.chunked_prefill && splits_prompts,
+      .max_chunk = splits_prompts ? options.max_chunk : 0,
       .vocab_size = model.vocab_size,
+      .layout = model.executable->cache_layout(),
   };
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   log::info("Loaded {}{} in {} on {} in {:.1f} s", options.model.name,
             options.random_weights ? " with random weights" : "", name_of(model.dtype),
             device.description, took.count());
-  log::info("The context is {} tokens, and the cache holds {} ({:.2f} GiB)", limits.context,
-            int64_t{cache.pages} * limits.page_size,
+  const double requests =
+      1.0 * cache.pages /
+      static_cast<double>(engine::pages_for_request(model.scheduler.layout, limits));
+  log::info("The context is {} tokens, and the cache holds {:.0f} ({:.2f} GiB)", limits.context,
+            requests * round_up(limits.context, limits.page_size),
             static_cast<double>(cache.pages * model.executable->page_bytes()) * 0x1p-30);
   return model;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/op_programs.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/targets.h"
 #include "support/random.h"
@@ -25,9 +26,9 @@ constexpr auto kNoGrouping = R"({"model_type": "llama", "vocab_size": 97, "hidde
   "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2})";
 
 // Prompts are split across steps, steps mix prompts with decoding, and rows are used again.
-constexpr engine::SchedulerConfig kConfig{
+const engine::SchedulerConfig kConfig{
     .limits = {.rows = 5, .tokens = 90, .outputs = 70, .context = 200, .page_size = 16},
-    .pages = 40};
+    .pages = 80};
 
 // The relative error of one rounding. For fp32, that of a long sum and of a fast exponential.
 double rounding_error(DType dtype) {
@@ -73,7 +74,6 @@ class Forward : public testing::TestWithParam<Target> {
     expect_small(decode, "decode");
   }
 
- private:
   static void add_errors(std::span<const engine::ScoredToken> got,
                          std::span<const engine::ScoredToken> truth, std::vector<double>& errors) {
     for (size_t t = 0; t < got.size(); ++t) {
@@ -97,6 +97,79 @@ TEST_P(Forward, Qwen2WithYarnAndSevenHeadsToAKey) { compare(random_model(kQwen2)
 TEST_P(Forward, Qwen3) { compare(random_model(kQwen3)); }
 TEST_P(Forward, OneKeyToEachHead) { compare(random_model(kNoGrouping)); }
 TEST_P(Forward, Unfused) { compare(random_model(kLlama, /*fused=*/false)); }
+
+TEST_P(Forward, EveryActivationAndNorm) {
+  using enum Activation::Kind;
+  for (const Activation::Kind kind : {silu, gelu, gelu_tanh, relu, tanh}) {
+    SCOPED_TRACE(static_cast<int>(kind));
+    compare(rowwise_ops({kind, 1, 1.5F}));
+  }
+}
+
+TEST_P(Forward, WindowsCapsSinksAndSharedCaches) {
+  compare(bare_attention(
+      {.queries = 4, .keys = 2, .size = 24, .window = 37, .has_extras = true, .is_shared = true}));
+}
+
+TEST_P(Forward, LatentAttention) {
+  compare(bare_attention({.queries = 3, .keys = 1, .size = 40, .rotated_pairs = 4, .latent = 32}));
+}
+
+TEST_P(Forward, Mixtures) {
+  compare(bare_mixture(7, {.chosen = 2, .renormalizes = true}, kSilu, false));
+  compare(bare_mixture(40, {.chosen = 3}, {Activation::Kind::clamped_silu, 1.7F, 1}, true));
+  compare(bare_mixture(12,
+                       {.chosen = 4,
+                        .sigmoid = true,
+                        .renormalizes = true,
+                        .scale = 0.5F,
+                        .groups = 4,
+                        .chosen_groups = 2,
+                        .group_votes = 2},
+                       {Activation::Kind::gelu}, false));
+}
+
+TEST_P(Forward, Scans) {
+  compare(bare_scan(op::Scan::Rule::delta, 24, 40));
+  compare(bare_scan(op::Scan::Rule::selective, 16, 8, 2));
+}
+
+TEST_P(Forward, EncodersPoolInEveryWay) {
+  const auto config =
+      models::Config::parse(R"({"model_type": "bert", "vocab_size": 99, "hidden_size": 48,
+    "intermediate_size": 60, "num_hidden_layers": 2, "num_attention_heads": 2})");
+  const auto weights = models::random_weights();
+  engine::SchedulerConfig whole{.limits = {4, 300, 300, 300, 16}, .pages = 40};
+  whole.prefix_caching = whole.chunked_prefill = false;
+  Random random(2);
+  std::vector<engine::Request> requests;
+  for (const int length : {1, 290, 17, 2, 16, 40}) {
+    requests.push_back(
+        {.prompt = random.tokens(length, 99),
+         .max_tokens = 0,
+         .vectors = length == 17 ? engine::Vectors::each_token : engine::Vectors::one,
+         .second_segment = 9});
+  }
+  for (const models::Pooling pooling :
+       {models::Pooling{Pool::mean}, {Pool::last}, {Pool::first, true}}) {
+    Program program = models::build_model(config, *weights, {pooling}).program;
+    const auto truths =
+        run_requests(*reference::compile(program, *weights, {GetParam().dtype, whole.limits}),
+                     whole, requests)
+            .answers;
+    fuse(program);
+    select_early(program);
+    const auto answers =
+        run_requests(*GetParam().compile(program, *weights, whole), whole, requests).answers;
+    std::vector<double> errors;
+    for (size_t i = 0; i < requests.size(); ++i) {
+      ASSERT_EQ(answers[i].vectors.size(), (i == 2 ? 17U : 1U) * (pooling.classifies ? 2 : 48));
+      std::ranges::transform(answers[i].vectors, truths[i].vectors, std::back_inserter(errors),
+                             [](float got, float truth) { return std::abs(got - truth); });
+    }
+    expect_small(errors, "vectors");
+  }
+}
 
 INSTANTIATE_TEST_SUITE_P(Backends, Forward, testing::ValuesIn(all_targets()),
                          testing::PrintToStringParamName());

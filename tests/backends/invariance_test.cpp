@@ -1,6 +1,7 @@
 // On the CPU, and on a GPU that is asked to, an answer is the same to the last bit, however its
 // work is arranged.
 
+#include "backends/op_programs.h"
 #include "backends/targets.h"
 #include "support/random.h"
 #include "support/run_requests.h"
@@ -16,6 +17,17 @@ constexpr auto kWide = R"({"model_type": "llama", "vocab_size": 307, "hidden_siz
   "num_key_value_heads": 1, "head_dim": 128})";
 constexpr auto kLargestHeads = R"({"model_type": "llama", "vocab_size": 307, "hidden_size": 64,
   "intermediate_size": 40, "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 256})";
+constexpr auto kGemma = R"({"model_type": "gemma2", "vocab_size": 307, "hidden_size": 40,
+  "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2,
+  "num_key_value_heads": 1, "head_dim": 16, "sliding_window": 37})";
+constexpr auto kDeepSeek = R"({"model_type": "deepseek_v2", "vocab_size": 307, "hidden_size": 40,
+  "num_hidden_layers": 2, "num_attention_heads": 2, "q_lora_rank": 16, "kv_lora_rank": 24,
+  "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 16, "n_routed_experts": 5,
+  "num_experts_per_tok": 2, "moe_intermediate_size": 20})";
+constexpr auto kHybrid = R"({"model_type": "qwen3_5_text", "vocab_size": 307, "hidden_size": 40,
+  "intermediate_size": 24, "num_hidden_layers": 2, "full_attention_interval": 2,
+  "num_attention_heads": 2, "head_dim": 32, "linear_num_key_heads": 1, "linear_key_head_dim": 8,
+  "linear_num_value_heads": 2, "linear_value_head_dim": 8, "linear_conv_kernel_dim": 4})";
 constexpr int kContext = 352;
 
 std::vector<engine::Request> related_requests(int vocab_size) {
@@ -40,26 +52,31 @@ std::vector<engine::Request> related_requests(int vocab_size) {
 }
 
 void expect_invariance(const Target& target, const Program& program) {
+  const engine::SchedulerConfig probe{.limits = {1, 16, 1, kContext, 16}, .pages = 1};
+  const CacheLayout layout =
+      target.compile(program, *models::random_weights(), probe)->cache_layout();
   const auto run = [&](const engine::SchedulerConfig& config, int threads) {
     const auto executable = target.compile(program, *models::random_weights(), config, threads);
     return run_requests(*executable, config, related_requests(program.vocab_size()));
   };
-  const auto arranged = [](int rows, int tokens, int pages) {
-    return engine::SchedulerConfig{.limits = {rows, tokens, tokens, kContext, 16}, .pages = pages};
+  const auto arranged = [&](int rows, int tokens, int requests) {
+    const StepLimits limits{rows, tokens, tokens, kContext, 16};
+    return engine::SchedulerConfig{
+        limits, requests * static_cast<int>(engine::pages_for_request(layout, limits))};
   };
 
-  engine::SchedulerConfig alone = arranged(1, kContext, 22);
+  engine::SchedulerConfig alone = arranged(1, kContext, 1);
   alone.prefix_caching = false;
   alone.steps_in_flight = 1;
   const std::vector<Answer> expected = run(alone, 1).answers;
 
-  const Outcome together = run(arranged(32, 1024, 200), 2);
+  const Outcome together = run(arranged(32, 1024, 9), 2);
   EXPECT_GT(together.statistics.prefix_hits, 0);
   EXPECT_TRUE(together.answers == expected) << "in one batch";
 
-  EXPECT_TRUE(run(arranged(5, 13, 200), 3).answers == expected) << "in small chunks";
+  EXPECT_TRUE(run(arranged(5, 13, 9), 3).answers == expected) << "in small chunks";
 
-  const Outcome crowded = run(arranged(32, 77, 22), 1);
+  const Outcome crowded = run(arranged(32, 77, 1), 1);
   EXPECT_GT(crowded.statistics.preemptions, 0);
   EXPECT_TRUE(crowded.answers == expected) << "with preemption";
 }
@@ -73,6 +90,13 @@ TEST_P(Invariance, BatchChunkingCachePreemptionAndThreadsChangeNothing) {
 TEST_P(Invariance, WithLongRowsAndLargeHeads) {
   expect_invariance(GetParam(), random_model(kWide));
   expect_invariance(GetParam(), random_model(kLargestHeads));
+}
+
+TEST_P(Invariance, WithWindowsLatentsExpertsAndStates) {
+  for (const char* config : {kGemma, kDeepSeek, kHybrid}) {
+    SCOPED_TRACE(config);
+    expect_invariance(GetParam(), random_model(config));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(invariant_targets()),

@@ -27,12 +27,14 @@ class LookupModel final : public WeightSource {
     }
     const Scope root(program);
     const auto matrix = [&](const char* name, int rows) {
-      return (root / name).projection(rows, kWidth, WeightSpec::Shard::rows, false);
+      return (root / name).dense(rows, kWidth, WeightSpec::Shard::rows, false);
     };
     Value x = embed(program, (root / "table").embedding(vocab_size, kWidth));
     const Value qkv = linear(x, {matrix("q", kWidth), matrix("k", kWidth), matrix("v", kWidth)});
-    x += linear(attend(qkv, {.heads = 1, .cache = {1, kWidth}, .scale = 1}), {matrix("o", kWidth)});
-    program.logits = linear(select_outputs(x), {matrix("head", vocab_size)}).id;
+    x += linear(
+        attend(qkv, {.heads = 1, .cache = add_cache(root.program(), {1, kWidth}), .scale = 1}),
+        {matrix("o", kWidth)});
+    program.result = linear(select_outputs(x), {matrix("head", vocab_size)}).id;
     fuse(program);
   }
 
@@ -54,7 +56,7 @@ class LookupModel final : public WeightSource {
 };
 
 // More rows than a GPU has blocks for the sampler, so that a block takes several.
-constexpr engine::SchedulerConfig kConfig{
+const engine::SchedulerConfig kConfig{
     .limits = {.rows = 200, .tokens = 512, .outputs = 300, .context = 64, .page_size = 16},
     .pages = 500};
 

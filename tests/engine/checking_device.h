@@ -36,9 +36,11 @@ class CheckingDevice final : public Executable {
  public:
   explicit CheckingDevice(const engine::SchedulerConfig& config)
       : limits_(config.limits),
+        layout_(config.layout),
         rows_(limits_.rows),
         slots_(static_cast<size_t>(config.pages) * limits_.page_size) {}
 
+  CacheLayout cache_layout() const override { return layout_; }
   size_t page_bytes() const override { return 1; }
   size_t cache_budget(double /*share*/) const override { return 0; }
   void allocate_cache(int /*pages*/) override {}
@@ -77,10 +79,11 @@ class CheckingDevice final : public Executable {
       rows_.at(raw(setup.row)) = {{tokens.begin(), tokens.end()}, setup.sampling};
     }
     for (const PageGrant& grant : step.grants)
-      rows_.at(raw(grant.row)).pages[grant.index] = grant.page;
+      rows_.at(raw(grant.row)).pages[{grant.table, grant.index}] = grant.page;
 
     std::set<const uint64_t*> written;
     StepResult result;
+    advance_states(step, written);
     for (const Span& span : step.spans) {
       if (span.length > 1) store(span, written);
     }
@@ -99,7 +102,7 @@ class CheckingDevice final : public Executable {
   struct Row {
     std::vector<TokenId> tokens;
     Sampling sampling;
-    std::map<int, PageId> pages;
+    std::map<std::pair<int, int>, PageId> pages;
   };
 
   static void require(bool condition, const char* fault) {
@@ -120,26 +123,68 @@ class CheckingDevice final : public Executable {
     require(tokens > 0 && tokens <= limits_.tokens && outputs <= limits_.outputs, "bad step size");
   }
 
-  uint64_t& slot(RowId row, int position) {
-    const PageId page = rows_[raw(row)].pages.at(position / limits_.page_size);
+  uint64_t prefix_of(RowId row, int length) const {
+    uint64_t prefix = 0;
+    for (int p = 0; p < length; ++p)
+      prefix = ToyModel::extend(prefix, rows_[raw(row)].tokens.at(p));
+    return prefix;
+  }
+
+  uint64_t& slot(RowId row, int table, int position) {
+    const PageId page = rows_[raw(row)].pages.at({table, position / limits_.page_size});
     return slots_.at(raw(page) * limits_.page_size + position % limits_.page_size);
   }
 
-  void store(const Span& span, std::set<const uint64_t*>& written) {
-    uint64_t prefix = 0;
-    for (int p = 0; p < span.position + span.length; ++p) {
-      prefix = ToyModel::extend(prefix, rows_[raw(span.row)].tokens.at(p));
-      if (p < span.position) continue;
-      require(written.insert(&slot(span.row, p)).second, "two spans write one slot");
-      slot(span.row, p) = prefix;
-    }
-  }
-
-  void check_reads(const Span& span, int end) {
+  // Calls `visit(slot, content)` for the slots that a span needs, from `first` to `end`.
+  template <typename Visit>
+  void each_slot(const Span& span, int first, int end, Visit visit) {
     uint64_t prefix = 0;
     for (int p = 0; p < end; ++p) {
       prefix = ToyModel::extend(prefix, rows_[raw(span.row)].tokens.at(p));
-      require(slot(span.row, p) == prefix, "a slot holds another sequence's state");
+      for (int table = 0; p >= first && table < std::ssize(layout_.windows); ++table) {
+        if (p < first_visible(span.position, layout_.windows[table])) continue;
+        visit(slot(span.row, table, p), prefix + table);
+      }
+    }
+  }
+
+  void store(const Span& span, std::set<const uint64_t*>& written) {
+    each_slot(span, span.position, span.position + span.length,
+              [&](uint64_t& place, uint64_t content) {
+                require(written.insert(&place).second, "two spans write one slot");
+                place = content;
+              });
+  }
+
+  void check_reads(const Span& span, int end) {
+    each_slot(span, 0, end, [](uint64_t held, uint64_t content) {
+      require(held == content, "a slot holds another sequence's keys");
+    });
+  }
+
+  // A state fills its pages. Spans run side by side, so none may read a bank that another writes.
+  void advance_states(const Step& step, std::set<const uint64_t*>& written) {
+    const auto each_part = [&](const Span& span, int bank, int length, auto visit) {
+      for (int i = 0; i < layout_.state_pages * limits_.page_size; ++i) {
+        visit(slot(span.row, layout_.bank_table(bank), i), ~prefix_of(span.row, length) + i);
+      }
+    };
+    const auto check = [&](const Span& span) {
+      if (span.position == 0) return;
+      each_part(span, span.state.from, span.position, [](uint64_t held, uint64_t content) {
+        require(held == content, "a bank holds another state");
+      });
+    };
+    std::ranges::for_each(step.spans, check);
+    for (const Span& span : step.spans) {
+      each_part(span, span.state.to, span.position + span.length,
+                [&](uint64_t& place, uint64_t content) {
+                  require(written.insert(&place).second, "two spans write one bank");
+                  place = content;
+                });
+    }
+    for (const Span& span : step.spans) {
+      if (span.state.from != span.state.to) check(span);
     }
   }
 
@@ -147,7 +192,7 @@ class CheckingDevice final : public Executable {
     Row& row = rows_[raw(span.row)];
     const int end = span.position + span.length;
     for (int p = end - span.outputs; p < end; ++p) {
-      const uint64_t prefix = slot(span.row, p);
+      const uint64_t prefix = prefix_of(span.row, p + 1);
       if (span.draws && p == end - 1) {
         if (span.mask != Span::kNoMask && std::ssize(row.tokens) == end + 1)
           row.tokens.pop_back();  // Postponed.
@@ -160,6 +205,7 @@ class CheckingDevice final : public Executable {
   }
 
   StepLimits limits_;
+  CacheLayout layout_;
   std::vector<Row> rows_;
   std::vector<uint64_t> slots_;
   std::deque<Step> queue_;

@@ -17,7 +17,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr SchedulerConfig kConfig{
+const SchedulerConfig kConfig{
     .limits = {.rows = 16, .tokens = 16, .outputs = 16, .context = 64, .page_size = 4},
     .pages = 128,
     .vocab_size = test::ToyModel::kVocabulary};

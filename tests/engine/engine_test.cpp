@@ -10,7 +10,7 @@
 namespace quire::engine {
 namespace {
 
-constexpr SchedulerConfig kConfig{
+const SchedulerConfig kConfig{
     .limits = {.rows = 4, .tokens = 16, .outputs = 16, .context = 64, .page_size = 4}, .pages = 24};
 
 Request request(uint64_t id) {

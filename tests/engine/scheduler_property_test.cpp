@@ -6,7 +6,6 @@
 
 #include <gtest/gtest.h>
 
-#include "base/rounding.h"
 #include "engine/checking_device.h"
 #include "engine/scheduler.h"
 #include "support/random.h"
@@ -56,27 +55,43 @@ Transcript run_alone(const Request& request) {
   return expected;
 }
 
-SchedulerConfig random_config(Random& random) {
+enum class Kinds { whole, windows, states };
+
+CacheLayout random_layout(Kinds kinds, Random& random) {
+  if (kinds == Kinds::whole) return {};
+  CacheLayout layout{std::vector<int>(random.between(0, 1), 0)};
+  const int windows = kinds == Kinds::windows ? random.between(1, 3) : random.pick({0, 0, 1});
+  layout.windows.insert(layout.windows.end(), windows, random.between(1, 20));
+  if (kinds == Kinds::states) layout.state_pages = random.between(1, 3);
+  return layout;
+}
+
+SchedulerConfig random_config(Kinds kinds, Random& random) {
   StepLimits limits{.rows = random.between(1, 8),
-                    .context = random.between(2, 48),
+                    .context = random.between(2, kinds == Kinds::states ? 150 : 48),
                     .page_size = random.pick({1, 2, 4, 16})};
   const bool chunked = random.chance(0.8);
   limits.tokens = std::max(limits.rows + random.between(0, 40), chunked ? 0 : limits.context);
   limits.outputs = random.between(limits.rows, limits.tokens);
+  const CacheLayout layout = random_layout(kinds, random);
   return {.limits = limits,
-          .pages = ceil_div(limits.context, limits.page_size) * random.pick({1, 1, 2, 8}) +
+          .pages = static_cast<int>(pages_for_request(layout, limits)) * random.pick({1, 1, 2, 8}) +
                    random.between(0, 2),
           .steps_in_flight = random.between(1, kMaxStepsInFlight),
           .policy = random.pick({Policy::first_come, Policy::priority}),
           .prefix_caching = random.chance(0.8),
           .chunked_prefill = chunked,
-          .max_chunk = random.pick({0, 0, 1, 5})};
+          .max_chunk = random.pick({0, 0, 1, 5}),
+          .layout = layout};
 }
 
 class Simulation {
  public:
-  explicit Simulation(uint64_t seed)
-      : random_(seed), config_(random_config(random_)), scheduler_(config_), device_(config_) {}
+  Simulation(Kinds kinds, uint64_t seed)
+      : random_(seed),
+        config_(random_config(kinds, random_)),
+        scheduler_(config_),
+        device_(config_) {}
 
   Statistics run() {
     for (int turn = 0; turn < 150; ++turn) {
@@ -201,22 +216,27 @@ class Simulation {
   std::vector<std::vector<TokenId>> histories_;
 };
 
-TEST(SchedulerProperty, EveryRequestEndsWithItsOwnAnswerAndNoPageLeaks) {
+// Every request ends with its own answer, and no page leaks.
+void simulate(Kinds kinds, uint64_t runs) {
   uint64_t preemptions = 0;
   uint64_t hits = 0;
-  for (uint64_t seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < runs && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Statistics end;
-    ASSERT_NO_THROW(end = Simulation(seed).run());
+    ASSERT_NO_THROW(end = Simulation(kinds, seed).run());
     EXPECT_EQ(end.cache_usage, 0);
     EXPECT_EQ(end.running + end.waiting, 0);
     preemptions += end.preemptions;
     hits += end.prefix_hits;
   }
   // The runs did reach the hard cases.
-  EXPECT_GT(preemptions, 1000);
-  EXPECT_GT(hits, 10000);
+  EXPECT_GT(preemptions, 2 * runs / 3);
+  EXPECT_GT(hits, 20 * runs / 3);
 }
+
+TEST(SchedulerProperty, WithWholeContexts) { simulate(Kinds::whole, 1500); }
+TEST(SchedulerProperty, WithWindows) { simulate(Kinds::windows, 1000); }
+TEST(SchedulerProperty, WithRecurrentStates) { simulate(Kinds::states, 400); }
 
 }  // namespace
 }  // namespace quire::engine

@@ -11,7 +11,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr SchedulerConfig kConfig{
+const SchedulerConfig kConfig{
     .limits = {.rows = 4, .tokens = 16, .outputs = 16, .context = 32, .page_size = 4},
     .pages = 32,
     .steps_in_flight = 1};

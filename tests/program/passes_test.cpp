@@ -11,16 +11,16 @@ namespace {
 constexpr int kWidth = 8;
 
 Value start(Program& program) { return embed(program, Scope(program).embedding(10, kWidth)); }
-Value norm(Value x) { return rms_norm(x, Scope(*x.program).norm(kWidth, 1e-6F)); }
+Value norm(Value x) { return normalize(x, Scope(*x.program).norm(kWidth, 1e-6F)); }
 Value project(Value x) {
-  return linear(x, {Scope(*x.program).projection(kWidth, kWidth, WeightSpec::Shard::rows, false)});
+  return linear(x, {Scope(*x.program).dense(kWidth, kWidth, WeightSpec::Shard::rows, false)});
 }
 
 TEST(Fuse, AResidualBlockKeepsOnlyItsLinearsAndWorksInPlace) {
   Program program;
   const Value x = start(program);
   const Value sum = x + project(project(norm(x)));
-  program.logits = project(sum).id;
+  program.result = project(sum).id;
   fuse(program);
 
   ASSERT_EQ(program.ops.size(), 4);
@@ -35,7 +35,7 @@ TEST(Fuse, KeepsAValueThatAnotherOpReads) {
   Program program;
   const Value normed = norm(start(program));
   const Value y = project(normed);
-  program.logits = project((y + y) + normed).id;
+  program.result = project((y + y) + normed).id;
   const size_t before = program.ops.size();
   fuse(program);
   EXPECT_EQ(program.ops.size(), before);
@@ -44,7 +44,7 @@ TEST(Fuse, KeepsAValueThatAnotherOpReads) {
 TEST(SelectEarly, ABlockAtTheEndRunsOnTheOutputsOnly) {
   Program program;
   const Value x = start(program);
-  program.logits = project(select_outputs(x + project(project(norm(x))))).id;
+  program.result = project(select_outputs(x + project(project(norm(x))))).id;
   fuse(program);
   select_early(program);
 
@@ -69,7 +69,7 @@ Program random_program(test::Random& random) {
     const int kind = random.between(0, 2);
     values.push_back(kind == 0 ? norm(x) : kind == 1 ? project(x) : x + any());
   }
-  program.logits = project(values.back()).id;
+  program.result = project(values.back()).id;
   return program;
 }
 
@@ -83,10 +83,10 @@ TEST(PlanMemory, NoValueIsOverwrittenBeforeItIsRead) {
     std::vector<std::optional<ValueId>> contents(plan.buffers.size());
     for (const Op& op : program.ops) {
       const int target = plan.buffer_of[raw(output_of(op))];
-      const auto* linear = std::get_if<op::Linear>(&op);
       for (const ValueId in : inputs_of(op)) {
         ASSERT_EQ(contents.at(plan.buffer_of[raw(in)]), in) << "seed " << seed;
-        const bool may_share = linear != nullptr && in != linear->in;
+        // Only the residual, which is the last input, may be written over.
+        const bool may_share = !std::holds_alternative<op::Add>(op) && in != inputs_of(op).front();
         ASSERT_TRUE(may_share || plan.buffer_of[raw(in)] != target) << "seed " << seed;
       }
       contents.at(target) = output_of(op);

@@ -7,8 +7,9 @@
 
 namespace quire::test {
 
-Outcome run_requests(Executable& executable, const engine::SchedulerConfig& config,
+Outcome run_requests(Executable& executable, engine::SchedulerConfig config,
                      std::vector<engine::Request> requests) {
+  config.layout = executable.cache_layout();
   engine::Scheduler scheduler(config);
   for (size_t i = 0; i < requests.size(); ++i) {
     requests[i].id = RequestId{i};
@@ -36,6 +37,7 @@ Outcome run_requests(Executable& executable, const engine::SchedulerConfig& conf
     for (engine::Update& update : scheduler.commit(executable.collect())) {
       Answer& answer = answers[raw(update.id)];
       if (!update.prompt_scores.empty()) answer.prompt_scores = std::move(update.prompt_scores);
+      answer.vectors = std::move(update.vectors);
       answer.tokens.insert(answer.tokens.end(), update.tokens.begin(), update.tokens.end());
     }
   }

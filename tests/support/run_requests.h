@@ -11,6 +11,7 @@ namespace quire::test {
 struct Answer {
   std::vector<engine::ScoredToken> prompt_scores;
   std::vector<engine::ScoredToken> tokens;
+  std::vector<float> vectors;
 
   bool operator==(const Answer&) const = default;
 };
@@ -22,7 +23,7 @@ struct Outcome {
 
 // Runs requests to their end through a new scheduler, on this thread. Sets their ids. A
 // constraint is not told of the tokens that are drawn.
-Outcome run_requests(Executable& executable, const engine::SchedulerConfig& config,
+Outcome run_requests(Executable& executable, engine::SchedulerConfig config,
                      std::vector<engine::Request> requests);
 
 }  // namespace quire::test

@@ -10,13 +10,17 @@ constexpr int kTilesPerGroup = 8;
 constexpr int kTokensPerStore = 4 * kStrip;
 
 // Head by head, so that a thread's consecutive groups read the same keys and values.
-void add_groups(const Batch::Sequence& sequence, int heads, int tokens_per_group,
+void add_groups(const AttentionJob& job, const Batch::Sequence& sequence, int tokens_per_group,
                 std::vector<QueryGroup>& groups) {
-  for (int head = 0; head < heads; ++head) {
+  for (int head = 0; head < job.spec.heads; ++head) {
     for (int i = 0; i < sequence.length; i += tokens_per_group) {
       const Batch::Sequence tokens{sequence.row, sequence.first_token + i, sequence.position + i,
                                    std::min(tokens_per_group, sequence.length - i)};
-      groups.push_back({.tokens = tokens, .head = head, .stored = sequence.length > 1});
+      groups.push_back({.tokens = tokens,
+                        .head = head,
+                        .stored = sequence.length > 1 || !job.stores,
+                        .first = first_visible(tokens.position, job.spec.window),
+                        .end = job.causal ? tokens.position + tokens.length : sequence.length});
     }
   }
 }
@@ -32,13 +36,13 @@ AttentionRunner::AttentionRunner(Processor& processor)
     : processor_(processor), of_thread_(processor.pool.size(), HeadAttention(processor.kernels)) {}
 
 void AttentionRunner::run(const AttentionJob& job, const Batch& batch) {
-  store_long_spans(job, batch);
+  if (job.stores) store_long_spans(job, batch);
 
   const int tokens_per_group =
       std::max(kTilesPerGroup * processor_.kernels.tile_rows / job.group_size(), 1);
   std::vector<QueryGroup> groups;
   for (const Batch::Sequence& sequence : batch.sequences) {
-    add_groups(sequence, job.spec.heads, tokens_per_group, groups);
+    add_groups(job, sequence, tokens_per_group, groups);
   }
   if (worth_splitting(job, groups)) {
     attend_by_block(job, groups);
@@ -51,7 +55,7 @@ void AttentionRunner::run(const AttentionJob& job, const Batch& batch) {
 void AttentionRunner::store_long_spans(const AttentionJob& job, const Batch& batch) {
   std::vector<QueryGroup> groups;
   for (const Batch::Sequence& sequence : batch.sequences) {
-    if (sequence.length > 1) add_groups(sequence, job.spec.heads, kTokensPerStore, groups);
+    if (sequence.length > 1) add_groups(job, sequence, kTokensPerStore, groups);
   }
   processor_.pool.for_each(static_cast<int>(groups.size()), [&](int index, int thread) {
     of_thread_[thread].store(job, groups[index]);
@@ -80,7 +84,8 @@ bool AttentionRunner::worth_splitting(const AttentionJob& job,
 
 void AttentionRunner::attend_by_group(const AttentionJob& job, std::span<const QueryGroup> groups) {
   processor_.pool.for_each(static_cast<int>(groups.size()), [&](int index, int thread) {
-    of_thread_[thread].attend_all(job, groups[index], {&after(groups, index), 0});
+    const QueryGroup& next = after(groups, index);
+    of_thread_[thread].attend_all(job, groups[index], {&next, next.first_block()});
   });
 }
 
@@ -89,7 +94,9 @@ void AttentionRunner::attend_by_block(const AttentionJob& job, std::span<const Q
   std::vector<size_t> first_block;
   for (const QueryGroup& group : groups) {
     first_block.push_back(blocks.size());
-    for (int block = 0; block < group.blocks(); ++block) blocks.push_back({&group, block});
+    for (int block = group.first_block(); block < group.end_block(); ++block) {
+      blocks.push_back({&group, block});
+    }
   }
   of_block_.resize(blocks.size());
 

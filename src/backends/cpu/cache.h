@@ -6,36 +6,47 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/rows.h"
+#include "program/cache_layout.h"
 #include "program/program.h"
 
 namespace quire::cpu {
 
-// The keys and values of all layers.
+// The keys and values of all layers, and the recurrent states.
 //
-// Pages are grouped into slabs, laid out [slab][layer][head][page][strip]. So a head's history lies
-// in long runs, which stream well, and yet the first pages to be used touch only the first slabs.
+// A unit of a page is one head's strips. Pages are grouped into slabs, laid out [slab][unit][page].
+// So a head's history lies in long runs, which stream well, and yet the first pages to be used
+// touch only the first slabs.
 class Cache {
  public:
   // Throws an Error if the kernels cannot use the page size or a head size.
-  Cache(std::span<const CacheSpec> specs, DType dtype, int page_size);
+  Cache(std::span<const CacheSpec> specs, DType dtype, int page_size, size_t state_floats = 0);
 
-  size_t page_bytes() const { return strip_bytes_of_all_heads_ * (page_size_ / kStrip); }
+  const CacheLayout& layout() const { return plan_.layout; }
+  size_t page_bytes() const { return plan_.page_bytes(); }
   void allocate(int pages);
 
   // The strip that holds a position of a row.
   std::byte* strip(CacheId layer, int head, const Row& row, int position) const;
 
+  // A stretch of a sequence's state, from float `first` on: as it is before the span, and after.
+  void read_state(const Batch::Sequence& sequence, size_t first, std::span<float> out) const;
+  void write_state(const Batch::Sequence& sequence, size_t first, std::span<const float> in) const;
+
  private:
-  // Within one strip of every head.
   struct Layer {
-    size_t offset;
+    size_t first_piece;
     size_t strip_bytes;
   };
 
+  std::byte* unit(PageId page, size_t index) const;
+  // The floats from `first` to the end of their unit.
+  std::span<float> state_at(const Row& row, int bank, size_t first) const;
+
   int page_size_;
+  uint32_t slab_pages_ = 1;
   int pages_ = 0;
   std::vector<Layer> layers_;
-  size_t strip_bytes_of_all_heads_ = 0;
+  CachePlan plan_;
   Reservation memory_;
 };
 

@@ -6,10 +6,8 @@
 #include <functional>
 #include <utility>
 
-#include "backends/cpu/attention.h"
-#include "backends/cpu/linear.h"
+#include "backends/cpu/forward.h"
 #include "backends/cpu/sampler.h"
-#include "backends/cpu/values.h"
 #include "base/error.h"
 #include "base/machine.h"
 
@@ -20,53 +18,40 @@ double gibibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 30); 
 
 size_t less_or_zero(size_t bytes, size_t taken) { return bytes - std::min(bytes, taken); }
 
-int max_depth(const Program& program) {
-  int depth = 0;
-  for (const Op& op : program.ops) {
-    if (const auto* linear = std::get_if<op::Linear>(&op)) {
-      depth = std::max(depth, program[linear->in].width);
-    }
-  }
-  return depth;
-}
-
 // The host is the device, so there is nothing to overlap: a step runs when it is collected.
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(Program program, const StepLimits& limits, std::unique_ptr<Processor> processor)
-      : program_(std::move(program)),
-        processor_(std::move(processor)),
-        cache_(program_.caches, processor_->kernels.dtype, limits.page_size),
-        weights_(program_, processor_->kernels),
-        values_(program_, limits),
-        rows_(limits),
-        rotations_(program_.ropes.begin(), program_.ropes.end()),
-        linear_(*processor_, std::max(limits.tokens, limits.outputs), max_depth(program_)),
-        attention_(*processor_),
+      : processor_(std::move(processor)),
+        forward_(std::move(program), limits, *processor_),
+        rows_(limits, forward_.cache().layout()),
         samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {}
 
   void load(const WeightSource& source) {
     const size_t available = host_memory().available;
-    if (weights_.bytes() > available) {
+    if (forward_.weights().bytes() > available) {
       throw Error(
           "the model's weights need {:.1f} GiB of memory in {}, and {:.1f} GiB is available",
-          gibibytes(weights_.bytes()), name_of(processor_->kernels.dtype), gibibytes(available));
+          gibibytes(forward_.weights().bytes()), name_of(processor_->kernels.dtype),
+          gibibytes(available));
     }
-    weights_.load(source, processor_->pool);
+    forward_.weights().load(source, processor_->pool);
   }
 
-  size_t page_bytes() const override { return cache_.page_bytes(); }
+  CacheLayout cache_layout() const override { return forward_.cache().layout(); }
+  size_t page_bytes() const override { return forward_.cache().page_bytes(); }
 
   size_t cache_budget(double share) const override {
     const HostMemory memory = host_memory();
     const auto allowed = static_cast<size_t>(share * static_cast<double>(memory.total));
     // The weights are resident by now, and the buffers are not yet. A share of what is available is
     // left for requests and for the rest of the machine.
-    const size_t left = std::min(less_or_zero(allowed, weights_.bytes()), memory.available / 8 * 7);
-    return less_or_zero(left, values_.bytes() + linear_.bytes());
+    const size_t left =
+        std::min(less_or_zero(allowed, forward_.weights().bytes()), memory.available / 8 * 7);
+    return less_or_zero(left, forward_.buffer_bytes());
   }
 
-  void allocate_cache(int pages) override { cache_.allocate(pages); }
+  void allocate_cache(int pages) override { forward_.cache().allocate(pages); }
 
   void launch(const Step& step) override {
     QUIRE_CHECK(steps_.size() < kMaxStepsInFlight);
@@ -96,6 +81,8 @@ class CpuExecutable final : public Executable {
     return seconds;
   }
 
+  std::vector<int> experts_used() const override { return forward_.experts_used(); }
+
  private:
   StepResult run_oldest(const MaskWriter& write_masks,
                         const std::function<void()>& after_each_op = {}) {
@@ -105,87 +92,25 @@ class CpuExecutable final : public Executable {
 
     const Pin pin = processor_->pool.pin_caller();
     const Batch batch = rows_.begin(step);
-    for (Rotations& rotations : rotations_) rotations.compute(batch, *processor_);
-    for (const Op& op : program_.ops) {
-      std::visit([&](const auto& specific) { run(specific, batch); }, op);
-      if (after_each_op) after_each_op();
-    }
-    masks_.resize(static_cast<size_t>(step.masks) * mask_words(program_.vocab_size()));
+    const Matrix& result = forward_.run(batch, after_each_op);
+    if (forward_.program().pools) return vectors(result, batch);
+    masks_.resize(static_cast<size_t>(step.masks) * mask_words(result.width));
     if (step.masks > 0) write_masks(masks_);
-    return sample(batch);
+    return sample(result, batch);
   }
 
-  int rows_of(ValueId value, const Batch& batch) const {
-    const bool per_token = program_[value].rows == ValueSpec::Rows::tokens;
-    return static_cast<int>(per_token ? batch.tokens.size() : batch.outputs.size());
+  static StepResult vectors(const Matrix& rows, const Batch& batch) {
+    StepResult result;
+    for (size_t row = 0; row < batch.outputs.size(); ++row) {
+      result.vectors.insert(result.vectors.end(), rows[row].begin(), rows[row].end());
+    }
+    return result;
   }
 
-  // Calls `fill(row, out)` for each row of a value.
-  template <typename Fill>
-  void fill_rows(ValueId value, const Batch& batch, const Fill& fill) {
-    const Matrix& out = values_[value];
-    processor_->for_each_row(rows_of(value, batch), out.width,
-                             [&](int row) { fill(row, out[row]); });
-  }
-
-  void run(const op::Embed& op, const Batch& batch) {
-    const PackedMatrix& table = weights_.matrix(op);
-    fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-      const int token = raw(batch.tokens[row].row->tokens[batch.tokens[row].position]);
-      QUIRE_CHECK(token >= 0 && token < program_[op.table].rows);
-      table.read_column(token, out);
-    });
-  }
-
-  void run(const op::RmsNorm& op, const Batch& batch) {
-    const RowNorm norm = weights_.norm(op.norm);
-    fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-      processor_->kernels.normalize(values_[op.in][row], norm, out.data());
-    });
-  }
-
-  void run(const op::Add& op, const Batch& batch) {
-    fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-      processor_->kernels.blend(values_[op.left][row], 1, values_[op.right][row].data(), 1,
-                                out.data());
-    });
-  }
-
-  void run(const op::SelectOutputs& op, const Batch& batch) {
-    fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-      std::ranges::copy(values_[op.in][batch.outputs[row].token], out.begin());
-    });
-  }
-
-  void run(const op::Linear& op, const Batch& batch) {
-    linear_.run({.in = values_[op.in],
-                 .norm = weights_.norm(op.norm),
-                 .weights = &weights_.matrix(op),
-                 .bias = weights_.bias(op),
-                 .residual = op.residual ? values_[*op.residual] : Matrix{},
-                 .out = values_[op.out]},
-                rows_of(op.out, batch));
-  }
-
-  void run(const op::Attention& op, const Batch& batch) {
-    attention_.run({.qkv = values_[op.qkv],
-                    .heads = op.heads,
-                    .cache = &cache_,
-                    .layer = op.cache,
-                    .spec = program_[op.cache],
-                    .query_norm = weights_.norm(op.query_norm),
-                    .key_norm = weights_.norm(op.key_norm),
-                    .rotations = op.rope ? &rotations_[raw(*op.rope)] : nullptr,
-                    .scale = op.scale,
-                    .out = values_[op.out]},
-                   batch);
-  }
-
-  StepResult sample(const Batch& batch) {
+  StepResult sample(const Matrix& logits, const Batch& batch) {
     std::vector<Sampler::Result> samples(batch.outputs.size());
     processor_->pool.for_each(static_cast<int>(samples.size()), [&](int row, int thread) {
-      samples[row] =
-          samplers_[thread].sample(values_[program_.logits][row], batch.outputs[row], masks_);
+      samples[row] = samplers_[thread].sample(logits[row], batch.outputs[row], masks_);
     });
 
     StepResult result;
@@ -199,15 +124,9 @@ class CpuExecutable final : public Executable {
     return result;
   }
 
-  const Program program_;
   std::unique_ptr<Processor> processor_;
-  Cache cache_;
-  Weights weights_;
-  Values values_;
+  Forward forward_;
   Rows rows_;
-  std::vector<Rotations> rotations_;
-  LinearRunner linear_;
-  AttentionRunner attention_;
   std::vector<Sampler> samplers_;  // For each thread.
   std::deque<Step> steps_;
   std::vector<uint32_t> masks_;

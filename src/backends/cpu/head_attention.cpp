@@ -9,13 +9,13 @@ namespace {
 
 using Strips = std::array<const std::byte*, kBlock / kStrip>;
 
-// Past the group's end the last strip is repeated, since kernels read a little too far.
+// Strips outside what the group sees are stood in for, since kernels read a little too far.
 Strips strips_of(const AttentionJob& job, GroupBlock where) {
   const QueryGroup& group = *where.group;
   Strips strips;
   for (int i = 0; i < std::ssize(strips); ++i) {
-    const int position = where.block * kBlock + i * kStrip;
-    strips[i] = position < group.end()
+    const int position = std::max(where.block * kBlock + i * kStrip, group.first);
+    strips[i] = position < group.end
                     ? job.cache->strip(job.layer, group.head, *group.tokens.row, position)
                     : strips[i - 1];
   }
@@ -49,7 +49,7 @@ void Attended::merge(Attended& next_block, const Kernels& kernels) {
   for (int row = 0; row < std::ssize(softmax_); ++row) {
     Softmax& ours = softmax_[row];
     const Softmax theirs = next_block.softmax_[row];
-    if (theirs.weight == 0) continue;  // The row's position comes before the block.
+    if (theirs.weight == 0) continue;  // The row sees nothing of the block.
 
     const bool overtaken = theirs.top_score > ours.top_score;
     const float shrink = std::exp(-std::abs(theirs.top_score - ours.top_score));
@@ -66,8 +66,11 @@ void Attended::write(const AttentionJob& job, const QueryGroup& group, const Ker
   const int size = job.group_size();
   for (int row = 0; row < std::ssize(softmax_); ++row) {
     const int token = group.tokens.first_token + row / size;
-    const std::span<float> out = head_of(job.out, token, group.head * size + row % size, head_dim_);
-    kernels.scale(values(0)[row], 1 / softmax_[row].weight, out.data());
+    const int head = group.head * size + row % size;
+    const auto [top_score, weight] = softmax_[row];
+    const float sink = job.sinks != nullptr ? std::exp(job.sinks[head] - top_score) : 0;
+    kernels.scale(values(0)[row], 1 / (weight + sink),
+                  head_of(job.out, token, head, head_dim_).data());
   }
 }
 
@@ -76,19 +79,29 @@ void HeadAttention::store(const AttentionJob& job, const QueryGroup& group) {
   for (int i = 0; i < group.tokens.length; ++i) {
     const int token = group.tokens.first_token + i;
     const int position = group.tokens.position + i;
-    transform(job, token, key_head, job.key_norm, 1);
-    const auto value = read_head(job, token, key_head + job.spec.heads);
-    kernels_.store_in_strip(head_, value.data(), position % kStrip,
+    const bool is_latent = job.spec.latent > 0;
+    transform(job, token, is_latent ? job.latent[token] : read_head(job, token, key_head),
+              {.norm = job.key_norm, .unnormed = size_t(job.spec.head_dim - job.spec.value_dim())});
+    std::span<const float> value = is_latent ? std::span(head_).last(job.spec.latent)
+                                             : read_head(job, token, key_head + job.spec.heads);
+    if (job.value_norm.scale != nullptr) {
+      value_.resize(value.size());
+      kernels_.normalize(value, job.value_norm, value_.data());
+      value = value_;
+    }
+    kernels_.store_in_strip(head_, value, position % kStrip,
                             job.cache->strip(job.layer, group.head, *group.tokens.row, position));
   }
 }
 
 void HeadAttention::attend_all(const AttentionJob& job, const QueryGroup& group, GroupBlock next) {
   pack_queries(job, group);
-  for (int block = 0; block < group.blocks(); ++block) {
-    const GroupBlock following = block + 1 < group.blocks() ? GroupBlock{&group, block + 1} : next;
-    attend(job, {&group, block}, following, block == 0 ? total_ : latest_);
-    if (block > 0) total_.merge(latest_, kernels_);
+  const int first = group.first_block();
+  for (int block = first; block < group.end_block(); ++block) {
+    const GroupBlock following =
+        block + 1 < group.end_block() ? GroupBlock{&group, block + 1} : next;
+    attend(job, {&group, block}, following, block == first ? total_ : latest_);
+    if (block > first) total_.merge(latest_, kernels_);
   }
   total_.write(job, group, kernels_);
 }
@@ -99,15 +112,14 @@ void HeadAttention::attend_one(const AttentionJob& job, GroupBlock block, GroupB
   attend(job, block, next, out);
 }
 
-void HeadAttention::transform(const AttentionJob& job, int token, int head, RowNorm norm,
-                              float scale) {
-  HeadTransform steps{.norm = norm, .scale = scale};
+void HeadAttention::transform(const AttentionJob& job, int token, std::span<const float> head,
+                              HeadTransform steps) {
   if (job.rotations != nullptr) {
     steps.cosines = job.rotations->cosines(token);
     steps.sines = job.rotations->sines(token);
   }
   head_.resize(job.spec.head_dim);
-  kernels_.transform_head(read_head(job, token, head), steps, head_.data());
+  kernels_.transform_head(head, steps, head_.data());
 }
 
 std::byte* HeadAttention::query_tile(const AttentionJob& job, int first_row) {
@@ -124,8 +136,9 @@ void HeadAttention::pack_queries(const AttentionJob& job, const QueryGroup& grou
   for (int tile = 0; tile < tiles; ++tile) {
     const Share rows(all_rows, tiles, tile);
     for (int row = rows.first; row < rows.end; ++row) {
-      transform(job, group.tokens.first_token + row / size, group.head * size + row % size,
-                job.query_norm, job.scale);
+      const int token = group.tokens.first_token + row / size;
+      transform(job, token, read_head(job, token, group.head * size + row % size),
+                {.norm = job.query_norm, .scale = job.scale});
       kernels_.pack_row(head_, {}, row - rows.first, rows.size(), query_tile(job, rows.first));
     }
   }
@@ -135,25 +148,31 @@ void HeadAttention::attend(const AttentionJob& job, GroupBlock block, GroupBlock
                            Attended& out) {
   const QueryGroup& group = *block.group;
   // Only the last block holds the group's own tokens.
-  if (!group.stored && block.block + 1 == group.blocks()) store(job, group);
+  if (!group.stored && block.block + 1 == group.end_block()) store(job, group);
 
   const int size = job.group_size();
   const int all_rows = group.tokens.length * size;
   const int tiles = ceil_div(all_rows, kernels_.tile_rows);
   const Strips strips = strips_of(job, block);
   const Strips upcoming = strips_of(job, next);
-  out.resize(all_rows, job.spec.head_dim);
+  out.resize(all_rows, job.spec.value_dim());
 
   for (int tile = 0; tile < tiles; ++tile) {
     const Share rows(all_rows, tiles, tile);
+    std::array<int, kMaxTileRows> hidden{};
     std::array<int, kMaxTileRows> visible{};
     for (int i = 0; i < rows.size(); ++i) {
       const int position = group.tokens.position + (rows.first + i) / size;
-      visible[i] = std::clamp(position + 1 - block.block * kBlock, 0, kBlock);
+      const int start = block.block * kBlock;
+      hidden[i] = std::clamp(first_visible(position, job.spec.window) - start, 0, kBlock);
+      visible[i] = std::clamp((job.causal ? position + 1 : group.end) - start, 0, kBlock);
     }
     kernels_.attend({.queries = query_tile(job, rows.first),
                      .rows = rows.size(),
                      .head_dim = job.spec.head_dim,
+                     .value_dim = job.spec.value_dim(),
+                     .cap = job.cap,
+                     .hidden = hidden.data(),
                      .visible = visible.data(),
                      .strips = strips.data(),
                      .upcoming = upcoming.data(),

@@ -22,6 +22,12 @@ struct AttentionJob {
   const Rotations* rotations;  // May be null.
   float scale;
   Matrix out;
+  Matrix latent;  // Its data may be null.
+  bool stores = true;
+  RowNorm value_norm;
+  float cap = 0;
+  const float* sinks = nullptr;
+  bool causal = true;
 
   int group_size() const { return heads / spec.heads; }
 };
@@ -32,9 +38,13 @@ struct QueryGroup {
   Batch::Sequence tokens;
   int head;
   bool stored;  // Whether the tokens' keys and values are in the cache yet.
+  // The positions that any of them sees.
+  int first;
+  int end;
 
-  int end() const { return tokens.position + tokens.length; }
-  int blocks() const { return ceil_div(end(), kBlock); }
+  int first_block() const { return first / kBlock; }
+  int end_block() const { return ceil_div(end, kBlock); }
+  int blocks() const { return end_block() - first_block(); }
 };
 
 struct GroupBlock {
@@ -76,13 +86,15 @@ class alignas(kCacheLine) HeadAttention {
     std::byte bytes[kCacheLine];
   };
 
-  void transform(const AttentionJob& job, int token, int head, RowNorm norm, float scale);
+  void transform(const AttentionJob& job, int token, std::span<const float> head,
+                 HeadTransform steps);
   void pack_queries(const AttentionJob& job, const QueryGroup& group);
   void attend(const AttentionJob& job, GroupBlock block, GroupBlock next, Attended& out);
   std::byte* query_tile(const AttentionJob& job, int first_row);
 
   const Kernels& kernels_;
   std::vector<float> head_;
+  std::vector<float> value_;
   std::vector<Line> queries_;
   Attended total_;
   Attended latest_;

@@ -1,6 +1,9 @@
 #include "backends/cpu/linear.h"
 
+#include <algorithm>
 #include <array>
+
+#include "base/error.h"
 
 namespace quire::cpu {
 namespace {
@@ -13,63 +16,86 @@ size_t partial_floats(const Kernels& kernels) {
          kernels.panel_columns();
 }
 
-Matrix from(const Matrix& matrix, int row, int column) {
-  if (matrix.data == nullptr) return {};
-  return {matrix[row].data() + column, matrix.stride, matrix.width - column};
-}
-
 // All of a TileProduct that says where its results go.
 TileProduct results_of(const LinearJob& job, int first_row, int panel) {
   const PackedMatrix& weights = *job.weights;
   const int column = panel * weights.outputs_per_panel();
-  return {.bias = job.bias != nullptr ? job.bias + panel * weights.panel_columns : nullptr,
+  return {.bias = weights.bias.empty() ? nullptr : &weights.bias[panel * weights.panel_columns],
+          .activation = job.activation,
           .gated = weights.gated,
-          .residual = from(job.residual, first_row, column),
-          .out = from(job.out, first_row, column)};
+          .residual = job.residual.from(first_row, column),
+          .out = job.out.from(first_row, column)};
 }
 
 }  // namespace
 
-LinearRunner::LinearRunner(Processor& processor, int max_rows, int max_depth)
+LinearRunner::LinearRunner(Processor& processor, size_t max_operands)
     : processor_(processor),
-      operands_(processor.kernels.operand_size * max_rows * round_up(max_depth, kChunk),
-                Reservation::Pages::huge),
+      operands_(processor.kernels.operand_size * max_operands, Reservation::Pages::huge),
       partials_(processor.pool.size() * partial_floats(processor.kernels) * sizeof(float)) {}
 
-void LinearRunner::run(const LinearJob& job, int rows) {
+void LinearRunner::run(std::span<const LinearJob> jobs) {
+  const Kernels& kernels = processor_.kernels;
+  int64_t rows = 0;
+  for (const LinearJob& job : jobs) rows += job.rows;
   if (rows == 0) return;
-  const LinearPlan plan(processor_.kernels, processor_.pool.size(), *job.weights, rows);
-  pack(job, plan);
-  processor_.pool.for_each(plan.tasks(), [&](int task, int thread) {
-    float* partials = partials_.as<float>() + thread * partial_floats(processor_.kernels);
-    if (plan.tiles == 1) {
-      stream(job, rows, plan.panels_of(task), partials);
+
+  products_.clear();
+  std::byte* operands = operands_.data();
+  int tiles = 0;
+  int tasks = 0;
+  for (const LinearJob& job : jobs) {
+    const auto threads =
+        static_cast<int>(ceil_div(int64_t{processor_.pool.size()} * job.rows, rows));
+    const LinearPlan plan(kernels, threads, *job.weights, job.rows);
+    products_.push_back({&job, plan, operands, tiles, tasks});
+    operands = tile_at(products_.back(), job.rows);
+    tiles += plan.tiles;
+    tasks += plan.tasks();
+  }
+  QUIRE_CHECK(operands <= operands_.data() + operands_.size());
+
+  const auto owner = [&](int index, int Product::* first) -> const Product& {
+    return std::ranges::upper_bound(products_, index, {}, first)[-1];
+  };
+  processor_.for_each_row(tiles, static_cast<int>(rows / tiles) * jobs.front().in.width,
+                          [&](int tile) {
+                            const Product& product = owner(tile, &Product::first_tile);
+                            pack(product, tile - product.first_tile);
+                          });
+  processor_.pool.for_each(tasks, [&](int task, int thread) {
+    const Product& product = owner(task, &Product::first_task);
+    float* partials = partials_.as<float>() + thread * partial_floats(kernels);
+    if (product.plan.tiles == 1) {
+      stream(product, product.plan.panels_of(task - product.first_task), partials);
     } else {
-      multiply(job, plan, task, partials);
+      multiply(product, task - product.first_task, partials);
     }
   });
 }
 
-std::byte* LinearRunner::tile_at(int first_row, const PackedMatrix& weights) const {
-  return operands_.data() + processor_.kernels.operand_size * first_row * weights.depth;
+std::byte* LinearRunner::tile_at(const Product& product, int first_row) const {
+  return product.operands +
+         processor_.kernels.operand_size * first_row * product.job->weights->depth;
 }
 
-void LinearRunner::pack(const LinearJob& job, const LinearPlan& plan) {
-  processor_.for_each_row(plan.tiles, plan.rows_of(0).size() * job.in.width, [&](int tile) {
-    const Share rows = plan.rows_of(tile);
-    for (int row = 0; row < rows.size(); ++row) {
-      processor_.kernels.pack_row(job.in[rows.first + row], job.norm, row, rows.size(),
-                                  tile_at(rows.first, *job.weights));
-    }
-  });
+void LinearRunner::pack(const Product& product, int tile) const {
+  const LinearJob& job = *product.job;
+  const Share rows = product.plan.rows_of(tile);
+  for (int row = rows.first; row < rows.end; ++row) {
+    processor_.kernels.pack_row(job.in[job.picks != nullptr ? job.picks[row] : row], job.norm,
+                                row - rows.first, rows.size(), tile_at(product, rows.first));
+  }
 }
 
 // For one tile, which the weights pass only once.
-void LinearRunner::stream(const LinearJob& job, int rows, Share panels, float* sums) const {
+void LinearRunner::stream(const Product& whole, Share panels, float* sums) const {
+  const LinearJob& job = *whole.job;
   const PackedMatrix& weights = *job.weights;
+  const int rows = job.rows;
   const auto product_of = [&](int panel) {
     TileProduct product = results_of(job, 0, panel);
-    product.operands = tile_at(0, weights);
+    product.operands = whole.operands;
     product.rows = rows;
     product.weights = weights.panel(panel);
     product.chunks = weights.depth / kChunk;
@@ -88,8 +114,9 @@ void LinearRunner::stream(const LinearJob& job, int rows, Share panels, float* s
   }
 }
 
-void LinearRunner::multiply(const LinearJob& job, const LinearPlan& plan, int task,
-                            float* partials) const {
+void LinearRunner::multiply(const Product& whole, int task, float* partials) const {
+  const LinearJob& job = *whole.job;
+  const LinearPlan& plan = whole.plan;
   const Kernels& kernels = processor_.kernels;
   const PackedMatrix& weights = *job.weights;
   const Share band = plan.tiles_of(task);
@@ -114,8 +141,8 @@ void LinearRunner::multiply(const LinearJob& job, const LinearPlan& plan, int ta
       for (int tile = band.first; tile < band.end; ++tile) {
         const Share rows = plan.rows_of(tile);
         TileProduct product = results_of(job, rows.first, panel);
-        product.operands = tile_at(rows.first, weights) +
-                           kernels.operand_size * kChunk * rows.size() * chunks.first;
+        product.operands =
+            tile_at(whole, rows.first) + kernels.operand_size * kChunk * rows.size() * chunks.first;
         product.rows = rows.size();
         product.weights = current;
         product.chunks = chunks.size();

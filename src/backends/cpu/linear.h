@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "backends/cpu/linear_plan.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/processor.h"
@@ -9,10 +12,12 @@ namespace quire::cpu {
 
 // A Linear with its weights and values looked up.
 struct LinearJob {
+  int rows;
   Matrix in;
+  const int* picks = nullptr;  // Which rows of `in`. Null takes the first.
   RowNorm norm;
   const PackedMatrix* weights;
-  const float* bias;
+  Activation activation;
   Matrix residual;
   Matrix out;  // Its rows have room for whole panels.
 };
@@ -20,19 +25,32 @@ struct LinearJob {
 // Runs linear layers, and owns the memory that they work in.
 class LinearRunner {
  public:
-  LinearRunner(Processor& processor, int max_rows, int max_depth);
+  // No run has more than `max_operands`: rows times padded depth, over all its jobs.
+  LinearRunner(Processor& processor, size_t max_operands);
 
   size_t bytes() const { return operands_.size() + partials_.size(); }
-  void run(const LinearJob& job, int rows);
+
+  // Side by side, with no barrier between them.
+  void run(std::span<const LinearJob> jobs);
+  void run(const LinearJob& job) { run({&job, 1}); }
 
  private:
-  void pack(const LinearJob& job, const LinearPlan& plan);
-  void multiply(const LinearJob& job, const LinearPlan& plan, int task, float* partials) const;
-  void stream(const LinearJob& job, int rows, Share panels, float* sums) const;
-  std::byte* tile_at(int first_row, const PackedMatrix& weights) const;
+  struct Product {
+    const LinearJob* job;
+    LinearPlan plan;
+    std::byte* operands;
+    int first_tile;  // Among those of all products.
+    int first_task;
+  };
+
+  void pack(const Product& product, int tile) const;
+  void multiply(const Product& whole, int task, float* partials) const;
+  void stream(const Product& whole, Share panels, float* sums) const;
+  std::byte* tile_at(const Product& product, int first_row) const;
 
   Processor& processor_;
-  Reservation operands_;  // The input, as tiles.
+  std::vector<Product> products_;
+  Reservation operands_;  // The inputs, as tiles.
   Reservation partials_;  // For each thread.
 };
 

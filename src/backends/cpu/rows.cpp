@@ -1,20 +1,25 @@
 #include "backends/cpu/rows.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/rounding.h"
 
 namespace quire::cpu {
 
-Rows::Rows(const StepLimits& limits) : limits_(limits), rows_(limits.rows) {
+Rows::Rows(const StepLimits& limits, const CacheLayout& layout)
+    : limits_(limits), rows_(limits.rows) {
   const size_t tokens = static_cast<size_t>(limits.context) + 1;
-  const size_t pages = ceil_div(tokens, limits.page_size);
+  const size_t table_size =
+      std::max<size_t>(ceil_div(tokens, limits.page_size), layout.state_pages);
+  const size_t pages = table_size * std::max(layout.tables(), 1);
   tokens_ = Reservation(rows_.size() * tokens * sizeof(TokenId));
   pages_ = Reservation(rows_.size() * pages * sizeof(PageId));
   for (size_t i = 0; i < rows_.size(); ++i) {
     rows_[i].tokens = {tokens_.as<TokenId>() + i * tokens, tokens};
     rows_[i].pages = {pages_.as<PageId>() + i * pages, pages};
+    rows_[i].table_size = table_size;
   }
 }
 
@@ -30,11 +35,13 @@ Batch Rows::begin(const Step& step) {
     std::ranges::copy(setup.tokens.of(step.tokens), row.tokens.begin());
     row.prompt_length = setup.prompt_length;
     row.sampling = setup.sampling;
+    row.second_segment = setup.second_segment;
   }
   for (const PageGrant& grant : step.grants) {
     Row& row = at(grant.row);
-    QUIRE_CHECK(grant.index >= 0 && grant.index < std::ssize(row.pages));
-    row.pages[grant.index] = grant.page;
+    QUIRE_CHECK(grant.index >= 0 && std::cmp_less(grant.index, row.table_size));
+    QUIRE_CHECK(grant.table * row.table_size < row.pages.size());
+    row.page(grant.table, grant.index) = grant.page;
   }
   Batch batch;
   for (const Span& span : step.spans) add_span(span, step, batch);
@@ -48,7 +55,7 @@ void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
   const int end = span.position + span.length;
   QUIRE_CHECK(span.position >= 0 && span.length > 0 && end <= limits_.context);
   batch.sequences.push_back(
-      {&row, static_cast<int>(batch.tokens.size()), span.position, span.length});
+      {&row, static_cast<int>(batch.tokens.size()), span.position, span.length, span.state});
   for (int position = span.position; position < end; ++position) {
     if (position >= end - span.outputs) {
       batch.outputs.push_back({.row = &row,
@@ -56,7 +63,8 @@ void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
                                .next_position = position + 1,
                                .draws = span.draws && position + 1 == end,
                                .biases = span.biases.of(step.biases),
-                               .mask = span.mask});
+                               .mask = span.mask,
+                               .pooled = span.outputs == 1 ? span.length : 1});
     }
     batch.tokens.push_back({&row, position});
   }

@@ -11,9 +11,13 @@ namespace quire::cpu {
 // What a running request keeps from step to step.
 struct Row {
   std::span<TokenId> tokens;
-  std::span<PageId> pages;
+  std::span<PageId> pages;  // One table after another.
+  size_t table_size = 0;
   int prompt_length = 0;
   Sampling sampling;
+  int second_segment = kOneSegment;
+
+  PageId& page(int table, size_t index) const { return pages[table * table_size + index]; }
 };
 
 // The rows of one step, token by token and output by output.
@@ -23,6 +27,7 @@ struct Batch {
     int first_token;
     int position;
     int length;
+    StateBanks state;
   };
   struct Token {
     const Row* row;
@@ -35,6 +40,7 @@ struct Batch {
     bool draws;
     std::span<const TokenBias> biases;
     int mask;
+    int pooled = 1;  // The tokens that it may pool, which end with its own.
   };
 
   std::vector<Sequence> sequences;
@@ -44,7 +50,7 @@ struct Batch {
 
 class Rows {
  public:
-  explicit Rows(const StepLimits& limits);
+  Rows(const StepLimits& limits, const CacheLayout& layout);
 
   // Applies the step's setups and grants, and lays out its spans. The result points into `step`.
   Batch begin(const Step& step);

@@ -6,29 +6,31 @@ namespace quire::cpu {
 namespace {
 
 // The extra line keeps the rows of a tile from competing for one set of the cache.
-size_t stride_of(const ValueSpec& spec) {
-  return round_up(spec.width, kMaxColumns) + kCacheLine / sizeof(float);
-}
+size_t stride_of(int width) { return round_up(width, kMaxColumns) + kCacheLine / sizeof(float); }
 
 }  // namespace
+
+void Scratch::reserve(size_t rows, int width) {
+  const size_t bytes = rows * stride_of(width) * sizeof(float);
+  if (bytes > memory_.size()) memory_ = Reservation(bytes, Reservation::Pages::huge);
+}
+
+Matrix Scratch::matrix(int width) const { return {memory_.as<float>(), stride_of(width), width}; }
 
 Values::Values(const Program& program, const StepLimits& limits) {
   const MemoryPlan plan = plan_memory(program);
   for (const ValueSpec& spec : plan.buffers) {
-    const int rows = spec.rows == ValueSpec::Rows::tokens ? limits.tokens : limits.outputs;
-    buffers_.emplace_back(rows * stride_of(spec) * sizeof(float), Reservation::Pages::huge);
+    buffers_.emplace_back().reserve(max_rows(spec, limits), spec.width);
   }
   for (const int buffer : plan.buffer_of) {
-    Matrix& matrix = matrices_.emplace_back();
-    if (buffer < 0) continue;
-    const ValueSpec& spec = plan.buffers[buffer];
-    matrix = {buffers_[buffer].as<float>(), stride_of(spec), spec.width};
+    matrices_.push_back(buffer < 0 ? Matrix{}
+                                   : buffers_[buffer].matrix(plan.buffers[buffer].width));
   }
 }
 
 size_t Values::bytes() const {
   size_t total = 0;
-  for (const Reservation& buffer : buffers_) total += buffer.size();
+  for (const Scratch& buffer : buffers_) total += buffer.bytes();
   return total;
 }
 

@@ -8,6 +8,17 @@
 
 namespace quire::cpu {
 
+// Memory for any one matrix of those that it was told of.
+class Scratch {
+ public:
+  void reserve(size_t rows, int width);
+  size_t bytes() const { return memory_.size(); }
+  Matrix matrix(int width) const;
+
+ private:
+  Reservation memory_;
+};
+
 // Room for a program's activations in fp32, for the largest step.
 class Values {
  public:
@@ -17,8 +28,12 @@ class Values {
   const Matrix& operator[](ValueId id) const { return matrices_[raw(id)]; }
 
  private:
-  std::vector<Reservation> buffers_;
+  std::vector<Scratch> buffers_;
   std::vector<Matrix> matrices_;
 };
+
+inline int max_rows(const ValueSpec& value, const StepLimits& limits) {
+  return value.rows == ValueSpec::Rows::tokens ? limits.tokens : limits.outputs;
+}
 
 }  // namespace quire::cpu

@@ -1,8 +1,10 @@
 #include "backends/cpu/weights.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/transpose.h"
+#include "base/error.h"
 #include "base/overloaded.h"
 
 namespace quire::cpu {
@@ -16,13 +18,13 @@ struct Run {
   int count;
 };
 
-std::vector<Run> runs_of_panel(const Program& program, std::span<const WeightId> projections,
+std::vector<Run> runs_of_panel(const Program& program, std::span<const op::Projection> projections,
                                const PackedMatrix& matrix, int panel) {
   const int width = matrix.outputs_per_panel();
   std::vector<Run> runs;
   int start = panel * width;  // Of the panel, counted from the projection's first row.
   for (int projection = 0; projection < std::ssize(projections); ++projection) {
-    const int rows = program[projections[projection]].rows;
+    const int rows = program[projections[projection].weight].rows;
     const int first = std::max(start, 0);
     const int end = std::min(start + width, rows);
     const int column = matrix.gated ? projection * width : first - start;
@@ -73,107 +75,109 @@ void PackedMatrix::read_column(int column, std::span<float> out) const {
 }
 
 Weights::Weights(const Program& program, const Kernels& kernels) : program_(program) {
-  for (const Op& op : program.ops) {
-    if (const auto* embed = std::get_if<op::Embed>(&op)) declare(parts_of(*embed), kernels);
-    if (const auto* linear = std::get_if<op::Linear>(&op)) declare(parts_of(*linear), kernels);
-  }
+  const Overloaded declare_matrices{
+      [&](const op::Embed& op) { declare({{op.table}}, false, kernels); },
+      [&](const op::Linear& op) { declare(op.projections, op.gated, kernels); },
+      [&](const op::HeadLinear& op) {
+        for (const WeightId weight : op.weights) declare({{weight}}, false, kernels);
+      },
+      [&](const op::Mixture& op) {
+        declare({op.router}, false, kernels);
+        for (const op::Mixture::Expert& expert : op.experts) {
+          declare({expert.gate, expert.up}, true, kernels);
+          declare({expert.down}, false, kernels);
+        }
+      },
+      [](const auto&) {},
+  };
+  for (const Op& op : program.ops) std::visit(declare_matrices, op);
+  for (const auto& [id, entry] : matrices_)
+    matrix_bytes_ += entry.packed.panels * entry.packed.panel_bytes();
+  for (const ValueSpec& value : program.values)
+    ones_.resize(std::max<size_t>(ones_.size(), value.width), 1);
 }
 
-Weights::Parts Weights::parts_of(const op::Linear& op) {
-  Parts parts{.gated = op.gate.has_value()};
-  for (const op::Projection& projection : op.projections) {
-    parts.weights.push_back(projection.weight);
-  }
-  return parts;
-}
-
-void Weights::declare(const Parts& parts, const Kernels& kernels) {
+void Weights::declare(std::vector<op::Projection> projections, bool gated, const Kernels& kernels) {
   int columns = 0;
-  for (const WeightId weight : parts.weights) columns += program_[weight].rows;
-  const PackedMatrix matrix{.dtype = kernels.dtype,
-                            .gated = parts.gated,
-                            .depth = round_up(program_[parts.weights.front()].columns, kChunk),
-                            .panel_columns = kernels.panel_columns(),
-                            .panels = ceil_div(columns, kernels.panel_columns())};
-  if (matrices_.emplace(parts, matrix).second) {
-    matrix_bytes_ += matrix.panels * matrix.panel_bytes();
-  }
+  for (const op::Projection& projection : projections) columns += program_[projection.weight].rows;
+  const WeightId first = projections.front().weight;
+  Entry& entry = matrices_[first];
+  QUIRE_CHECK(entry.projections.empty() || entry.projections.size() + projections.size() == 2);
+  entry = {std::move(projections),
+           {.dtype = kernels.dtype,
+            .gated = gated,
+            .depth = round_up(program_[first].columns, kChunk),
+            .panel_columns = kernels.panel_columns(),
+            .panels = ceil_div(columns, kernels.panel_columns())}};
 }
 
 void Weights::load(const WeightSource& source, ThreadPool& pool) {
   load_matrices(source, pool);
-  const Overloaded load_vectors{
-      [&](const op::RmsNorm& op) { load_scale(op.norm, source); },
-      [&](const op::Linear& op) {
-        load_scale(op.norm, source);
-        load_bias(op, source);
-      },
-      [&](const op::Attention& op) {
-        load_scale(op.query_norm, source);
-        load_scale(op.key_norm, source);
-      },
-      [](const auto&) {},
-  };
-  for (const Op& op : program_.ops) std::visit(load_vectors, op);
+  for (auto& [id, entry] : matrices_) pack_bias(entry, source);
+  for (int i = 0; i < std::ssize(program_.weights); ++i) {
+    const WeightSpec& weight = program_.weights[i];
+    if (weight.role != WeightSpec::Role::matrix) floats_[WeightId{i}] = read_vector(source, weight);
+  }
+  for (const op::Convolve* op : program_.all<op::Convolve>()) {
+    const WeightSpec& weight = program_[op->weight];
+    const std::vector<float> by_channel = read_vector(source, weight);
+    std::vector<float>& by_tap = floats_[op->weight] = by_channel;
+    for (size_t i = 0; i < by_tap.size(); ++i) {
+      by_tap[i % weight.columns * weight.rows + i / weight.columns] = by_channel[i];
+    }
+  }
 }
 
 void Weights::load_matrices(const WeightSource& source, ThreadPool& pool) {
   struct Task {
-    std::span<const WeightId> weights;
-    const PackedMatrix* matrix;
+    const Entry* entry;
     int panel;
   };
   std::vector<Task> tasks;
   memory_ = Reservation(matrix_bytes_, Reservation::Pages::huge);
   std::byte* next = memory_.data();
-  for (auto& [parts, matrix] : matrices_) {
-    matrix.data = next;
-    next = matrix.panel(matrix.panels);
-    for (int panel = 0; panel < matrix.panels; ++panel) {
-      tasks.push_back({parts.weights, &matrix, panel});
-    }
+  for (auto& [id, entry] : matrices_) {
+    entry.packed.data = next;
+    next = entry.packed.panel(entry.packed.panels);
+    for (int panel = 0; panel < entry.packed.panels; ++panel) tasks.push_back({&entry, panel});
   }
 
   std::vector<std::vector<std::byte>> buffers(pool.size());
   pool.for_each(static_cast<int>(tasks.size()), [&](int index, int thread) {
-    const auto& [weights, matrix, panel] = tasks[index];
-    for (const Run& run : runs_of_panel(program_, weights, *matrix, panel)) {
-      load_run(source, program_[weights[run.projection]], run, *matrix, panel, buffers[thread]);
+    const auto& [projections, matrix] = *tasks[index].entry;
+    const int panel = tasks[index].panel;
+    for (const Run& run : runs_of_panel(program_, projections, matrix, panel)) {
+      const WeightSpec& weight = program_[projections[run.projection].weight];
+      load_run(source, weight, run, matrix, panel, buffers[thread]);
     }
   });
 }
 
-void Weights::load_scale(const std::optional<Norm>& norm, const WeightSource& source) {
-  if (norm) scales_[norm->scale] = read_vector(source, program_[norm->scale]);
-}
-
-void Weights::load_bias(const op::Linear& op, const WeightSource& source) {
-  const Parts parts = parts_of(op);
-  const PackedMatrix& packed = matrices_.at(parts);
-  for (int projection = 0; projection < std::ssize(op.projections); ++projection) {
-    const std::optional<WeightId> id = op.projections[projection].bias;
+void Weights::pack_bias(Entry& entry, const WeightSource& source) const {
+  auto& [projections, packed] = entry;
+  for (int projection = 0; projection < std::ssize(projections); ++projection) {
+    const std::optional<WeightId> id = projections[projection].bias;
     if (!id) continue;
     const std::vector<float> values = read_vector(source, program_[*id]);
-    std::vector<float>& bias = biases_[op.out];
-    bias.resize(static_cast<size_t>(packed.panels) * packed.panel_columns);
+    packed.bias.resize(static_cast<size_t>(packed.panels) * packed.panel_columns);
     for (int panel = 0; panel < packed.panels; ++panel) {
-      for (const Run& run : runs_of_panel(program_, parts.weights, packed, panel)) {
+      for (const Run& run : runs_of_panel(program_, projections, packed, panel)) {
         if (run.projection != projection) continue;
         std::copy_n(&values[run.first_row], run.count,
-                    &bias[panel * packed.panel_columns + run.first_column]);
+                    &packed.bias[panel * packed.panel_columns + run.first_column]);
       }
     }
   }
 }
 
-const float* Weights::bias(const op::Linear& op) const {
-  const auto found = biases_.find(op.out);
-  return found == biases_.end() ? nullptr : found->second.data();
+const float* Weights::floats(std::optional<WeightId> id) const {
+  return id ? floats_.at(*id).data() : nullptr;
 }
 
 RowNorm Weights::norm(const std::optional<Norm>& norm) const {
   if (!norm) return {};
-  return {scales_.at(norm->scale).data(), norm->epsilon};
+  if (!norm->scale) return {ones_.data(), norm->epsilon};
+  return {floats(norm->scale), norm->epsilon, norm->offset};
 }
 
 }  // namespace quire::cpu

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <compare>
 #include <map>
 #include <optional>
 #include <span>
@@ -22,6 +21,7 @@ struct PackedMatrix {
   int panel_columns;
   int panels;
   std::byte* data = nullptr;
+  std::vector<float> bias;  // In the order of the columns. It may be empty.
 
   size_t chunk_bytes() const { return size_of(dtype) * kChunk * panel_columns; }
   size_t panel_bytes() const { return chunk_bytes() * (depth / kChunk); }
@@ -40,33 +40,26 @@ class Weights {
   size_t bytes() const { return matrix_bytes_; }
   void load(const WeightSource& source, ThreadPool& pool);
 
-  const PackedMatrix& matrix(const op::Embed& op) const { return matrices_.at(parts_of(op)); }
-  const PackedMatrix& matrix(const op::Linear& op) const { return matrices_.at(parts_of(op)); }
-  // In the order of the packed columns. Null if there is none.
-  const float* bias(const op::Linear& op) const;
+  // The matrix that starts with this weight. Ops may share one, as tied embeddings do.
+  const PackedMatrix& matrix(WeightId first) const { return matrices_.at(first).packed; }
+  // Null for no weight. The taps of a convolution come tap by tap.
+  const float* floats(std::optional<WeightId> id) const;
   RowNorm norm(const std::optional<Norm>& norm) const;
 
  private:
-  // Ops with equal parts share a matrix, as tied embeddings do.
-  struct Parts {
-    std::vector<WeightId> weights;
-    bool gated;
-
-    auto operator<=>(const Parts&) const = default;
+  struct Entry {
+    std::vector<op::Projection> projections;
+    PackedMatrix packed;
   };
 
-  static Parts parts_of(const op::Embed& op) { return {{op.table}, false}; }
-  static Parts parts_of(const op::Linear& op);
-
-  void declare(const Parts& parts, const Kernels& kernels);
+  void declare(std::vector<op::Projection> projections, bool gated, const Kernels& kernels);
   void load_matrices(const WeightSource& source, ThreadPool& pool);
-  void load_scale(const std::optional<Norm>& norm, const WeightSource& source);
-  void load_bias(const op::Linear& op, const WeightSource& source);
+  void pack_bias(Entry& entry, const WeightSource& source) const;
 
   const Program& program_;
-  std::map<Parts, PackedMatrix> matrices_;
-  std::map<WeightId, std::vector<float>> scales_;
-  std::map<ValueId, std::vector<float>> biases_;  // By the output of the Linear.
+  std::map<WeightId, Entry> matrices_;
+  std::map<WeightId, std::vector<float>> floats_;
+  std::vector<float> ones_;  // The scale of a norm that has none.
   size_t matrix_bytes_ = 0;
   Reservation memory_;
 };

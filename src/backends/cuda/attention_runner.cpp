@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/cuda/kernels/hopper/attention.h"
-#include "base/error.h"
 
 namespace quire::cuda {
 
@@ -11,19 +10,20 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                                  const CompileOptions& options)
     : queue_(queue),
       uses_hopper_(queue.gpu.hopper && options.limits.page_size >= kKeyTile),
-      division_{.tile_tokens = kPrefillTileTokens,
-                .only_tiles = options.batch_invariant,
-                .splits = kMaxSplits} {
-  if (options.batch_invariant && !uses_hopper_) {
-    throw Error("--batch-invariant needs a page size (--block-size) of {} or more, not {}",
-                kKeyTile, options.limits.page_size);
-  }
+      division_{
+          .tile_tokens = kPrefillTileTokens,
+          .only_tiles = options.batch_invariant,
+          .splits = kMaxSplits,
+          .lists_spans = !program.all<op::Convolve>().empty() || !program.all<op::Scan>().empty()} {
+  // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
-  for (const Op& op : program.ops) {
-    if (const auto* attention = std::get_if<op::Attention>(&op)) {
-      const CacheSpec& cache = program[attention->cache];
-      admit({.heads = attention->heads, .key_heads = cache.heads, .head_dim = cache.head_dim});
-      heads = std::max(heads, attention->heads);
+  for (const op::Attention* op : program.all<op::Attention>()) {
+    const CacheSpec& cache = program[op->cache];
+    heads = std::max(heads, op->heads);
+    division_.splits = std::clamp(2 * queue.gpu.multiprocessors / cache.heads, 1, division_.splits);
+    if (uses_hopper_ && !is_wide(cache.head_dim, cache.latent)) {
+      division_.tile_tokens =
+          std::min(division_.tile_tokens, kTileQueries * cache.heads / op->heads);
     }
   }
   if (division_.only_tiles) return;
@@ -32,24 +32,17 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
               arena_.allocate<int>(partials, kActivations)};
 }
 
-// One division serves all layers, so it follows the one that needs the most blocks.
-void AttentionRunner::admit(const AttentionArgs& args) {
-  if (args.head_dim % kPack != 0 || args.head_dim > kMaxHeadDim) {
-    throw Error("the CUDA back end needs a head size that is a multiple of {} up to {}, not {}",
-                kPack, kMaxHeadDim, args.head_dim);
-  }
-  if (uses_hopper_ && args.group() > kTileQueries) {
-    throw Error(
-        "on this GPU the CUDA back end takes at most {} query heads for each key head, not {}",
-        kTileQueries, args.group());
-  }
-  division_.splits =
-      std::clamp(2 * queue_.gpu.multiprocessors / args.key_heads, 1, division_.splits);
-  if (uses_hopper_)
-    division_.tile_tokens = std::min(division_.tile_tokens, kTileQueries / args.group());
+void AttentionRunner::run_wide(const AttentionArgs& args, const State& state,
+                               const Shape& shape) const {
+  store_wide_heads(queue_, args, state, shape.tokens);
+  if (shape.tiles > 0)
+    wide_tile_attention(queue_, args, state, shape.tiles,
+                        std::min(division_.tile_tokens, shape.tokens));
+  if (shape.parts > 0) wide_part_attention(queue_, args, state, scratch_, shape.parts);
 }
 
 void AttentionRunner::run(const AttentionArgs& args, const State& state, const Shape& shape) const {
+  if (is_wide(args.head_dim, args.latent_dim)) return run_wide(args, state, shape);
   if (shape.tiles > 0) {
     store_heads(queue_, args, state, shape.tokens);
     if (uses_hopper_) {
@@ -60,8 +53,8 @@ void AttentionRunner::run(const AttentionArgs& args, const State& state, const S
   }
   if (shape.parts == 0) return;
   const auto decode = uses_hopper_ ? mapped_decode_attention : decode_attention;
-  decode(shape.tiles > 0 ? queue_.serial() : queue_, args, state, scratch_, shape.parts,
-         shape.contexts > division_.splits);
+  decode(shape.tiles > 0 || !args.stores ? queue_.serial() : queue_, args, state, scratch_,
+         shape.parts, shape.contexts > division_.splits);
 }
 
 }  // namespace quire::cuda

@@ -10,7 +10,6 @@ namespace quire::cuda {
 // Runs Attention ops, with the kernels that suit the GPU, the page size and the step.
 class AttentionRunner {
  public:
-  // Throws an Error if the program has an op that no kernel runs.
   AttentionRunner(const Queue& queue, const Program& program, const CompileOptions& options);
 
   // What the steps must follow.
@@ -19,7 +18,7 @@ class AttentionRunner {
   void run(const AttentionArgs& args, const State& state, const Shape& shape) const;
 
  private:
-  void admit(const AttentionArgs& args);
+  void run_wide(const AttentionArgs& args, const State& state, const Shape& shape) const;
 
   Queue queue_;
   bool uses_hopper_;

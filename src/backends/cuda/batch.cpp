@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -26,13 +27,16 @@ void add_tokens(const Span& span, const Division& division, Batch& batch) {
   const bool in_tiles = span.length > 1 || division.only_tiles;
   for (int i = 0; i < span.length; ++i)
     batch.places.push_back({span.row, span.position + i, in_tiles});
+  if (division.lists_spans)
+    batch.spans.push_back({span.row, span.position, first, span.length, span.state});
   if (!in_tiles) {
     batch.parts.push_back({span.row, span.position, first});
     return;
   }
   for (int i = 0; i < span.length; i += division.tile_tokens) {
-    batch.tiles.push_back(
-        {span.row, span.position + i, first + i, std::min(division.tile_tokens, span.length - i)});
+    batch.tiles.push_back({span.row, span.position + i, first + i,
+                           std::min(division.tile_tokens, span.length - i),
+                           span.position + span.length});
   }
 }
 
@@ -51,7 +55,8 @@ void add_outputs(const Span& span, const Sampling& sampling, Batch& batch) {
                            .as_logits = draws && sampling.reports_logits(),
                            .mask = draws ? span.mask : Span::kNoMask,
                            .biases = span.biases,
-                           .candidates = candidates});
+                           .candidates = candidates,
+                           .pooled = span.outputs == 1 ? span.length : 1});
     batch.candidates += candidates.count;
     ++batch.outputs;
   }
@@ -102,31 +107,39 @@ Shape decoding_shape(int rows, const StepLimits& limits, const Division& divisio
           .outputs = std::min(rows, limits.outputs),
           .contexts = division.only_tiles ? 0 : rows,
           .parts = division.most_parts(rows),
-          .tiles = division.only_tiles ? rows : 0};
+          .tiles = division.only_tiles ? rows : 0,
+          .spans = division.lists_spans ? rows : 0};
 }
 
 }  // namespace
 
 Shape Batch::shape() const {
-  return {static_cast<int>(places.size()), static_cast<int>(tasks.size()), contexts,
-          static_cast<int>(parts.size()), static_cast<int>(tiles.size())};
+  return {static_cast<int>(places.size()),
+          static_cast<int>(tasks.size()),
+          contexts,
+          static_cast<int>(parts.size()),
+          static_cast<int>(tiles.size()),
+          static_cast<int>(spans.size())};
 }
 
 void Batch::pad(const Shape& shape) {
   QUIRE_CHECK(shape.tokens >= std::ssize(places) && shape.outputs >= std::ssize(tasks) &&
-              shape.parts >= std::ssize(parts) && shape.tiles >= std::ssize(tiles));
+              shape.parts >= std::ssize(parts) && shape.tiles >= std::ssize(tiles) &&
+              shape.spans >= std::ssize(spans));
   places.resize(shape.tokens);
   tasks.resize(shape.outputs);
   contexts = shape.contexts;
   parts.resize(shape.parts);
   tiles.resize(shape.tiles);
+  spans.resize(shape.spans);
 }
 
 Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Division& division) {
   Batch batch{
       .setups = last_of_each(step.setups, [](const RowSetup& setup) { return setup.row; }),
       .grants = last_of_each(
-          step.grants, [](const PageGrant& grant) { return std::pair(grant.row, grant.index); }),
+          step.grants,
+          [](const PageGrant& grant) { return std::tuple(grant.row, grant.table, grant.index); }),
   };
   for (const Span& span : step.spans) {
     batch.only_decodes &= span.length == 1;
@@ -177,11 +190,13 @@ std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
   if (batch.only_decodes) return decoding_shape(exact.tokens, limits, division);
   if (exact.tokens > kMostMixedTokens) return std::nullopt;
   const int contexts = std::min(padded_count(batch.contexts), limits.rows);
+  const int tiles = std::min(padded_count(exact.tiles), division.most_tiles(limits));
   return Shape{.tokens = std::min(round_up(padded_rows(exact.tokens), 16), limits.tokens),
                .outputs = std::min(padded_count(exact.outputs), limits.outputs),
                .contexts = contexts,
                .parts = division.most_parts(contexts),
-               .tiles = std::min(padded_count(exact.tiles), division.most_tiles(limits))};
+               .tiles = tiles,
+               .spans = division.lists_spans ? std::min(contexts + tiles, limits.rows) : 0};
 }
 
 }  // namespace quire::cuda

@@ -20,6 +20,7 @@ struct Division {
   int tile_tokens;
   bool only_tiles = false;  // If so, a span of one token is a tile too.
   int splits = 1;           // How many parts of contexts it takes to keep the GPU busy.
+  bool lists_spans = false;
 
   int most_parts(int contexts) const {
     return only_tiles || contexts == 0 ? 0 : contexts - 1 + splits;
@@ -36,6 +37,7 @@ struct Shape {
   int contexts;
   int parts;
   int tiles;
+  int spans = 0;
 
   auto operator<=>(const Shape&) const = default;
 };
@@ -44,6 +46,7 @@ struct Batch {
   std::vector<RowSetup> setups;   // At most one for a row, as kernels apply them in any order.
   std::vector<PageGrant> grants;  // Likewise, for an entry.
   std::vector<TokenPlace> places;
+  std::vector<SpanPlace> spans;
   std::vector<DecodePart> parts;
   std::vector<QueryTile> tiles;
   std::vector<OutputTask> tasks;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
 #include "backends/cuda/forward.h"
@@ -10,40 +9,15 @@
 #include "backends/cuda/kernels/probe.h"
 #include "backends/cuda/kernels/sampler.h"
 #include "backends/cuda/staging.h"
+#include "backends/cuda/support.h"
 #include "base/error.h"
 #include "base/log.h"
 
 namespace quire::cuda {
 namespace {
 
-// Attention has a row of blocks for each span, or for each 128 tokens, and a grid has 65,535 rows.
-constexpr int kMaxRows = 1 << 15;
-constexpr int kMaxTokens = 1 << 21;
-constexpr int kMaxPageSize = 1 << 12;
-
 // For the graphs and for the kernels that are loaded on first use.
 constexpr size_t kLateBytes = 512 << 20;
-
-void refuse_unsupported(const Gpu& gpu, const CompileOptions& options) {
-  const StepLimits& limits = options.limits;
-  if (options.dtype == DType::f32) {
-    throw Error("the CUDA back end does not run float32: use bfloat16 or float16, or the CPU");
-  }
-  if (options.batch_invariant && !gpu.hopper) {
-    throw Error("--batch-invariant needs a Hopper GPU, such as an H100, or the CPU");
-  }
-  if (!std::has_single_bit<unsigned>(limits.page_size) || limits.page_size > kMaxPageSize) {
-    throw Error(
-        "the CUDA back end needs a page size (--block-size) that is a power of two up to {}, not "
-        "{}",
-        kMaxPageSize, limits.page_size);
-  }
-  if (limits.rows > kMaxRows || limits.tokens > kMaxTokens) {
-    throw Error(
-        "the CUDA back end takes at most {} sequences and {} tokens in a step, not {} and {}",
-        kMaxRows, kMaxTokens, limits.rows, limits.tokens);
-  }
-}
 
 SamplerArgs allocate_sampler(const float* logits, int vocab_size, int blocks, Arena& arena) {
   const size_t size = static_cast<size_t>(blocks) * pitch_of(vocab_size);
@@ -60,13 +34,18 @@ class CudaExecutable final : public Executable {
         stream_(make_stream()),
         queue_{stream_.get(), options.dtype, gpu},
         forward_(program, weights, options, queue_),
-        sampler_(allocate_sampler(forward_.logits(), program.vocab_size(),
-                                  std::min(options.limits.outputs, gpu.multiprocessors), arena_)),
+        vector_size_(program.pools ? program[program.result].width : 0),
+        sampler_(program.pools
+                     ? SamplerArgs{}
+                     : allocate_sampler(forward_.logits(), program.vocab_size(),
+                                        std::min(options.limits.outputs, gpu.multiprocessors),
+                                        arena_)),
         samplings_(options.limits.rows) {}
 
   ~CudaExecutable() override { cudaStreamSynchronize(stream_.get()); }
 
-  size_t page_bytes() const override { return forward_.page_bytes(); }
+  CacheLayout cache_layout() const override { return forward_.cache().layout(); }
+  size_t page_bytes() const override { return forward_.cache().page_bytes(); }
 
   size_t cache_budget(double share) const override {
     const MemoryStatus memory = memory_status();
@@ -144,6 +123,8 @@ class CudaExecutable final : public Executable {
     return seconds;
   }
 
+  std::vector<int> experts_used() const override { return forward_.experts_used(); }
+
  private:
   Batch plan(const Step& step) {
     QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
@@ -156,15 +137,17 @@ class CudaExecutable final : public Executable {
 
   Staging& begin(const Step& step, Batch batch) {
     Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
-    begin_step(queue_, staging.put(step, std::move(batch), mask_words(sampler_.vocab_size)),
+    begin_step(queue_,
+               staging.put(step, std::move(batch), mask_words(sampler_.vocab_size), vector_size_),
                forward_.state());
     return staging;
   }
 
   void run(const Shape& shape, const std::function<void()>& after_each_op = {}) {
     forward_.run(shape, after_each_op);
-    if (shape.outputs > 0)
-      sample(queue_, sampler_, forward_.state(), shape.outputs, Tasks::unmasked);
+    if (shape.outputs == 0) return;
+    if (vector_size_ > 0) return forward_.send_result(shape.outputs);
+    sample(queue_, sampler_, forward_.state(), shape.outputs, Tasks::unmasked);
   }
 
   CompileOptions options_;
@@ -173,6 +156,7 @@ class CudaExecutable final : public Executable {
   Queue queue_;
   Arena arena_;
   Forward forward_;
+  int vector_size_;  // 0 unless the program pools.
   SamplerArgs sampler_;
   std::vector<Sampling> samplings_;  // By row, to size the results.
   Graphs graphs_{stream_.get(), [this](const Shape& shape) { run(shape); }};
@@ -186,7 +170,7 @@ class CudaExecutable final : public Executable {
 std::unique_ptr<Executable> make_executable(const Gpu& gpu, const Program& program,
                                             const WeightSource& weights,
                                             const CompileOptions& options) {
-  refuse_unsupported(gpu, options);
+  refuse_unsupported(gpu, program, options);
   return std::make_unique<CudaExecutable>(gpu, program, weights, options);
 }
 

@@ -4,14 +4,10 @@
 #include <bit>
 #include <utility>
 
-#include "base/error.h"
+#include "backends/cuda/kernels/gather.h"
 
 namespace quire::cuda {
 namespace {
-
-NormArgs bind_norm(const std::optional<Norm>& norm, Weights& weights) {
-  return norm ? NormArgs{weights.vector(norm->scale), norm->epsilon} : NormArgs{};
-}
 
 RopeArgs upload(const RopeSpec& rope, Arena& arena) {
   const std::span frequencies(rope.frequencies);
@@ -21,18 +17,23 @@ RopeArgs upload(const RopeSpec& rope, Arena& arena) {
   return {memory, static_cast<int>(frequencies.size()), rope.scale};
 }
 
-State allocate_state(const StepLimits& limits, const Division& division, Arena& arena) {
+State allocate_state(const StepLimits& limits, const CacheLayout& layout, const Division& division,
+                     Arena& arena) {
   constexpr std::string_view kPurpose =
       "running requests (--max-num-seqs and --max-model-len set their size)";
   const int64_t token_pitch = int64_t{limits.context} + 1;
-  const int64_t page_pitch = ceil_div(token_pitch, limits.page_size);
+  const int64_t table_pitch = std::max<int64_t>(
+      layout.windows.empty() ? 0 : ceil_div(token_pitch, limits.page_size), layout.state_pages);
   return {.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
                    .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
-                   .pages = arena.allocate<PageId>(limits.rows * page_pitch, kPurpose),
+                   .pages = arena.allocate<PageId>(limits.rows * table_pitch * layout.tables(),
+                                                   kPurpose),
                    .token_pitch = token_pitch,
-                   .page_pitch = page_pitch,
+                   .table_pitch = table_pitch,
+                   .tables = layout.tables(),
                    .page_shift = std::countr_zero<unsigned>(limits.page_size)},
           .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
+          .spans = arena.allocate<SpanPlace>(limits.rows, kPurpose),
           .parts = arena.allocate<DecodePart>(division.most_parts(limits.rows), kPurpose),
           .tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose),
           .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
@@ -47,9 +48,11 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
       plan_(plan_memory(program_)),
       limits_(options.limits),
       queue_(queue),
+      cache_(program_, options),
       attention_(queue, program_, options),
-      state_(allocate_state(limits_, division(), arena_)),
-      linear_(queue, options.batch_invariant) {
+      state_(allocate_state(limits_, cache_.layout(), division(), arena_)),
+      linear_(queue, options.batch_invariant),
+      mixture_(queue, program_, limits_) {
   Weights weights(program_, queue.dtype, arena_);
   allocate_activations();
   for (const RopeSpec& rope : program_.ropes) ropes_.push_back(upload(rope, arena_));
@@ -65,33 +68,27 @@ int Forward::max_rows(const ValueSpec& value) const {
   return value.rows == ValueSpec::Rows::tokens ? limits_.tokens : limits_.outputs;
 }
 
+bool Forward::has_wide_result() const {
+  return std::ranges::count(program_.all<op::Linear>(), program_.result, &op::Linear::out) > 0;
+}
+
 void Forward::allocate_activations() {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
-    const bool wide = i == plan_.buffer_of[raw(program_.logits)];
+    const bool wide = i == plan_.buffer_of[raw(program_.result)] && has_wide_result();
     const ValueSpec& value = plan_.buffers[i];
     const size_t row_bytes = pitch_of(value.width) * size_of(wide ? DType::f32 : queue_.dtype);
     buffers_.push_back(arena_.allocate(max_rows(value) * row_bytes, kActivations));
   }
+  size_t heads = 0;
+  for (const op::Scan* op : program_.all<op::Scan>()) heads = std::max<size_t>(heads, op->heads);
+  if (division().only_tiles) return;
+  chunks_ = arena_.allocate(heads * most_chunks(limits_.tokens, limits_.rows) * kChunkBytes,
+                            kActivations);
 }
 
-size_t Forward::page_bytes(const CacheSpec& cache) const {
-  return 2 * size_of(queue_.dtype) * limits_.page_size * cache.heads * cache.head_dim;
-}
-
-size_t Forward::page_bytes() const {
-  size_t bytes = 0;
-  for (const CacheSpec& cache : program_.caches) bytes += page_bytes(cache);
-  return bytes;
-}
-
-void Forward::allocate_cache(int pages) {
-  pages_ = pages;
-  // All ones is NaN, so a read of a position that was never written cannot pass unnoticed.
-  std::byte* memory = arena_.allocate(pages * page_bytes(), "the cache", 0xff);
-  for (const CacheSpec& cache : program_.caches) {
-    caches_.push_back(memory);
-    memory += pages * page_bytes(cache);
-  }
+void Forward::send_result(int outputs) const {
+  send_vectors(queue_, {outputs, program_[program_.result].width}, state_, buffer(program_.result),
+               has_wide_result());
 }
 
 void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
@@ -103,65 +100,10 @@ void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
   }
 }
 
-Forward::Launch Forward::bind(const op::Embed& op, Weights& weights) {
-  return [this, op, table = weights.matrix({Group{op.table}})](Extent extent, const Shape&) {
-    embed(queue_, extent, state_, table, buffer(op.out));
-  };
-}
-
-Forward::Launch Forward::bind(const op::RmsNorm& op, Weights& weights) {
-  return [this, op, norm = bind_norm(op.norm, weights)](Extent extent, const Shape&) {
-    rms_norm(queue_, extent, buffer(op.in), norm, buffer(op.out));
-  };
-}
-
-Forward::Launch Forward::bind(const op::Add& op, Weights& /*weights*/) {
-  return [this, op](Extent extent, const Shape&) {
-    add(queue_, extent, buffer(op.left), buffer(op.right), buffer(op.out));
-  };
-}
-
-Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/) {
-  return [this, op](Extent extent, const Shape&) {
-    select_outputs(queue_, extent, state_, buffer(op.in), buffer(op.out));
-  };
-}
-
-Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
-  QUIRE_CHECK(!op.gate || op.gate == Activation::silu);
-  LinearArgs args{.rows = max_rows(program_[op.out]),
-                  .inputs = program_[op.in].width,
-                  .outputs = program_[op.out].width,
-                  .in = buffer(op.in),
-                  .norm = bind_norm(op.norm, weights),
-                  .weight = weights.matrix(stack_of(op)),
-                  .epilogue = {.bias = weights.biases(op),
-                               .gated = op.gate.has_value(),
-                               .residual = op.residual ? buffer(*op.residual) : nullptr,
-                               .wide = op.out == program_.logits},
-                  .out = buffer(op.out)};
+size_t Forward::add_linear(const LinearArgs& args) {
   linear_.reserve(args);
-  const size_t index = launches_.size();
-  linears_[index] = args;
-  return [this, index](Extent extent, const Shape&) { linear(index, extent.rows); };
-}
-
-Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
-  const CacheSpec& cache = program_[op.cache];
-  AttentionArgs args{.heads = op.heads,
-                     .key_heads = cache.heads,
-                     .head_dim = cache.head_dim,
-                     .query_norm = bind_norm(op.query_norm, weights),
-                     .key_norm = bind_norm(op.key_norm, weights),
-                     .rope = op.rope ? ropes_[raw(*op.rope)] : RopeArgs{},
-                     .scale = op.scale,
-                     .qkv = buffer(op.qkv),
-                     .out = buffer(op.out)};
-  return [this, args, id = op.cache](Extent, const Shape& shape) mutable {
-    args.cache = caches_[raw(id)];
-    args.pages = pages_;
-    attention_.run(args, state_, shape);
-  };
+  linears_[launches_.size()] = args;
+  return launches_.size();
 }
 
 void Forward::linear(size_t index, int rows) {

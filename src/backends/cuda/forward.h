@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "backends/cuda/attention_runner.h"
+#include "backends/cuda/cache.h"
 #include "backends/cuda/linear_runner.h"
-#include "backends/cuda/weights.h"
+#include "backends/cuda/mixture_runner.h"
 #include "program/backend.h"
 #include "program/passes.h"
 
@@ -20,8 +21,8 @@ class Forward {
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
-  size_t page_bytes() const;
-  void allocate_cache(int pages);
+  const Cache& cache() const { return cache_; }
+  void allocate_cache(int pages) { cache_.allocate(pages); }
 
   const State& state() const { return state_; }
   const Division& division() const { return attention_.division(); }
@@ -31,23 +32,37 @@ class Forward {
 
   size_t op_count() const { return launches_.size(); }
 
-  const float* logits() const { return static_cast<const float*>(buffer(program_.logits)); }
+  const float* logits() const { return static_cast<const float*>(buffer(program_.result)); }
+
+  // For a program that pools, after `run`.
+  void send_result(int outputs) const;
+
+  std::vector<int> experts_used() const { return mixture_.experts_used(); }
 
  private:
   using Launch = std::function<void(Extent out, const Shape&)>;
 
   void allocate_activations();
   void* buffer(ValueId id) const { return buffers_[plan_.buffer_of[raw(id)]]; }
+  void* buffer(std::optional<ValueId> id) const { return id ? buffer(*id) : nullptr; }
   int max_rows(const ValueSpec& value) const;
-  size_t page_bytes(const CacheSpec& cache) const;
+  bool has_wide_result() const;
 
   Launch bind(const op::Embed& op, Weights& weights);
-  Launch bind(const op::RmsNorm& op, Weights& weights);
+  Launch bind(const op::Normalize& op, Weights& weights);
   Launch bind(const op::Add& op, Weights& weights);
+  Launch bind(const op::Activate& op, Weights& weights);
+  Launch bind(const op::Slice& op, Weights& weights);
   Launch bind(const op::Linear& op, Weights& weights);
+  Launch bind(const op::HeadLinear& op, Weights& weights);
   Launch bind(const op::Attention& op, Weights& weights);
+  Launch bind(const op::Mixture& op, Weights& weights);
+  Launch bind(const op::Convolve& op, Weights& weights);
+  Launch bind(const op::Scan& op, Weights& weights);
   Launch bind(const op::SelectOutputs& op, Weights& weights);
 
+  // For the op that is being bound. Returns what `linear` takes.
+  size_t add_linear(const LinearArgs& args);
   void linear(size_t index, int rows);
 
   Program program_;
@@ -55,13 +70,14 @@ class Forward {
   StepLimits limits_;
   Queue queue_;
   Arena arena_;
+  Cache cache_;
   AttentionRunner attention_;
   State state_;
   LinearRunner linear_;
+  MixtureRunner mixture_;
+  void* chunks_ = nullptr;  // For scans.
   std::vector<void*> buffers_;
   std::vector<RopeArgs> ropes_;
-  std::vector<void*> caches_;
-  int pages_ = 0;
   std::map<size_t, LinearArgs> linears_;  // By the index of their op.
   std::vector<Launch> launches_;          // One for each op.
 };

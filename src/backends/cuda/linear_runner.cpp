@@ -14,8 +14,12 @@ constexpr int kMostStreamedRows = 3;
 
 // cuBLASLt adds a bias and a residual itself, if they are of the output's type.
 bool library_can(const Epilogue& epilogue) {
-  return !epilogue.gated &&
+  return !epilogue.gated && epilogue.is_usual() &&
          (!epilogue.wide || (epilogue.bias == nullptr && epilogue.residual == nullptr));
+}
+
+bool ends_in_place(const Epilogue& epilogue) {
+  return !epilogue.gated && epilogue.residual == nullptr;
 }
 
 size_t matrix_bytes(int rows, int width, bool wide = false) {
@@ -28,7 +32,7 @@ constexpr int kMostLibraryGatedRows = 3 * kTileTokens.back();
 
 bool tiles_win(const LinearArgs& args) {
   return args.rows <= kTileTokens.back() ||
-         (args.epilogue.gated && args.rows > kMostLibraryGatedRows);
+         (args.epilogue.gated && can_tile(args.epilogue) && args.rows > kMostLibraryGatedRows);
 }
 
 }  // namespace
@@ -44,7 +48,9 @@ void LinearRunner::reserve(const LinearArgs& args) {
   if (args.norm.scale != nullptr) {
     normed_bytes_ = std::max(normed_bytes_, matrix_bytes(args.rows, args.inputs));
   }
-  if (invariant_ ? can_tile(args.epilogue) : library_can(args.epilogue)) return;
+  if (ends_in_place(args.epilogue) ||
+      (invariant_ ? can_tile(args.epilogue) : library_can(args.epilogue)))
+    return;
   const bool mostly_tiled = queue_.gpu.hopper && args.epilogue.gated && can_tile(args.epilogue);
   const int rows = mostly_tiled ? std::min(args.rows, kMostLibraryGatedRows) : args.rows;
   product_bytes_ =
@@ -84,18 +90,20 @@ void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
     product.norm = {};
   }
   const bool tiled = kernel == Kernel::tiled;
-  if (tiled && can_tile(args.epilogue)) return run_tiled(product, next);
+  // The kernel that adds up splits knows every epilogue.
+  if (tiled && (can_tile(args.epilogue) || tiling_for(product).splits > 1))
+    return run_tiled(product, next);
   if (!tiled && library_can(args.epilogue)) return run_library(product);
 
   product.outputs = args.product_width();
   product.epilogue = {.wide = args.epilogue.wide};
-  product.out = product_;
+  product.out = ends_in_place(args.epilogue) ? args.out : product_;
   if (tiled) {
     tiled_linear(queue_, product, choose_tiling(queue_.gpu, product, false));
   } else {
     run_library(product);
   }
-  finish_linear(queue_, {args.rows, args.outputs}, product_, args.epilogue, args.out);
+  finish_linear(queue_, {args.rows, args.outputs}, product.out, args.epilogue, args.out);
 }
 
 void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {

@@ -12,7 +12,16 @@ constexpr int kPageSize = 16;
 class CudaBackend final : public Backend {
  public:
   DeviceInfo device() const override {
-    return {properties_.name, properties_.totalGlobalMem, true, kPageSize, gpu_.hopper};
+    const size_t gibibytes = properties_.totalGlobalMem >> 30;
+    // An A100 has the memory for long steps, but not the arithmetic.
+    const bool large = gibibytes >= 70 && properties_.major > 8;
+    return {.description = properties_.name,
+            .memory_bytes = properties_.totalGlobalMem,
+            .accelerator = true,
+            .page_size = kPageSize,
+            .can_be_invariant = gpu_.hopper,
+            .step_tokens = large ? (gibibytes >= 160 ? 16384 : 8192) : 2048,
+            .step_rows = large ? 1024 : 256};
   }
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,

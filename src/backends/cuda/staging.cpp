@@ -48,17 +48,20 @@ size_t Staging::lay_out(const Step& step) {
              .tokens = cursor.copy(step.tokens),
              .grants = cursor.copy(batch_.grants),
              .places = cursor.copy(batch_.places),
+             .spans = cursor.copy(batch_.spans),
              .parts = cursor.copy(batch_.parts),
              .tiles = cursor.copy(batch_.tiles),
              .tasks = cursor.copy(batch_.tasks),
              .mailbox = {.biases = cursor.copy(step.biases).data(),
                          .masks = cursor.reserve<uint32_t>(mask_size_),
                          .verdicts = cursor.reserve<Verdict>(batch_.outputs),
-                         .candidates = cursor.reserve<Candidate>(batch_.candidates)}};
+                         .candidates = cursor.reserve<Candidate>(batch_.candidates),
+                         .vectors = cursor.reserve<float>(vector_floats_)}};
   return cursor.used();
 }
 
-const StagedStep& Staging::put(const Step& step, Batch batch, int mask_words) {
+const StagedStep& Staging::put(const Step& step, Batch batch, int mask_words, int vector_size) {
+  vector_floats_ = static_cast<size_t>(batch.outputs) * vector_size;
   mask_size_ = static_cast<size_t>(step.masks) * mask_words;
   batch_ = std::move(batch);
   const size_t needed = std::max(lay_out(step), kUsualBytes);
@@ -77,6 +80,8 @@ void Staging::mark_end(cudaStream_t stream) {
 StepResult Staging::collect() {
   // This polls, since waking from sleep takes a good part of a small model's step.
   check(cudaEventSynchronize(ended_.get()), "running a step");
+  const float* vectors = staged_.mailbox.vectors;
+  if (vector_floats_ > 0) return {.vectors = {vectors, vectors + vector_floats_}};
   return read_result(batch_, staged_.mailbox);
 }
 

@@ -12,7 +12,7 @@ class Staging {
   Staging();
 
   // The step before it here must have been collected.
-  const StagedStep& put(const Step& step, Batch batch, int mask_words);
+  const StagedStep& put(const Step& step, Batch batch, int mask_words, int vector_size);
 
   // Where the step's masks go. It is empty if the step has none.
   std::span<uint32_t> masks() const { return {staged_.mailbox.masks, mask_size_}; }
@@ -30,6 +30,7 @@ class Staging {
   PinnedMemory memory_;
   Event ended_;
   Batch batch_;
+  size_t vector_floats_ = 0;
   size_t mask_size_ = 0;
   StagedStep staged_{};
 };

@@ -1,17 +1,19 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
+#include "backends/cuda/kernels/rowwise.h"
 #include "backends/cuda/runtime.h"
 #include "program/backend.h"
 
 namespace quire::cuda {
 
-// Tensors of one width that lie one under another on the device. Each is part of a group, and a
-// group is padded with zeros to whole packs both ways.
-using Group = std::vector<WeightId>;
-using Stack = std::vector<Group>;
+// Projections of one width that lie one under another on the device. Each is part of a shelf, and a
+// shelf is padded with zeros to whole packs both ways.
+using Shelf = std::vector<op::Projection>;
+using Stack = std::vector<Shelf>;
 
 // Finds places for a program's weights, and then loads them all at once.
 class Weights {
@@ -21,10 +23,13 @@ class Weights {
 
   // Ops that ask for the same stack share it.
   const void* matrix(const Stack& stack);
-  const void* vector(WeightId id) { return matrix({Group{id}}); }
+  // A bias for each row of the stack, or null if it has none.
+  const void* biases(const Stack& stack);
 
-  // A bias for each row of the Linear's stack, or null if it has none.
-  const void* biases(const op::Linear& linear);
+  // These are null for no weight.
+  const void* tensor(std::optional<WeightId> id);
+  const float* floats(std::optional<WeightId> id);  // With no padding.
+  NormArgs norm(const std::optional<Norm>& norm);
 
   void load(const WeightSource& source) const;
 
@@ -34,23 +39,26 @@ class Weights {
     const WeightSpec* weight;
     int first_row;
     int rows;
+    DType type;
     std::byte* to;
+    size_t pitch;
+
+    size_t row_bytes() const { return weight->columns * size_of(type); }
   };
 
-  size_t row_bytes(const WeightSpec& weight) const { return weight.columns * size_of(dtype_); }
   size_t pitch_bytes(int columns) const { return pitch_of(columns) * size_of(dtype_); }
-  void schedule(WeightId id, std::byte* to);
-  void carry_out(const Transfer& transfer, const WeightSource& source, std::byte* buffer,
-                 cudaStream_t stream) const;
+  void schedule(WeightId id, DType type, std::byte* to, size_t pitch);
+  static void carry_out(const Transfer& transfer, const WeightSource& source, std::byte* buffer,
+                        cudaStream_t stream);
 
   const Program& program_;
   DType dtype_;
   Arena& arena_;
-  std::map<Stack, const void*> placed_;
+  std::map<std::vector<WeightId>, const void*> placed_;
   std::vector<Transfer> transfers_;
 };
 
-// Gates and their values are separate groups. Other projections are one.
+// Gates and their values are separate shelves. Other projections are one.
 Stack stack_of(const op::Linear& linear);
 
 }  // namespace quire::cuda

@@ -31,6 +31,7 @@ struct Row {
   int count = 0;
   double seconds = 0;
   Cost cost;
+  int experts = 0;  // The distinct ones that each layer used, summed.
 };
 
 // "q_proj" for "model.layers.0.self_attn.q_proj.weight".
@@ -42,12 +43,18 @@ std::string_view module_name(std::string_view weight) {
 std::string name_of(const Program& program, const Op& op) {
   return std::visit(Overloaded{
                         [](const op::Embed&) { return std::string("embed"); },
-                        [](const op::RmsNorm&) { return std::string("norm"); },
+                        [](const op::Normalize&) { return std::string("norm"); },
+                        [](const op::Activate&) { return std::string("activate"); },
+                        [](const op::Slice&) { return std::string("slice"); },
+                        [](const op::HeadLinear&) { return std::string("linear by head"); },
+                        [](const op::Mixture&) { return std::string("experts"); },
+                        [](const op::Convolve&) { return std::string("convolve"); },
+                        [](const op::Scan&) { return std::string("scan"); },
                         [](const op::Add&) { return std::string("add"); },
                         [](const op::Attention&) { return std::string("attention"); },
                         [](const op::SelectOutputs&) { return std::string("select"); },
                         [&](const op::Linear& linear) {
-                          if (linear.out == program.logits) return std::string("head");
+                          if (linear.out == program.result) return std::string("head");
                           std::vector<std::string_view> names;
                           names.reserve(linear.projections.size());
                           for (const op::Projection& projection : linear.projections) {
@@ -62,6 +69,8 @@ std::string name_of(const Program& program, const Op& op) {
 std::vector<Row> gather(const serving::LoadedModel& model, const Step& step,
                         const std::vector<double>& seconds) {
   const Program& program = model.program;
+  const std::vector<int> used = model.executable->experts_used();
+  auto next_used = used.begin();
   std::vector<Row> rows;
   for (size_t i = 0; i < program.ops.size(); ++i) {
     const std::string name = name_of(program, program.ops[i]);
@@ -69,7 +78,9 @@ std::vector<Row> gather(const serving::LoadedModel& model, const Step& step,
     if (row == rows.end()) row = rows.insert(row, {name});
     ++row->count;
     row->seconds += seconds[i];
-    row->cost += cost_of(program, program.ops[i], step.spans, model.dtype);
+    const int experts = std::holds_alternative<op::Mixture>(program.ops[i]) ? *next_used++ : 0;
+    row->experts += experts;
+    row->cost += cost_of(program, program.ops[i], step.spans, model.dtype, experts);
   }
   const auto logit_bytes =
       static_cast<double>(step.spans.size() * model.vocab_size * sizeof(float));
@@ -93,8 +104,10 @@ Json report(StepShape shape, const std::vector<Row>& rows, double step_seconds,
                     "of limit"));
   Row whole{"all, timed one by one"};
   Json ops = Json::array();
+  double experts = 0;
   for (const Row& row : rows) {
     ops.push_back(show(row));
+    if (row.experts > 0) experts = 1.0 * row.experts / row.count;
     whole.count += row.count;
     whole.seconds += row.seconds;
     whole.cost += row.cost;
@@ -102,6 +115,10 @@ Json report(StepShape shape, const std::vector<Row>& rows, double step_seconds,
   show(whole);
   Json step = show({"all, as they are served", whole.count, step_seconds, whole.cost});
   step["name"] = shape.name();
+  if (experts > 0) {
+    print(fmt::format("A layer routed to {:.1f} distinct experts, on average.\n", experts));
+    step["distinct_experts"] = experts;
+  }
   step["ops"] = std::move(ops);
   return step;
 }

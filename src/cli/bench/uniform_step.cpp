@@ -1,6 +1,7 @@
 #include "cli/bench/uniform_step.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -9,18 +10,32 @@
 namespace quire::cli::bench {
 namespace {
 
+// A row keeps all its pages, and its state in one bank.
+std::vector<int> table_sizes(const serving::LoadedModel& model, StepShape shape) {
+  const CacheLayout& layout = model.scheduler.layout;
+  std::vector sizes(layout.windows.size(),
+                    ceil_div(shape.context, model.scheduler.limits.page_size));
+  sizes.push_back(layout.state_pages);
+  return sizes;
+}
+
 Step give_rows(const serving::LoadedModel& model, StepShape shape, Sampling sampling,
                Random& random) {
-  const int pages = ceil_div(shape.context, model.scheduler.limits.page_size);
+  const std::vector<int> tables = table_sizes(model, shape);
   Step step;
   int row = 0;
+  int page = 0;
   for (const Job& job :
        random_jobs(shape.sequences, {shape.context, 1}, model.vocab_size, random)) {
     sampling.seed = random();
     step.setups.push_back(
         {RowId{row}, {row * shape.context, shape.context}, shape.context, sampling});
     step.tokens.insert(step.tokens.end(), job.prompt.begin(), job.prompt.end());
-    for (int i = 0; i < pages; ++i) step.grants.push_back({RowId{row}, i, PageId{row * pages + i}});
+    for (int table = 0; table < std::ssize(tables); ++table) {
+      for (int i = 0; i < tables[table]; ++i) {
+        step.grants.push_back({RowId{row}, i, PageId{page++}, table});
+      }
+    }
     ++row;
   }
   return step;
@@ -43,7 +58,8 @@ void check_fits(const serving::LoadedModel& model, StepShape shape) {
   require(shape.context, limits.context, "tokens of context (--max-model-len)");
   require(sequences * shape.new_tokens, limits.tokens,
           "tokens in a step (--max-num-batched-tokens)");
-  require(sequences * ceil_div(shape.context, limits.page_size), model.scheduler.pages,
+  const std::vector<int> tables = table_sizes(model, shape);
+  require(sequences * std::reduce(tables.begin(), tables.end()), model.scheduler.pages,
           "pages of cache");
 }
 
@@ -66,7 +82,7 @@ Step prepare_step(serving::LoadedModel& model, StepShape shape, const Sampling& 
       room -= length;
       if (room == 0) flush();
     }
-    spans.push_back({RowId{row}, start, shape.new_tokens, 1, true});
+    spans.push_back({RowId{row}, start, shape.new_tokens, 1, !model.program.pools});
   }
   if (!step.spans.empty()) flush();
   step.spans = spans;

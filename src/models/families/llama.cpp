@@ -4,16 +4,16 @@
 
 namespace quire::models {
 
-Model llama(const Config& config, const Weights& weights) {
-  Decoder d(config, weights, {.positions = 2048});
-  const bool bias = config.flag("attention_bias");
-  const bool mlp_bias = config.flag("mlp_bias");
+Model llama(const Blueprint& blueprint) {
+  Decoder d(blueprint, R"({"max_position_embeddings": 2048})");
+  const bool bias = d.config().flag("attention_bias");
   const AttentionOptions attention{.qkv_bias = bias, .output_bias = bias};
+  const MlpOptions mlp{.bias = d.config().flag("mlp_bias")};
 
   Value x = d.embed(d / "model.embed_tokens");
   for (const Scope& layer : d.layers(d / "model.layers")) {
     x += d.self_attention(layer / "self_attn", d.rms_norm(layer / "input_layernorm", x), attention);
-    x += d.gated_mlp(layer / "mlp", d.rms_norm(layer / "post_attention_layernorm", x), mlp_bias);
+    x += d.gated_mlp(layer / "mlp", d.rms_norm(layer / "post_attention_layernorm", x), mlp);
   }
   return d.language_head(d / "lm_head", d / "model.norm", x);
 }

@@ -4,8 +4,9 @@
 
 namespace quire::models {
 
-Model qwen2(const Config& config, const Weights& weights) {
-  Decoder d(config, weights, {.positions = 32768});
+Model qwen2(const Blueprint& blueprint) {
+  Decoder d(blueprint, R"({"max_position_embeddings": 32768, "sliding_window": 4096})");
+  d.assume_qwen_windows();
   const AttentionOptions attention{.qkv_bias = true};
 
   Value x = d.embed(d / "model.embed_tokens");

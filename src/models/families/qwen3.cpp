@@ -4,9 +4,11 @@
 
 namespace quire::models {
 
-Model qwen3(const Config& config, const Weights& weights) {
-  Decoder d(config, weights, {.positions = 32768, .head_dim = 128});
-  const bool bias = config.flag("attention_bias");
+Model qwen3(const Blueprint& blueprint) {
+  Decoder d(blueprint, R"({"max_position_embeddings": 32768, "head_dim": 128,
+                           "sliding_window": 4096})");
+  d.assume_qwen_windows();
+  const bool bias = d.config().flag("attention_bias");
   const AttentionOptions attention{.qkv_bias = bias, .output_bias = bias, .qk_norm = true};
 
   Value x = d.embed(d / "model.embed_tokens");

@@ -40,6 +40,9 @@ class Sequence {
     TestMatrix out(length_, heads_ * spec_.head_dim);
     for (int position = 0; position < length_; position += arrangement.chunk) {
       const int length = std::min(arrangement.chunk, length_ - position);
+      // A page that has left the window is no longer the row's.
+      const int first = first_visible(position, spec_.window);
+      std::fill_n(pages.begin(), first / arrangement.page_size, PageId{-1});
       runner.run({.qkv = qkv_.from(position),
                   .heads = heads_,
                   .cache = &cache,
@@ -56,7 +59,7 @@ class Sequence {
     const std::span<float> query = head_at(position, head);
     std::vector<double> result(spec_.head_dim);
     double total = 0;
-    for (int seen = 0; seen <= position; ++seen) {
+    for (int seen = first_visible(position, spec_.window); seen <= position; ++seen) {
       const double weight =
           std::exp(kScale * std::inner_product(query.begin(), query.end(),
                                                head_at(seen, key_head).begin(), 0.));
@@ -129,16 +132,25 @@ TEST_P(CpuAttention, SeveralBlocks) {
   check(801, 3, {2, 22}, {.threads = 2, .page_size = 64, .chunk = 300});
 }
 
+TEST_P(CpuAttention, Windows) {
+  for (const int window : {1, 15, 16, 17, 257}) {
+    check(560, 1, {1, 6, window}, {.threads = 2, .page_size = 16, .chunk = 130});
+    check(300, 2, {1, 6, window}, {.threads = 3, .page_size = 32, .chunk = 1});
+  }
+}
+
 TEST_P(CpuAttention, ChunksPagesAndThreadsChangeNoBit) {
   constexpr int kLength = 601;
-  Sequence sequence(kLength, 3, {2, 22});
-  TestMatrix whole = sequence.run(GetParam().kernels, {1, 16, kLength});
-  for (const Arrangement arrangement :
-       {Arrangement{1, 32, 1}, {3, 128, 1}, {2, 48, 7}, {64, 64, 255}, {2, 1024, 100}}) {
-    TestMatrix out = sequence.run(GetParam().kernels, arrangement);
-    for (int position = 0; position < kLength; ++position) {
-      ASSERT_TRUE(std::ranges::equal(out[position], whole[position]))
-          << position << " in chunks of " << arrangement.chunk;
+  for (const int window : {0, 300, 9}) {
+    Sequence sequence(kLength, 3, {2, 22, window});
+    TestMatrix whole = sequence.run(GetParam().kernels, {1, 16, kLength});
+    for (const Arrangement arrangement :
+         {Arrangement{1, 32, 1}, {3, 128, 1}, {2, 48, 7}, {64, 64, 255}, {2, 1024, 100}}) {
+      TestMatrix out = sequence.run(GetParam().kernels, arrangement);
+      for (int position = 0; position < kLength; ++position) {
+        ASSERT_TRUE(std::ranges::equal(out[position], whole[position]))
+            << position << " in chunks of " << arrangement.chunk << " under a window of " << window;
+      }
     }
   }
 }

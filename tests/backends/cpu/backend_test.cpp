@@ -37,7 +37,7 @@ Program tied_program(int vocab_size, int width) {
           .values = {{Rows::tokens, width}, {Rows::outputs, width}, {Rows::outputs, vocab_size}},
           .weights = {{"table", WeightSpec::Role::matrix, vocab_size, width}},
           .caches = {{.heads = 8, .head_dim = 128}},
-          .logits = ValueId{2}};
+          .result = ValueId{2}};
 }
 
 std::unique_ptr<Executable> compile(const Program& program, const StepLimits& limits = kLimits,

@@ -25,7 +25,7 @@ class Layer final : public WeightSource {
       width_ = shape.gated ? outputs : width_ + outputs;
     }
     op_.projections.back().bias = add_weight(1, shape.outputs.back());
-    if (shape.gated) op_.gate = Activation::silu;
+    op_.gated = shape.gated;
     program_.ops = {op_};
     in_ = TestMatrix::filled(shape.rows, shape.depth, random_);
     residual_ = TestMatrix::filled(shape.rows, width_, random_);
@@ -44,15 +44,15 @@ class Layer final : public WeightSource {
     cpu::Processor processor(kernels, threads);
     cpu::Weights weights(program_, kernels);
     weights.load(*this, processor.pool);
-    cpu::LinearRunner runner(processor, rows_at_once, shape_.depth);
+    cpu::LinearRunner runner(processor, rows_at_once * round_up(shape_.depth, cpu::kChunk));
     TestMatrix out = residual_;
     for (int row = 0; row < shape_.rows; row += rows_at_once) {
-      runner.run({.in = in_.from(row),
-                  .weights = &weights.matrix(op_),
-                  .bias = weights.bias(op_),
+      runner.run({.rows = std::min(rows_at_once, shape_.rows - row),
+                  .in = in_.from(row),
+                  .weights = &weights.matrix(op_.projections[0].weight),
+                  .activation = shape_.gated ? kSilu : Activation{},
                   .residual = out.from(row),
-                  .out = out.from(row)},
-                 std::min(rows_at_once, shape_.rows - row));
+                  .out = out.from(row)});
     }
     return out;
   }

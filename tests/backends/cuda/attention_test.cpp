@@ -1,82 +1,22 @@
-#include <array>
-
-#include "backends/cuda/twins.h"
-#include "program/builder.h"
+#include "backends/cuda/every_kernel.h"
+#include "backends/op_programs.h"
 
 namespace quire::test {
 namespace {
 
-struct Heads {
-  int queries;
-  int keys;
-  int size;
-  int rotated_pairs = size / 2;
-};
-
-// Attention with no residual, and a norm after it: an error in one key of thousands still shows.
-Program bare_attention(Heads heads) {
-  constexpr int kVocabulary = 509;
-  Program program;
-  const Scope root(program);
-  RopeSpec rope;
-  for (int i = 0; i < heads.rotated_pairs; ++i) rope.frequencies.push_back(std::pow(0.85F, i));
-  const int width = 40;
-  const Value x = embed(program, (root / "table").embedding(kVocabulary, width));
-  const auto projection = [&](const char* name, int outputs, int inputs) {
-    return (root / name).projection(outputs, inputs, WeightSpec::Shard::rows, false);
-  };
-  const Value mixed =
-      attend(linear(x, {projection("qkv", (heads.queries + 2 * heads.keys) * heads.size, width)}),
-             {.heads = heads.queries,
-              .cache = {heads.keys, heads.size},
-              .query_norm = (root / "query_norm").norm(heads.size, 1e-6F),
-              .key_norm = (root / "key_norm").norm(heads.size, 1e-6F),
-              .rope = rope,
-              .scale = 1 / std::sqrt(static_cast<float>(heads.size))});
-  const Value normed = rms_norm(select_outputs(mixed), (root / "norm").norm(mixed.width(), 1e-12F));
-  program.logits = linear(normed, {projection("head", kVocabulary, mixed.width())}).id;
-  fuse(program);
-  return program;
-}
-
-enum class Kernels { best, plain, invariant };
-
-std::ostream& operator<<(std::ostream& out, Kernels kernels) {
-  return out << std::array{"best", "plain", "invariant"}.at(static_cast<size_t>(kernels));
-}
-
-class CudaAttention : public GpuTest, public testing::WithParamInterface<Kernels> {
+class CudaAttention : public EveryKernel {
  protected:
-  void SetUp() override {
-    GpuTest::SetUp();
-    if (IsSkipped()) return;
-    gpu_ = GetParam() == Kernels::plain ? plain_gpu() : cuda::describe(cuda::find_gpu());
-    if (is_invariant() && !gpu_.hopper) GTEST_SKIP() << "needs a Hopper GPU";
-  }
-
-  static bool is_invariant() { return GetParam() == Kernels::invariant; }
-
   Twins twins_of(Heads heads, DType dtype, StepLimits limits, int unused_pages = 0) const {
-    return {bare_attention(heads),
-            {.dtype = dtype, .limits = limits, .batch_invariant = is_invariant()},
-            unused_pages,
-            gpu_};
+    return twins_for(bare_attention(heads), dtype, limits, unused_pages);
   }
 
   void prefill_and_decode(Heads heads, DType dtype, int page_size) const {
-    Twins twins = twins_of(heads, dtype, {3, 400, 3, 300, page_size});
-    twins.step({{0, 131}, {1, 14}});
-    twins.step({{0, 123}, {1, 1}, {2, 1}});
-    for (int i = 0; i < 4; ++i) twins.decode(3);
-    twins.step({{0, 2}, {1, 64}, {2, 1}});
+    EveryKernel::prefill_and_decode(bare_attention(heads), dtype, page_size);
   }
-
- private:
-  cuda::Gpu gpu_{};
 };
 
 TEST_P(CudaAttention, EveryHeadSize) {
-  for (const int size : {8, 32, 64, 80, 96, 128, 160, 256}) {
+  for (const int size : {8, 32, 64, 80, 96, 128, 160, 256, 264, 512}) {
     for (const DType dtype : {DType::f16, DType::bf16}) {
       SCOPED_TRACE(testing::Message() << size << ' ' << name_of(dtype));
       prefill_and_decode({4, 2, size}, dtype, 16);
@@ -99,6 +39,38 @@ TEST_P(CudaAttention, EveryPageSize) {
 }
 
 TEST_P(CudaAttention, PartlyRotatedHeads) { prefill_and_decode({2, 1, 80, 10}, DType::f16, 16); }
+
+TEST_P(CudaAttention, WindowsCapsSinksAndSharedCaches) {
+  for (const int size : {64, 256, 512}) {
+    for (const int window : {0, 1, 16, 45, 140}) {
+      SCOPED_TRACE(testing::Message() << size << " under a window of " << window);
+      const int page_size = window == 45 && !is_invariant() ? 4 : 16;
+      prefill_and_decode({.queries = 2,
+                          .keys = 1,
+                          .size = size,
+                          .window = window,
+                          .has_extras = window != 16,
+                          .is_shared = true},
+                         DType::f16, page_size);
+    }
+  }
+}
+
+TEST_P(CudaAttention, Latents) {
+  prefill_and_decode({.queries = 5, .keys = 1, .size = 576, .rotated_pairs = 32, .latent = 512},
+                     DType::bf16, 16);
+  prefill_and_decode({.queries = 40, .keys = 1, .size = 40, .rotated_pairs = 4, .latent = 24},
+                     DType::f16, 32);
+}
+
+TEST_P(CudaAttention, WindowsAndWideHeadsOfLongContexts) {
+  for (const Heads heads :
+       {Heads{2, 1, 64, 32, 700, 0, true}, Heads{2, 1, 32, 16, 20}, Heads{2, 1, 48, 4, 0, 40}}) {
+    Twins twins = twins_of(heads, DType::f16, {3, 2000, 3, 1600, 16});
+    twins.step({{0, 1500}, {1, 400}});
+    for (const int rows : {1, 2, 3}) twins.decode(rows);
+  }
+}
 
 TEST_P(CudaAttention, LongContextsAreSplit) {
   Twins twins = twins_of({2, 1, 128}, DType::f16, {40, 2000, 40, 2600, 16});

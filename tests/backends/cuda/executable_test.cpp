@@ -38,11 +38,11 @@ TEST_F(CudaExecutable, LogitsMayHaveBiasesAndAGate) {
   Program program;
   const Scope root(program);
   const auto head = [&](const char* name, bool bias) {
-    return (root / name).projection(77, 50, WeightSpec::Shard::rows, bias);
+    return (root / name).dense(77, 50, WeightSpec::Shard::rows, bias);
   };
-  const Value x = rms_norm(select_outputs(embed(program, (root / "table").embedding(77, 50))),
-                           (root / "norm").norm(50, 1e-6F));
-  program.logits = gated_linear(x, Activation::silu, head("gate", false), head("up", true)).id;
+  const Value x = normalize(select_outputs(embed(program, (root / "table").embedding(77, 50))),
+                            (root / "norm").norm(50, 1e-6F));
+  program.result = gated_linear(x, kSilu, head("gate", false), head("up", true)).id;
   Twins twins(program, {DType::f16, kLimits});
   for (const int rows : {3, 9}) twins.decode(rows);
 }

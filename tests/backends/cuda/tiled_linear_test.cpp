@@ -75,14 +75,14 @@ void try_every_tiling(Case size, DType dtype) {
 
   const DType out_type = size.wide ? DType::f32 : dtype;
   std::vector<std::byte> out((truth.size() + size.outputs) * size_of(out_type));
-  const LinearArgs args{
-      .rows = size.rows,
-      .inputs = size.inputs,
-      .outputs = size.outputs,
-      .in = in.memory,
-      .weight = weight.memory,
-      .epilogue = {bias.memory, size.gated, size.adds ? residual.memory : nullptr, size.wide},
-      .out = arena.allocate(out.size(), "a test")};
+  const LinearArgs args{.rows = size.rows,
+                        .inputs = size.inputs,
+                        .outputs = size.outputs,
+                        .in = in.memory,
+                        .weight = weight.memory,
+                        .epilogue = {bias.memory, size.gated, size.adds ? residual.memory : nullptr,
+                                     size.wide, size.gated ? kSilu : Activation{}},
+                        .out = arena.allocate(out.size(), "a test")};
   auto* partials = arena.allocate<float>(max_split_floats(queue.gpu), "a test");
   for (const Tiling& tiling : possible_tilings(queue.gpu, args, true)) {
     check(cudaMemsetAsync(args.out, 0xff, out.size(), queue.stream), "testing");

@@ -40,13 +40,13 @@ class Timer {
   }
 
   void time(const Layer& layer, int rows) {
-    const LinearArgs args{
-        .rows = rows,
-        .inputs = layer.inputs,
-        .outputs = layer.outputs,
-        .in = in_,
-        .epilogue = {nullptr, layer.gated, layer.adds ? in_ : nullptr, layer.wide},
-        .out = out_};
+    const LinearArgs args{.rows = rows,
+                          .inputs = layer.inputs,
+                          .outputs = layer.outputs,
+                          .in = in_,
+                          .epilogue = {nullptr, layer.gated, layer.adds ? in_ : nullptr, layer.wide,
+                                       layer.gated ? kSilu : Activation{}},
+                          .out = out_};
     const NormArgs norm{layer.adds ? weights_ : nullptr, 1e-5F};
     const auto normalize = [&] {
       if (layer.adds) rms_norm(queue_, {rows, layer.outputs}, out_, norm, normed_);

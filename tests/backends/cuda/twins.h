@@ -8,6 +8,7 @@
 #include "backends/cuda/executable.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/targets.h"
+#include "base/error.h"
 #include "base/rounding.h"
 #include "support/random.h"
 
@@ -48,6 +49,8 @@ class Twins {
     const auto weights = models::random_weights();
     gpu_ = cuda::make_executable(gpu, program, *weights, options);
     oracle_ = reference::compile(program, *weights, options);
+    // A program here has one kind of cache: a table of positions, or a state of one page.
+    QUIRE_CHECK(gpu_->cache_layout().tables() == oracle_->cache_layout().tables());
     gpu_->allocate_cache(unused_pages + limits_.rows * row_pages_);
     for (int row = 0; row < limits_.rows; ++row) set_up(row);
   }
@@ -90,12 +93,18 @@ class Twins {
     return PageId{unused_pages_ + (row_pages_ - 1 - index) * limits_.rows + row};
   }
 
+  int granted_pages() const {
+    const CacheLayout layout = gpu_->cache_layout();
+    return layout.windows.empty() ? layout.state_pages : row_pages_;
+  }
+
   void set_up(int row) {
     const int length = limits_.context + 1;
     const Range tokens{static_cast<int32_t>(next_.tokens.size()), length};
     for (const TokenId token : random_.tokens(length, vocab_size_)) next_.tokens.push_back(token);
     next_.setups.push_back({RowId{row}, tokens, length, {.prompt_logprobs = vocab_size_}});
-    for (int i = 0; i < row_pages_; ++i) next_.grants.push_back({RowId{row}, i, page_of(row, i)});
+    for (int i = 0; i < granted_pages(); ++i)
+      next_.grants.push_back({RowId{row}, i, page_of(row, i)});
   }
 
   // Logits are near 1 in size, and pass through a dozen independent roundings.

@@ -6,7 +6,8 @@ namespace quire::cpu::kernel {
 
 template <typename S>
 void transform_head(std::span<const float> in, const HeadTransform& transform, float* out) {
-  normalize<S>(in, transform.norm, out);
+  std::copy_n(in.data(), transform.unnormed, out);
+  normalize<S>(in.subspan(transform.unnormed), transform.norm, out + transform.unnormed);
   const ptrdiff_t pairs = std::ssize(transform.cosines);
   for (ptrdiff_t i = 0; i < pairs; i += S::kLanes) {
     const auto cosine = S::load_at(transform.cosines, i);
@@ -20,44 +21,64 @@ void transform_head(std::span<const float> in, const HeadTransform& transform, f
 }
 
 template <typename F>
-void store_in_strip(std::span<const float> key, const float* value, int slot, std::byte* strip) {
+void store_in_strip(std::span<const float> key, std::span<const float> value, int slot,
+                    std::byte* strip) {
   using Element = typename F::Element;
   // A tile gives the positions that a row may not see a weight of zero, which hides only finite
   // values. Were one not finite, a later token could spoil an earlier one, and so a shared page.
   constexpr float kLargest = std::is_same_v<Element, F16> ? 65504.F : 0x1.fep127F;
 
   const int head_dim = static_cast<int>(key.size());
-  Element* values = reinterpret_cast<Element*>(strip) + packed_index(slot, 0, head_dim, F::kPack);
-  Element* keys = reinterpret_cast<Element*>(strip) + kStrip * head_dim + slot * F::kPack;
+  const int value_dim = static_cast<int>(value.size());
+  Element* values = reinterpret_cast<Element*>(strip) + packed_index(slot, 0, value_dim, F::kPack);
+  Element* keys = reinterpret_cast<Element*>(strip) + kStrip * value_dim + slot * F::kPack;
+  Element part[F::kLanes];
   for (int i = 0; i < head_dim; i += F::kLanes) {
-    const int count = std::min(F::kLanes, head_dim - i);
-    const auto finite =
-        F::min(F::max(F::load_up_to(count, value + i), F::splat(-kLargest)), F::splat(kLargest));
-    Element key_part[F::kLanes];
-    Element value_part[F::kLanes];
-    F::store_elements(F::load_at(key, i), key_part);
-    F::store_elements(finite, value_part);
-    for (int lane = 0; lane < count; lane += F::kPack) {
-      std::memcpy(keys + (i + lane) * kStrip, key_part + lane, F::kPack * sizeof(Element));
+    F::store_elements(F::load_at(key, i), part);
+    for (int lane = 0; lane < std::min(F::kLanes, head_dim - i); lane += F::kPack) {
+      std::memcpy(keys + (i + lane) * kStrip, part + lane, F::kPack * sizeof(Element));
     }
-    for (int lane = 0; lane < count; ++lane) values[(i + lane) * F::kPack] = value_part[lane];
+  }
+  for (int i = 0; i < value_dim; i += F::kLanes) {
+    F::store_elements(F::min(F::max(F::load_at(value, i), F::splat(-kLargest)), F::splat(kLargest)),
+                      part);
+    for (int lane = 0; lane < std::min(F::kLanes, value_dim - i); ++lane) {
+      values[(i + lane) * F::kPack] = part[lane];
+    }
   }
 }
 
-// Turns one row of scores into the operands exp(score - top), with zeros from `visible` to `end`.
+// Positions of a block. `first` starts a strip.
+struct Positions {
+  int first;
+  int end;
+};
+
+// Turns one row of scores into the operands exp(score - top), with zeros for those of `read` that
+// the row does not see.
 template <typename F>
-[[gnu::noinline]] void weigh_scores(float* scores, int visible, int end, int rows,
-                                    typename F::Operand* weights, Softmax& out) {
+[[gnu::noinline]] void weigh_scores(const BlockAttention& block, int row, Positions read,
+                                    float* scores, typename F::Operand* weights) {
+  const auto [first, end] = read;
+  const int rows = block.rows;
+  const int hidden = block.hidden[row];
+  const int visible = block.visible[row] > hidden ? block.visible[row] : first;
+  Softmax& out = block.softmax[row];
+  if (block.cap > 0) {
+    activate<F>({scores + first, scores + visible}, Activation::capped_at(block.cap), nullptr,
+                scores + first);
+  }
+  for (int i = first; i < hidden; ++i) scores[i] = -kInfinity;
   using Floats = typename F::Floats;
   if (const int whole = visible / F::kLanes * F::kLanes; whole < visible) {
     F::store(F::keep_first(visible - whole, F::load(scores + whole), -kInfinity), scores + whole);
   }
   Floats tops = F::splat(-kInfinity);
-  for (int i = 0; i < visible; i += F::kLanes) tops = F::max(F::load(scores + i), tops);
+  for (int i = first; i < visible; i += F::kLanes) tops = F::max(F::load(scores + i), tops);
   const float top = F::max_of_lanes(tops);
 
   Floats sums{};
-  int i = 0;
+  int i = first;
   for (; i < visible; i += F::kLanes) {
     const Floats weight = F::exp(F::load(scores + i) - top);
     sums += weight;
@@ -82,17 +103,17 @@ struct Attend {
   [[gnu::noinline]] static void run(const BlockAttention& block) {
     alignas(kCacheLine) float scores[kRows][kBlock];
     alignas(kCacheLine) Operand weights[kRows * kBlock];
-    const int end = block.visible[kRows - 1];
+    const Positions read{block.hidden[0] / kStrip * kStrip, block.visible[kRows - 1]};
 
-    for (int position = 0; position < end; position += kColumns) {
+    for (int position = read.first / kColumns * kColumns; position < read.end;
+         position += kColumns) {
       score(block, position).store(&scores[0][position], kBlock);
     }
     for (int row = 0; row < kRows; ++row) {
-      weigh_scores<F>(scores[row], block.visible[row], end, kRows, weights + row * kChunk,
-                      block.softmax[row]);
+      weigh_scores<F>(block, row, read, scores[row], weights + row * kChunk);
     }
-    for (int column = 0; column < block.head_dim; column += kColumns) {
-      mix(block, weights, end, column).store(block.values.data + column, block.values.stride);
+    for (int column = 0; column < block.value_dim; column += kColumns) {
+      mix(block, weights, read, column).store(block.values.data + column, block.values.stride);
     }
   }
 
@@ -117,10 +138,10 @@ struct Attend {
 
   // Weights times values, while the upcoming keys are requested.
   [[gnu::always_inline]] static Sums mix(const BlockAttention& block, const Operand* weights,
-                                         int end, int first_column) {
-    const size_t head_dim = block.head_dim;
+                                         Positions read, int first_column) {
+    const size_t value_dim = block.value_dim;
     Sums sums;
-    for (int first = 0; first < end; first += kStrip) {
+    for (int first = read.first; first < read.end; first += kStrip) {
       const Element* strip = values_of(block.strips[first / kStrip]);
       const Element* upcoming =
           keys_of(block, block.upcoming[first / kStrip]) + first_column * kStrip;
@@ -129,17 +150,17 @@ struct Attend {
         values[v] = strip + (first_column + v * F::kLanes) * F::kPack;
       }
       const Operand* operands = weights + F::operand_index(first, kRows);
-      const int count = std::min(kStrip, end - first);
+      const int count = std::min(kStrip, read.end - first);
       int slot = 0;
 #pragma GCC unroll 1
       for (; slot + F::kPack <= count; slot += F::kPack) {
         for (int v = 0; v < kVectors; v += kVectorsPerLine) {
           request(upcoming + slot * kColumns + v * F::kLanes * F::kPack);
         }
-        sums.add(operands + slot, values, slot * head_dim);
+        sums.add(operands + slot, values, slot * value_dim);
       }
       if (F::kPack > 1 && slot < count) {
-        sums.template add<1>(operands + slot, values, slot * head_dim);
+        sums.template add<1>(operands + slot, values, slot * value_dim);
       }
     }
     return sums;
@@ -149,7 +170,7 @@ struct Attend {
     return reinterpret_cast<const Element*>(strip);
   }
   static const Element* keys_of(const BlockAttention& block, const std::byte* strip) {
-    return values_of(strip) + kStrip * block.head_dim;
+    return values_of(strip) + kStrip * block.value_dim;
   }
 };
 

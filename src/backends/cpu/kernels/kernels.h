@@ -20,6 +20,7 @@
 
 #include "base/dtype.h"
 #include "base/rounding.h"
+#include "program/activation.h"
 
 namespace quire::cpu {
 
@@ -65,6 +66,7 @@ inline constexpr int kMaxColumns = 64;
 struct RowNorm {
   const float* scale = nullptr;  // Null leaves the row as it is.
   float epsilon = 0;
+  float offset = 0;  // Of the scale.
 };
 
 // Rows of floats, `stride` apart.
@@ -74,6 +76,13 @@ struct Matrix {
   int width = 0;
 
   std::span<float> operator[](size_t row) const { return {data + row * stride, size_t(width)}; }
+
+  // The part from this row and column on.
+  Matrix from(size_t row, int column = 0) const {
+    return data == nullptr ? Matrix{}
+                           : Matrix{data + row * stride + column, stride, width - column};
+  }
+  Matrix columns(int first, int count) const { return {data + first, stride, count}; }
 };
 
 // A tile of operands times a panel of weights, over some or all of the depth.
@@ -92,14 +101,16 @@ struct TileProduct {
   bool finishes;   // Ends in `out`, and otherwise in `partial`.
 
   const float* bias;  // May be null.
-  bool gated;         // The result is silu(first vector) * second vector.
-  Matrix residual;    // Its data may be null.
+  Activation activation;
+  bool gated;       // The first vector gates the second.
+  Matrix residual;  // Its data may be null.
   Matrix out;
 };
 
 // What is done to a query or a key before it is used, in this order.
 struct HeadTransform {
   RowNorm norm;
+  size_t unnormed = 0;  // The first elements, which the norm leaves out.
   std::span<const float> cosines;
   std::span<const float> sines;
   float scale = 1;
@@ -116,13 +127,35 @@ struct BlockAttention {
   const std::byte* queries;
   int rows;
   int head_dim;
-  const int* visible;  // How many of the block's positions each row sees. The last sees the most.
+  int value_dim;
+  float cap;  // Of the scores, or 0.
+  // Each row sees the block's positions from its `hidden` up to its `visible`. Both rise by row.
+  const int* hidden;
+  const int* visible;
   const std::byte* const* strips;    // kBlock / kStrip of them, all readable.
   const std::byte* const* upcoming;  // As many, whose keys are needed next.
 
   // The results for each row.
   Softmax* softmax;
   Matrix values;  // Their weighted sum.
+};
+
+// What a token does to one head's recurrent state.
+struct ScanGate {
+  float decay;
+  float strength;  // Of the update.
+};
+
+// Some tokens through one panel of a head's state.
+struct Recurrence {
+  float* state;  // [key element][panel column]
+  bool delta;
+  float skip;
+  std::span<const ScanGate> gates;  // For each token.
+  Matrix queries;
+  Matrix keys;
+  Matrix values;  // No wider than a panel.
+  Matrix out;
 };
 
 struct Kernels {
@@ -133,6 +166,10 @@ struct Kernels {
 
   // rowwise.h
   void (*normalize)(std::span<const float> in, RowNorm norm, float* out);
+  void (*centre)(std::span<const float> in, float* out);  // Takes the mean off.
+  // As the gate of `values`, unless that is null.
+  void (*activate)(std::span<const float> in, Activation activation, const float* values,
+                   float* out);
   void (*scale)(std::span<const float> in, float factor, float* out);
   // out = left * left_factor + right * right_factor
   void (*blend)(std::span<const float> left, float left_factor, const float* right,
@@ -146,9 +183,15 @@ struct Kernels {
 
   // attention.h
   void (*transform_head)(std::span<const float> in, const HeadTransform& transform, float* out);
-  void (*store_in_strip)(std::span<const float> key, const float* value, int slot,
+  void (*store_in_strip)(std::span<const float> key, std::span<const float> value, int slot,
                          std::byte* strip);
   void (*attend)(const BlockAttention& block);
+
+  // recurrence.h
+  // out = silu(bias + the sum of inputs[i] * taps[i])
+  void (*convolve)(std::span<const float* const> inputs, const float* const* taps,
+                   const float* bias, std::span<float> out);
+  void (*recur)(const Recurrence& recurrence);
 
   // scan.h. All of these pass over NaN.
   float (*largest)(std::span<const float> values);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/kernels/activations.h"
 #include "backends/cpu/kernels/tile.h"
 
 namespace quire::cpu::kernel {
@@ -16,19 +17,24 @@ template <typename S>
   }
 }
 
-// Turns a tile's sums into results: bias, then gate, then residual. A row of sums has
+// Turns a tile's sums into results: bias, then activation, then residual. A row of sums has
 // `row_vectors`.
 template <typename S>
 [[gnu::noinline]] void finish_product(const TileProduct& product, const float* sums,
                                       int row_vectors) {
   const int vectors = product.gated ? 1 : kPanelVectors;
+  const bool activates = !product.activation.is_identity();
   for (int row = 0; row < product.rows; ++row) {
     typename S::Floats results[kPanelVectors];
     for (int v = 0; v < kPanelVectors; ++v) {
       results[v] = S::load(sums + (row * row_vectors + v) * S::kLanes);
       if (product.bias != nullptr) results[v] += S::load(product.bias + v * S::kLanes);
     }
-    if (product.gated) results[0] = S::silu(results[0]) * results[1];
+    if (product.gated) {
+      results[0] = Activations<S>::gate(product.activation, results[0], results[1]);
+    } else if (activates) {
+      for (auto& result : results) result = Activations<S>::apply(product.activation, result);
+    }
     for (int v = 0; v < vectors; ++v) {
       if (product.residual.data != nullptr) {
         results[v] += S::load(product.residual[row].data() + v * S::kLanes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/kernels/activations.h"
 #include "backends/cpu/kernels/tile.h"
 
 namespace quire::cpu::kernel {
@@ -10,7 +11,8 @@ class NormalizedRow {
  public:
   using Floats = typename S::Floats;
 
-  NormalizedRow(std::span<const float> row, RowNorm norm) : row_(row), scale_(norm.scale) {
+  NormalizedRow(std::span<const float> row, RowNorm norm)
+      : row_(row), scale_(norm.scale), offset_(norm.offset) {
     if (scale_ == nullptr) return;
     Floats squares{};
     for (ptrdiff_t i = 0; i < std::ssize(row); i += S::kLanes) {
@@ -25,12 +27,13 @@ class NormalizedRow {
   Floats load_at(ptrdiff_t index) const {
     const Floats values = S::load_at(row_, index);
     if (scale_ == nullptr) return values;
-    return values * factor_ * S::load_at({scale_, row_.size()}, index);
+    return values * factor_ * (S::load_at({scale_, row_.size()}, index) + offset_);
   }
 
  private:
   std::span<const float> row_;
   const float* scale_;
+  float offset_;
   float factor_ = 1;
 };
 
@@ -39,6 +42,25 @@ void normalize(std::span<const float> in, RowNorm norm, float* out) {
   const NormalizedRow<S> row(in, norm);
   for (ptrdiff_t i = 0; i < std::ssize(in); i += S::kLanes) {
     S::store_up_to(std::ssize(in) - i, row.load_at(i), out + i);
+  }
+}
+
+template <typename S>
+void centre(std::span<const float> in, float* out) {
+  typename S::Floats sums{};
+  for (ptrdiff_t i = 0; i < std::ssize(in); i += S::kLanes) sums += S::load_at(in, i);
+  const float mean = S::sum_of_lanes(sums) / static_cast<float>(in.size());
+  for (ptrdiff_t i = 0; i < std::ssize(in); i += S::kLanes) {
+    S::store_up_to(std::ssize(in) - i, S::load_at(in, i) - mean, out + i);
+  }
+}
+
+template <typename S>
+void activate(std::span<const float> in, Activation activation, const float* values, float* out) {
+  for (ptrdiff_t i = 0; i < std::ssize(in); i += S::kLanes) {
+    const ptrdiff_t rest = std::ssize(in) - i;
+    const auto value = values != nullptr ? S::load_up_to(rest, values + i) : S::splat(1);
+    S::store_up_to(rest, Activations<S>::gate(activation, S::load_at(in, i), value), out + i);
   }
 }
 

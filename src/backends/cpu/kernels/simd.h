@@ -101,11 +101,6 @@ struct Simd : Isa {
     return x < -87.F ? Floats{} : series * power;
   }
 
-  static Floats silu(Floats x) {
-    const Floats decay = exp(min(x, -x));
-    return (x < 0.F ? x * decay : x) / (1.F + decay);
-  }
-
  private:
   using Lanes = std::make_integer_sequence<int, kLanes>;
 

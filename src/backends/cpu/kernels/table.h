@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/linear.h"
 #include "backends/cpu/kernels/peaks.h"
+#include "backends/cpu/kernels/recurrence.h"
 #include "backends/cpu/kernels/rowwise.h"
 #include "backends/cpu/kernels/scan.h"
 
@@ -19,6 +20,8 @@ Kernels table_of(DType dtype) {
       .tile_rows = Isa::kTileRows,
       .operand_size = sizeof(typename F::Operand),
       .normalize = normalize<S>,
+      .centre = centre<S>,
+      .activate = activate<S>,
       .scale = scale<S>,
       .blend = blend<S>,
       .pack_row = pack_row<F>,
@@ -27,6 +30,8 @@ Kernels table_of(DType dtype) {
       .transform_head = transform_head<S>,
       .store_in_strip = store_in_strip<F>,
       .attend = attend<F>,
+      .convolve = convolve<S>,
+      .recur = recur<S>,
       .largest = largest<S>,
       .find_above = find_above<S>,
       .count_above = count_above<S>,

@@ -7,8 +7,16 @@ namespace quire::cuda {
 // Any multiple of kPack up to this runs, padded to the next of 64, 128 and 256.
 inline constexpr int kMaxHeadDim = 256;
 
+// Larger heads, and latent caches, take the wide kernels.
+inline constexpr int kMaxWideKeys = 576;
+inline constexpr int kMaxWideValues = 512;
+
+constexpr bool is_wide(int head_dim, int latent_dim) {
+  return latent_dim > 0 || head_dim > kMaxHeadDim;
+}
+
 // The most floats that one split of a context leaves for one head.
-inline constexpr int kPartialSize = kMaxHeadDim + 4;
+inline constexpr int kPartialSize = kMaxWideValues + 4;
 
 inline constexpr int kPrefillTileTokens = 128;
 
@@ -27,12 +35,35 @@ struct AttentionArgs {
   RopeArgs rope;
   float scale;
   void* qkv;
-  void* cache;  // [page][key head][keys, values][position in the page][head_dim]
-  int pages;
   void* out;
 
+  // A page is [key head][keys, values][position in the page][head_dim]. A latent has no values.
+  void* cache;
+  int64_t page_elements;  // From one page to the next. A multiple of a head's keys in a page.
+  int pages;
+  int table;
+  int window;
+  int latent_dim;
+
+  // As in op::Attention.
+  const void* latent;
+  bool stores;
+  bool causal;
+  float value_epsilon;
+  float cap;
+  const float* sinks;
+
   constexpr int group() const { return heads / key_heads; }
-  constexpr int qkv_width() const { return (heads + 2 * key_heads) * head_dim; }
+  constexpr int qkv_heads() const {
+    return heads + (stores && latent_dim == 0 ? 2 * key_heads : 0);
+  }
+  constexpr int qkv_width() const { return qkv_heads() * head_dim; }
+  constexpr int value_dim() const { return latent_dim > 0 ? latent_dim : head_dim; }
+
+  // Whether a token that sees up to position `last` does not see `key`.
+  constexpr bool hides(int last, int key) const {
+    return static_cast<unsigned>(last - key) >= (window > 0 ? window : 1U << 31);
+  }
 };
 
 // Where the splits of a context meet. Both are by split and head.
@@ -49,9 +80,18 @@ void prefill_attention(const Queue& queue, const AttentionArgs& args, const Stat
                        int tiles);
 
 // The whole op for the tokens that have parts. It reads the cache before the previous kernel has
-// ended, so it needs a serial queue if the step has tiles too. Unless `crowded`, a multiprocessor
-// runs two blocks at most.
+// ended, so it needs a serial queue if the step has tiles too, or the op does not store. Unless
+// `crowded`, a multiprocessor runs two blocks at most.
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                       SplitScratch scratch, int parts, bool crowded);
+
+// The wide kernels. The first prepares the heads of all tokens, and the others then attend. A
+// token's result does not depend on the tile that it is in.
+void store_wide_heads(const Queue& queue, const AttentionArgs& args, const State& state,
+                      int tokens);
+void wide_tile_attention(const Queue& queue, const AttentionArgs& args, const State& state,
+                         int tiles, int tile_tokens);
+void wide_part_attention(const Queue& queue, const AttentionArgs& args, const State& state,
+                         SplitScratch scratch, int parts);
 
 }  // namespace quire::cuda

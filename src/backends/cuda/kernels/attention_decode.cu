@@ -21,7 +21,10 @@ class Feed {
       : cache_(cache), part_(part), key_head_(key_head) {}
 
   __device__ int look_up(int key) const {
-    return cache_.look_up(key - setback(part_, key), key, min(part_.end_key, part_.position));
+    const AttentionArgs& args = cache_.args();
+    return cache_.look_up(key - setback(part_, key),
+                          max(key, first_visible(part_.position, args.window)),
+                          min(part_.end_key, part_.position + (args.stores ? 0 : 1)));
   }
 
   __device__ void fetch(int pages, int key, Stage& stage, int /*turn*/) const {

@@ -44,28 +44,30 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
   const Queries queries{state.tiles[blockIdx.y], args.group(), key_head};
   const int first = blockIdx.x / args.key_heads * Block::kQueries;
   if (first >= queries.count()) return;
-  const int seen_by_all = queries.position(first) + 1;
-  const int end = queries.position(min(first + Block::kQueries, queries.count()) - 1) + 1;
+  const int last = min(first + Block::kQueries, queries.count()) - 1;
+  const int begin = queries.first_key(args, first);
+  const int end = queries.last_key(args, last) + 1;
+  const int start = begin / kKeys * kKeys;
 
   auto& [block_queries, keys, values] = *dynamic_shared<Shared<T, kDim>>();
   const int own_query = warp_index() * 16 * Block::kRowTiles;
   const int own_key = warp_index() * kKeyTile;
   const PagedCache<T> cache(args, state.rows, queries.tile.row);
   int pages = 0;
-  const auto look_up = [&](int key) { pages = cache.look_up(key + own_key, 0, end); };
+  const auto look_up = [&](int key) { pages = cache.look_up(key + own_key, begin, end); };
   const auto fetch = [&](int key, Half half, auto& to) {
     cache.template fetch<kDim>(pages, key + own_key, key_head, half, to.at(own_key, 0));
     commit_copies();
   };
-  look_up(0);
+  look_up(start);
 
   await_previous();
   fetch_queries<T, kDim, Block>(args, queries, first, block_queries.at(0, 0));
-  fetch(0, Half::keys, keys);
+  fetch(start, Half::keys, keys);
 
   // Values arrive while keys are scored, and the next keys while values are mixed.
-  Flash<T, kDim, Block::kRowTiles, kKeys> flash(args.scale);
-  for (int key = 0; key < end; key += kKeys) {
+  Flash<T, kDim, Block::kRowTiles, kKeys> flash(args);
+  for (int key = start; key < end; key += kKeys) {
     await_copies();
     __syncthreads();
     fetch(key, Half::values, values);
@@ -75,15 +77,15 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
     await_copies();
     __syncthreads();
     if (key + kKeys < end) fetch(key + kKeys, Half::keys, keys);
-    if (key + kKeys > seen_by_all) {
+    if (key + kKeys - 1 > queries.last_key(args, first) || key < queries.first_key(args, last)) {
       flash.mask([&](int r, int column) {
-        return column > queries.position(first + own_query + flash.row_of(r)) - key;
+        return args.hides(queries.last_key(args, first + own_query + flash.row_of(r)) - key,
+                          column);
       });
     }
     flash.mix(values);
   }
-  flash.write(args.head_dim,
-              [&](int row) { return queries.out<T>(args, first + own_query + row); });
+  flash.write(queries, first + own_query);
 }
 
 }  // namespace

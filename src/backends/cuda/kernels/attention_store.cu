@@ -32,7 +32,7 @@ __global__ __launch_bounds__(kThreads,
     return cache.head_at(page, place.position, head - args.heads - (is_key ? 0 : args.key_heads),
                          is_key ? Half::keys : Half::values);
   };
-  const int heads = args.heads + 2 * args.key_heads;
+  const int heads = args.qkv_heads();
   for (int done = 0; done < heads; done += kAtOnce * kStride) {
     const int first = done + threadIdx.x / Transform::kLanes;
     HeadPiece pieces[kAtOnce];

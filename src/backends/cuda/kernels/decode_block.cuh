@@ -15,6 +15,7 @@
 #include <iterator>
 
 #include "backends/cuda/kernels/flash.cuh"
+#include "backends/cuda/kernels/partial.cuh"
 
 namespace quire::cuda {
 
@@ -28,47 +29,6 @@ inline constexpr int kDecodeStages = 2;
 __device__ inline int setback(const DecodePart& part, int key) {
   return max(0, key + kKeyTile - 1 - part.position);
 }
-
-// A stretch of context's share in four columns of a result. In memory, a row of partial results is
-// the mix, then the top and the total.
-template <int kDim>
-struct Partial {
-  static constexpr int kPitch = kDim + 4;
-
-  float4 mixed{};
-  float top = kLowestScore;
-  float total = 0;
-
-  // Of `count` rows that lie `stride` apart.
-  __device__ static Partial merge(const float* row, int column, int count, int stride) {
-    Partial sum;
-#pragma unroll 8
-    for (int i = 0; i < count; ++i, row += stride) {
-      const float4 mixed = *reinterpret_cast<const float4*>(row + column);
-      const float2 softmax = *reinterpret_cast<const float2*>(row + kDim);
-      const float top = fmaxf(sum.top, softmax.x);
-      const float a = fast_exp2(sum.top - top);
-      const float b = fast_exp2(softmax.x - top);
-      sum = {{a * sum.mixed.x + b * mixed.x, a * sum.mixed.y + b * mixed.y,
-              a * sum.mixed.z + b * mixed.z, a * sum.mixed.w + b * mixed.w},
-             top,
-             a * sum.total + b * softmax.y};
-    }
-    return sum;
-  }
-
-  __device__ void save(float* row, int column) const {
-    *reinterpret_cast<float4*>(row + column) = mixed;
-    if (column == 0) *reinterpret_cast<float2*>(row + kDim) = {top, total};
-  }
-
-  template <typename T>
-  __device__ void finish(T* out) const {
-    const float factor = 1 / total;
-    *reinterpret_cast<uint2*>(out) = {pair_of<T>(mixed.x * factor, mixed.y * factor),
-                                      pair_of<T>(mixed.z * factor, mixed.w * factor)};
-  }
-};
 
 template <typename T, int kDim, typename Feed>
 class DecodeBlock {
@@ -116,7 +76,8 @@ class DecodeBlock {
 
     await_previous();
     prepare_heads();
-    if (part_.position < part_.end_key && blockIdx.x < args_.key_heads) store_own_heads(own_page);
+    if (args_.stores && part_.position < part_.end_key && blockIdx.x < args_.key_heads)
+      store_own_heads(own_page);
     attend();
     __syncthreads();
     merge(scratch);
@@ -132,7 +93,9 @@ class DecodeBlock {
   // Which of the token's heads goes to a row of shared memory, or -1.
   __device__ int head_in(int row) const {
     if (row < kOwnKey) return row < queries_ ? first_head_ + row : -1;
-    return row <= kOwnValue ? args_.heads + (row - kOwnKey) * args_.key_heads + key_head_ : -1;
+    return row <= kOwnValue && args_.stores
+               ? args_.heads + (row - kOwnKey) * args_.key_heads + key_head_
+               : -1;
   }
 
   // Plain loads, as waiting for asynchronous ones would mean waiting for the keys too.
@@ -179,20 +142,24 @@ class DecodeBlock {
 
   // Leaves this warp's partial results in place of its ring.
   __device__ void attend() const {
-    Flash<T, kDim, 1, kKeyTile> flash(args_.scale);
+    Flash<T, kDim, 1, kKeyTile> flash(args_);
+    const int first_seen = first_visible(part_.position, args_.window);
     for (int key = first_key_, turn = 0; key < part_.end_key; key += kStride, ++turn) {
       auto& stage = ring()[turn % kDecodeStages];
       const int pages = feed_.look_up(key + kDecodeStages * kStride);
       const bool is_last = part_.position - key < kKeyTile;
       feed_.await(turn);
       // The token's own key and value were not in the cache yet.
-      if (is_last) {
+      if (is_last && args_.stores) {
         copy_own_heads([&](int column) { return stage.keys.at(kKeyTile - 1, column); },
                        [&](int column) { return stage.values.at(kKeyTile - 1, column); });
       }
       __syncwarp();
       flash.score(shared_.heads[0], stage.keys);
-      if (is_last) flash.mask([&](int, int row) { return row < setback(part_, key); });
+      if (is_last || key < first_seen) {
+        flash.mask(
+            [&](int, int row) { return row < setback(part_, key) + max(first_seen - key, 0); });
+      }
       flash.mix(stage.values);
       __syncwarp();
       feed_.fetch(pages, key + kDecodeStages * kStride, stage, turn + kDecodeStages);
@@ -242,13 +209,14 @@ class DecodeBlock {
     each_result([&](int query, int column) {
       const Result result = Result::merge(shared_.warps[0].partials[query], column, kWarps,
                                           sizeof(WarpMemory) / sizeof(float));
-      if (part_.splits == 1) return result.finish(out + query * args_.head_dim + column);
+      if (part_.splits == 1)
+        return result.finish(args_, first_head_ + query, out + query * args_.head_dim + column);
       result.save(partials + part_.split * split_stride + query * Result::kPitch, column);
     });
     if (part_.splits == 1 || !arrives_last(scratch.arrivals + meeting)) return;
     each_result([&](int query, int column) {
       Result::merge(partials + query * Result::kPitch, column, part_.splits, split_stride)
-          .finish(out + query * args_.head_dim + column);
+          .finish(args_, first_head_ + query, out + query * args_.head_dim + column);
     });
   }
 
@@ -272,7 +240,7 @@ __global__ __launch_bounds__(Block::kThreads,
   release_next();
   const DecodePart part = state.parts[blockIdx.y];
   // Filler leaves at once, to make room for the next kernel. The first part is never filler.
-  if (part.row != kNoRow) Block(args, state.rows, source, part).run(scratch);
+  if (part.row != kNoRow) Block(args, state.rows, source, within_window(args, part)).run(scratch);
 }
 
 template <typename Block>

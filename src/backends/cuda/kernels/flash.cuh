@@ -10,7 +10,8 @@ namespace quire::cuda {
 template <typename T, int kDim, int kRowTiles, int kKeys>
 class Flash {
  public:
-  __device__ explicit Flash(float scale) : scale_(scale * kLog2E) {}
+  __device__ explicit Flash(const AttentionArgs& args)
+      : args_(args), scale_(RunningSoftmax::scale_of(args)) {}
 
   __device__ static int row_of(int r) { return 8 * r + lane_index() / 4; }
 
@@ -30,9 +31,11 @@ class Flash {
         const Fragments k =
             load_fragments(keys.at(key + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
 #pragma unroll
-        for (int t = 0; t < kRowTiles; ++t) multiply_both(scores_[t] + key / 2, q[t], k);
+        for (int t = 0; t < kRowTiles; ++t) multiply_both<T>(scores_[t] + key / 2, q[t], k);
       }
     }
+#pragma unroll
+    for (int t = 0; t < kRowTiles; ++t) RunningSoftmax::cap(scores_[t], args_);
   }
 
   // Hides from the lane's row r those of these keys for which `is_hidden(r, key)`.
@@ -62,7 +65,7 @@ class Flash {
         const Fragments v = load_transposed_fragments(
             values.at(key + lane_index() % 16, column + lane_index() / 16 * 8));
 #pragma unroll
-        for (int t = 0; t < kRowTiles; ++t) multiply_both(mixed_[t] + column / 2, weights[t], v);
+        for (int t = 0; t < kRowTiles; ++t) multiply_both<T>(mixed_[t] + column / 2, weights[t], v);
       }
     }
   }
@@ -70,13 +73,13 @@ class Flash {
   __device__ float top(int r) const { return softmaxes_[r / 2].top(r % 2); }
   __device__ float total(int r) const { return softmaxes_[r / 2].total(r % 2); }
 
-  // Writes the results to `place_of(row)`, for the rows where that is not null.
-  template <typename PlaceOf>
-  __device__ void write(int head_dim, PlaceOf place_of) const {
+  // The warp's first row is query `first`.
+  __device__ void write(const Queries& queries, int first) {
 #pragma unroll
-    for (int t = 0; t < kRowTiles; ++t) {
-      softmaxes_[t].template write<T>(mixed_[t], head_dim,
-                                      [&](int row) { return place_of(16 * t + row); });
+    for (int t = 0; t < kRowTiles; ++t, first += 16) {
+      softmaxes_[t].add_sinks(args_, [&](int row) { return queries.head(first + row); });
+      softmaxes_[t].template write<T>(mixed_[t], args_.head_dim,
+                                      [&](int row) { return queries.out<T>(args_, first + row); });
     }
   }
 
@@ -93,11 +96,7 @@ class Flash {
   static constexpr int kPitch = kHeadPitch<kDim>;
   static constexpr int kScores = kKeys / 2;
 
-  __device__ static void multiply_both(float* sums, const Fragments& a, const Fragments& b) {
-    multiply_add<T>(sums, a, b, 0);
-    multiply_add<T>(sums + 4, a, b, 1);
-  }
-
+  const AttentionArgs& args_;
   float scale_;
   float scores_[kRowTiles][kScores];
   float mixed_[kRowTiles][kDim / 2] = {};

@@ -5,6 +5,7 @@
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/tensor_core.cuh"
+#include "program/program.h"
 
 namespace quire::cuda {
 
@@ -33,6 +34,22 @@ void with_head(const Queue& queue, int head_dim, Body body) {
   });
 }
 
+// The sine and cosine of a position's angle for one frequency, with the rope's scale.
+__device__ inline float2 turn_of(const RopeArgs& rope, int position, int index) {
+  // Whole turns come off in double precision, since angles reach into the millions.
+  const double turns = static_cast<float>(position) * rope.frequencies[index] * (M_1_PI / 2);
+  float sine, cosine;
+  sincospif(static_cast<float>(2 * (turns - rint(turns))), &sine, &cosine);
+  return {sine * rope.scale, cosine * rope.scale};
+}
+
+template <typename T>
+__device__ float scale_at(NormArgs norm, int i) {
+  return norm.scale == nullptr
+             ? 1
+             : static_cast<float>(static_cast<const T*>(norm.scale)[i]) + norm.offset;
+}
+
 // A pack of a head, and the elements that rotation pairs with its own.
 struct HeadPiece {
   uint4 own;
@@ -54,19 +71,16 @@ class HeadTransform {
     for (int i = threadIdx.x; i < kDim; i += blockDim.x) {
       float sine = 0, cosine = 1;
       if (i < 2 * pairs) {
-        // Whole turns come off in double precision, since angles reach into the millions.
-        const float frequency = args.rope.frequencies[i < pairs ? i : i - pairs];
-        const double turns = static_cast<float>(position) * frequency * (M_1_PI / 2);
-        sincospif(static_cast<float>(2 * (turns - rint(turns))), &sine, &cosine);
-        sine *= i < pairs ? -args.rope.scale : args.rope.scale;
-        cosine *= args.rope.scale;
+        const float2 turn = turn_of(args.rope, position, i < pairs ? i : i - pairs);
+        sine = i < pairs ? -turn.x : turn.x;
+        cosine = turn.y;
       }
 #pragma unroll
       for (int is_key = 0; is_key < 2; ++is_key) {
         const NormArgs norm = is_key ? args.key_norm : args.query_norm;
-        own_factors_[is_key][i] = i < args.head_dim ? cosine * scale_at(norm, i) : 0;
+        own_factors_[is_key][i] = i < args.head_dim ? cosine * scale_at<T>(norm, i) : 0;
         partner_factors_[is_key][i] =
-            i < 2 * pairs ? sine * scale_at(norm, partner_of(i, pairs)) : 0;
+            i < 2 * pairs ? sine * scale_at<T>(norm, partner_of(i, pairs)) : 0;
       }
     }
   }
@@ -90,22 +104,30 @@ class HeadTransform {
     return piece;
   }
 
-  // By whole warps. `head` counts the queries, then the keys, then the values, which stay as they
-  // are.
+  // By whole warps. `head` counts the queries, then the keys, then the values, which do not
+  // turn.
   __device__ Pack<T> apply(const AttentionArgs& args, int head, const HeadPiece& piece) const {
     const bool is_key = head >= args.heads;
+    const bool is_value = head >= args.heads + args.key_heads;
     Pack<float> x = floats_of<T>(piece.own);
     float factor = 1;
-    if (args.query_norm.scale != nullptr || args.key_norm.scale != nullptr) {
+    if (args.query_norm.scale != nullptr || args.key_norm.scale != nullptr ||
+        args.value_epsilon > 0) {
       float sum = 0;
 #pragma unroll
       for (const float value : x.at) sum = fmaf(value, value, sum);
       sum = warp_sum<kLanes>(sum);
       const NormArgs norm = is_key ? args.key_norm : args.query_norm;
-      if (norm.scale != nullptr) factor = rsqrtf(sum / args.head_dim + norm.epsilon);
+      if (is_value ? args.value_epsilon > 0 : norm.scale != nullptr) {
+        factor = rsqrtf(sum / args.head_dim + (is_value ? args.value_epsilon : norm.epsilon));
+      }
     }
     // A later position has weight 0, but 0 times infinity would spoil pages that others share.
-    if (head >= args.heads + args.key_heads) return made_finite<T>(x);
+    if (is_value) {
+#pragma unroll
+      for (float& value : x.at) value *= factor;
+      return made_finite<T>(x);
+    }
     const Pack<float> y = floats_of<T>(piece.partners);
     const Pack<float> a = load_pack(&own_factors_[is_key][column()]);
     const Pack<float> b = load_pack(&partner_factors_[is_key][column()]);
@@ -116,10 +138,6 @@ class HeadTransform {
 
  private:
   __device__ static int partner_of(int i, int pairs) { return i < pairs ? i + pairs : i - pairs; }
-
-  __device__ static float scale_at(NormArgs norm, int i) {
-    return norm.scale == nullptr ? 1 : static_cast<float>(static_cast<const T*>(norm.scale)[i]);
-  }
 
   alignas(16) float own_factors_[2][kDim];  // For queries, and for keys.
   alignas(16) float partner_factors_[2][kDim];
@@ -135,18 +153,38 @@ struct Queries {
   __device__ int count() const { return tile.length * group; }
   __device__ int position(int query) const { return tile.position + query / group; }
 
+  // The first and the last position that a query sees.
+  __device__ int first_key(const AttentionArgs& args, int query) const {
+    return first_visible(position(query), args.window);
+  }
+  __device__ int last_key(const AttentionArgs& args, int query) const {
+    return args.causal ? position(query) : tile.span_end - 1;
+  }
+
+  __device__ int head(int query) const { return key_head * group + query % group; }
+
   __device__ int64_t offset(int query, int pitch, int head_dim) const {
-    return int64_t{tile.token + query / group} * pitch +
-           (key_head * group + query % group) * head_dim;
+    return int64_t{tile.token + query / group} * pitch + head(query) * head_dim;
   }
 
   // Null past the last query.
   template <typename T>
   __device__ T* out(const AttentionArgs& args, int query) const {
     if (query >= count()) return nullptr;
-    return static_cast<T*>(args.out) + offset(query, args.heads * args.head_dim, args.head_dim);
+    return static_cast<T*>(args.out) +
+           offset(query, args.heads * args.value_dim(), args.value_dim());
   }
 };
+
+// Under a window, the parts of a context share out only what is in it. Some may be left empty.
+__device__ inline DecodePart within_window(const AttentionArgs& args, DecodePart part) {
+  const int first = first_visible(part.position, args.window) / kKeyTile;
+  if (first == 0) return part;
+  const int tiles = part.position / kKeyTile + 1 - first;
+  part.first_key = (first + tiles * part.split / part.splits) * kKeyTile;
+  part.end_key = (first + tiles * (part.split + 1) / part.splits) * kKeyTile;
+  return part;
+}
 
 enum class Half { keys, values };
 
@@ -155,16 +193,16 @@ template <typename T>
 class PagedCache {
  public:
   __device__ PagedCache(const AttentionArgs& args, const Rows& rows, RowId row)
-      : args_(args), pages_(rows.pages_of(row)), shift_(rows.page_shift) {}
+      : args_(args), pages_(rows.pages_of(row, args.table)), shift_(rows.page_shift) {}
 
+  __device__ const AttentionArgs& args() const { return args_; }
   __device__ int page_at(int position) const { return raw(pages_[position >> shift_]); }
 
   __device__ T* head_at(int page, int position, int key_head, Half half) const {
     const int page_size = 1 << shift_;
-    const int page_elements = 2 * args_.key_heads * page_size * args_.head_dim;
     const int row =
         (2 * key_head + static_cast<int>(half)) * page_size + (position & page_size - 1);
-    return static_cast<T*>(args_.cache) + int64_t{page} * page_elements + row * args_.head_dim;
+    return static_cast<T*>(args_.cache) + page * args_.page_elements + row * args_.head_dim;
   }
 
   // The page of each of the kKeyTile positions from `first` on, one to a lane, or -1 for those

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/kernels/activations.cuh"
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/linear.h"
 #include "backends/cuda/kernels/tensor_core.cuh"
@@ -135,7 +136,8 @@ __device__ void normalize(const LinearArgs& args, int pitch, T* input, float* su
   __syncthreads();
   for (int row = 0; row < args.rows; ++row) {
     scale_row<kThreads>(input + row * pitch, args.inputs, sums + row * kWarps,
-                        input + args.rows * pitch, args.norm.epsilon, input + row * pitch);
+                        input + args.rows * pitch, args.norm.epsilon, args.norm.offset,
+                        input + row * pitch);
   }
 }
 
@@ -193,7 +195,10 @@ class Finisher {
       }
     }
     x += static_cast<float>(bias_);
-    if (args_.epilogue.gated) x = silu(x) * __shfl_down_sync(kAllLanes, x, 8);
+    const Epilogue& epilogue = args_.epilogue;
+    if (epilogue.gated || !epilogue.activation.is_identity()) {
+      x = activated(epilogue.activation, x, epilogue.gated ? __shfl_down_sync(kAllLanes, x, 8) : 1);
+    }
     x += static_cast<float>(residual_);
     if (!writes_) return;
     if (args_.epilogue.wide) {

@@ -13,7 +13,10 @@ struct LinearArgs {
   const void* weight;  // A row for each column of the padded product.
   Epilogue epilogue;
   void* out;
+  // How many matrices lie one under another, as do their biases. All gates come before all values.
+  int stacked = 1;
 
+  constexpr int layer_rows() const { return stacked * pitch_of(outputs); }
   constexpr int product_width() const { return pitch_of(outputs) * (epilogue.gated ? 2 : 1); }
 };
 

@@ -109,8 +109,6 @@ __device__ inline float fast_exp2(float x) {
   return power;
 }
 
-__device__ inline float silu(float x) { return __fdividef(x, 1 + fast_exp2(-kLog2E * x)); }
-
 // The two halves of an RMS norm by a whole block, with a barrier between them. The first leaves one
 // partial sum for each warp.
 template <int kThreads, typename T>
@@ -125,7 +123,7 @@ __device__ void sum_squares(const T* row, int width, float* partial_sums) {
 
 template <int kThreads, typename T>
 __device__ void scale_row(const T* row, int width, const float* partial_sums, const T* scale,
-                          float epsilon, T* out) {
+                          float epsilon, float offset, T* out) {
   float sum = 0;
 #pragma unroll
   for (int warp = 0; warp < kThreads / kWarp; ++warp) sum += partial_sums[warp];
@@ -134,7 +132,7 @@ __device__ void scale_row(const T* row, int width, const float* partial_sums, co
     Pack<float> x = load_floats(row + column);
     const Pack<float> scales = load_floats(scale + column);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) x.at[i] *= factor * scales.at[i];
+    for (int i = 0; i < kPack; ++i) x.at[i] *= factor * (scales.at[i] + offset);
     store_floats(out + column, x);
   }
 }

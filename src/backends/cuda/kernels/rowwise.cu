@@ -1,6 +1,7 @@
-#include "backends/cuda/kernels/launch.cuh"
-#include "backends/cuda/kernels/numeric.cuh"
-#include "backends/cuda/kernels/rowwise.h"
+#include <algorithm>
+
+#include "backends/cuda/kernels/activations.cuh"
+#include "backends/cuda/kernels/packs.cuh"
 
 namespace quire::cuda {
 namespace {
@@ -8,47 +9,11 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kRowThreads = 512;
 
-// A thread for each pack.
-Grid grid_over(Extent extent) {
-  return {dim3(extent.rows, ceil_div(extent.width, kThreads * kPack)), kThreads};
-}
-
-__device__ int own_column() { return (blockIdx.y * kThreads + threadIdx.x) * kPack; }
-__device__ int64_t own_offset(int pitch) { return int64_t{blockIdx.x} * pitch + own_column(); }
-
-__device__ void copy_row(const void* matrix, int64_t row, int pitch, void* out) {
-  if (own_column() >= pitch) return;
-  store_pack(static_cast<uint16_t*>(out) + own_offset(pitch),
-             load_pack(static_cast<const uint16_t*>(matrix) + row * pitch + own_column()));
-}
-
-template <typename T>
-__device__ void accumulate(Pack<float>& sums, const void* terms, int64_t offset) {
-  if (terms == nullptr) return;
-  const Pack<float> more = load_floats(static_cast<const T*>(terms) + offset);
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) sums.at[i] += more.at[i];
-}
-
 template <typename T>
 __device__ void warm_scale(NormArgs norm, int width) {
   for (int column = threadIdx.x * kPack; column < width; column += blockDim.x * kPack) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(norm.scale) + column));
   }
-}
-
-__global__ void embed_kernel(int pitch, State state, const void* table, void* out) {
-  release_next();
-  const TokenPlace place = state.places[blockIdx.x];
-  const int token = place.row == kNoRow ? 0 : raw(state.rows.tokens_of(place.row)[place.position]);
-  copy_row(table, token, pitch, out);
-}
-
-__global__ void select_kernel(int pitch, const OutputTask* tasks, const void* in, void* out) {
-  release_next();
-  const int token = tasks[blockIdx.x].token;
-  await_previous();
-  copy_row(in, token, pitch, out);
 }
 
 template <typename T>
@@ -62,7 +27,83 @@ __global__ void rms_norm_kernel(int width, const void* in, NormArgs norm, void* 
   sum_squares<kThreads>(row, width, partial_sums);
   __syncthreads();
   scale_row<kThreads>(row, width, partial_sums, static_cast<const T*>(norm.scale), norm.epsilon,
-                      static_cast<T*>(out) + offset);
+                      norm.offset, static_cast<T*>(out) + offset);
+}
+
+__device__ float block_sum(float value, float* partial_sums) {
+  value = warp_sum(value);
+  if (lane_index() == 0) partial_sums[warp_index()] = value;
+  __syncthreads();
+  return warp_sum(lane_index() < blockDim.x / kWarp ? partial_sums[lane_index()] : 0);
+}
+
+// A block takes one group of a row.
+template <typename T>
+__global__ void normalize_kernel(int width, NormalizeArgs args) {
+  __shared__ float partial_sums[2][kThreads / kWarp];
+  release_next();
+  await_previous();
+  const int size = width / args.groups;
+  const int64_t offset = int64_t{blockIdx.x} * pitch_of(width) + blockIdx.y * size;
+  const auto each_pack = [&](auto visit) {
+    for (int column = threadIdx.x * kPack; column < size; column += blockDim.x * kPack) {
+      visit(column, load_floats(static_cast<const T*>(args.in) + offset + column));
+    }
+  };
+  const auto mean_of = [&](int turn, auto term) {
+    float sum = 0;
+    each_pack([&](int column, const Pack<float>& x) {
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) sum += column + i < size ? term(x.at[i]) : 0;
+    });
+    return block_sum(sum, partial_sums[turn]) / size;
+  };
+  const float mean = args.centres ? mean_of(0, [](float x) { return x; }) : 0;
+  const float factor =
+      rsqrtf(mean_of(1, [&](float x) { return (x - mean) * (x - mean); }) + args.norm.epsilon);
+  each_pack([&](int column, Pack<float> x) {
+    const int in_weights = column + (args.shares_scale ? 0 : blockIdx.y * size);
+    Pack<float> scales{};
+    accumulate<T>(scales, args.norm.scale, in_weights);
+    const float extra = args.norm.scale != nullptr ? args.norm.offset : 1;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      x.at[i] = column + i < size ? (x.at[i] - mean) * factor * (scales.at[i] + extra) : 0;
+    }
+    accumulate<T>(x, args.bias, in_weights);
+    accumulate<T>(x, args.residual, offset + column);
+    store_floats(static_cast<T*>(args.out) + offset + column, x);
+  });
+}
+
+template <typename T>
+__global__ void activate_kernel(int width, const void* in, int in_width, Activation activation,
+                                const void* value, void* out) {
+  release_next();
+  await_previous();
+  if (own_column() >= width) return;
+  const int64_t offset = own_offset(pitch_of(width));
+  const bool is_single = in_width < width;
+  const Pack<float> x =
+      load_floats(static_cast<const T*>(in) + (is_single ? blockIdx.x * kPack : offset));
+  Pack<float> y{};
+  accumulate<T>(y, value, offset);
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) {
+    const float gate = is_single ? x.at[0] : x.at[i];
+    y.at[i] =
+        own_column() + i < width ? activated(activation, gate, value != nullptr ? y.at[i] : 1) : 0;
+  }
+  store_floats(static_cast<T*>(out) + offset, y);
+}
+
+// The bias, and then the activation of a product that is not gated.
+template <typename T>
+__device__ void apply(const Epilogue& epilogue, int column, Pack<float>& x) {
+  accumulate<T>(x, epilogue.bias, column);
+  if (epilogue.activation.is_identity()) return;
+#pragma unroll
+  for (float& value : x.at) value = activated(epilogue.activation, value);
 }
 
 template <typename T>
@@ -88,9 +129,9 @@ __global__ void finish_kernel(int pitch, const void* product, Epilogue epilogue,
     accumulate<T>(x, epilogue.bias, own_column());
     accumulate<T>(values, epilogue.bias, pitch + own_column());
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) x.at[i] = silu(x.at[i]) * values.at[i];
+    for (int i = 0; i < kPack; ++i) x.at[i] = activated(epilogue.activation, x.at[i], values.at[i]);
   } else {
-    accumulate<T>(x, epilogue.bias, own_column());
+    apply<T>(epilogue, own_column(), x);
   }
   accumulate<T>(x, epilogue.residual, own_offset(pitch));
   store_floats(static_cast<Result*>(out) + own_offset(pitch), x);
@@ -111,7 +152,8 @@ __global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Split
   for (int column = threadIdx.x * kPack; column < width; column += kRowThreads * kPack) {
     constexpr int kAtOnce = 4;
     Pack<float> x{};
-    accumulate<T>(x, epilogue.residual, offset + column);
+    Pack<float> residual{};
+    accumulate<T>(residual, epilogue.residual, offset + column);
     for (int first = 0; first < splits.count; first += kAtOnce) {
       Pack<float> terms[kAtOnce] = {};
 #pragma unroll
@@ -122,32 +164,40 @@ __global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Split
 #pragma unroll
       for (int i = 0; i < kAtOnce * kPack; ++i) x.at[i % kPack] += terms[i / kPack].at[i % kPack];
     }
-    accumulate<T>(x, epilogue.bias, column);
+    apply<T>(epilogue, column, x);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) x.at[i] += residual.at[i];
     store_floats(row + column, x);
   }
   if (norm.scale == nullptr) return;
   sum_squares<kRowThreads>(row, width, partial_sums);
   __syncthreads();
   scale_row<kRowThreads>(row, width, partial_sums, static_cast<const T*>(norm.scale), norm.epsilon,
-                         static_cast<T*>(normed) + offset);
+                         norm.offset, static_cast<T*>(normed) + offset);
 }
 
 }  // namespace
 
-// A forward pass opens with this serial launch, so all its kernels may read the State at any time.
-void embed(const Queue& queue, Extent extent, const State& state, const void* table, void* out) {
-  launch<embed_kernel>(queue.serial(), grid_over(extent), pitch_of(extent.width), state, table,
-                       out);
-}
-
-void select_outputs(const Queue& queue, Extent extent, const State& state, const void* in,
-                    void* out) {
-  launch<select_kernel>(queue, grid_over(extent), pitch_of(extent.width), state.tasks, in, out);
-}
-
 void rms_norm(const Queue& queue, Extent extent, const void* in, NormArgs norm, void* out) {
   with_type(queue, [&]<typename T>() {
     launch<rms_norm_kernel<T>>(queue, {dim3(extent.rows), kThreads}, extent.width, in, norm, out);
+  });
+}
+
+void normalize(const Queue& queue, Extent extent, const NormalizeArgs& args) {
+  const int threads =
+      std::min(round_up(ceil_div(extent.width / args.groups, kPack), kWarp), kThreads);
+  with_type(queue, [&]<typename T>() {
+    launch<normalize_kernel<T>>(queue, {dim3(extent.rows, args.groups), threads}, extent.width,
+                                args);
+  });
+}
+
+void activate(const Queue& queue, Extent extent, const void* in, int in_width,
+              Activation activation, const void* value, void* out) {
+  with_type(queue, [&]<typename T>() {
+    launch<activate_kernel<T>>(queue, grid_over(extent), extent.width, in, in_width, activation,
+                               value, out);
   });
 }
 

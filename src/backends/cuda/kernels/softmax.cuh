@@ -1,11 +1,16 @@
 #pragma once
 
+#include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/tensor_core.cuh"
 
 namespace quire::cuda {
 
 // Below any score, yet finite, so that a difference of two is never NaN.
 inline constexpr float kLowestScore = -1e30F;
+
+__device__ inline float sink_weight(const AttentionArgs& args, int head, float top) {
+  return args.sinks != nullptr ? fast_exp2(args.sinks[head] * kLog2E - top) : 0;
+}
 
 // A warp's tensor cores leave 16 rows of sums. A lane's sum i is of row 8 * half_of(i) + lane / 4.
 constexpr int half_of(int i) { return i / 2 % 2; }
@@ -14,6 +19,20 @@ __device__ inline int column_of(int i) { return i / 4 * 8 + lane_index() % 4 * 2
 // The softmax of such rows over keys that come a tile at a time (Dao, FlashAttention-2, 2023).
 class RunningSoftmax {
  public:
+  // Comes before `mask`.
+  template <int kCount>
+  __device__ static void cap(float (&scores)[kCount], const AttentionArgs& args) {
+    if (args.cap == 0) return;
+    const float factor = __fdividef(args.scale, args.cap);
+#pragma unroll
+    for (float& score : scores) asm("tanh.approx.f32 %0, %1;" : "=f"(score) : "f"(score * factor));
+  }
+
+  // What `soften` takes, after `cap`.
+  __device__ static float scale_of(const AttentionArgs& args) {
+    return (args.cap == 0 ? args.scale : args.cap) * kLog2E;
+  }
+
   // Hides the keys for which `is_hidden(half, key)`.
   template <int kCount, typename IsHidden>
   __device__ static void mask(float (&scores)[kCount], IsHidden is_hidden) {
@@ -49,6 +68,16 @@ class RunningSoftmax {
   __device__ void rescale(float (&mixed)[kCount]) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) mixed[i] *= shrinks_[half_of(i)];
+  }
+
+  // Comes last. `head_of(row)` is the query head of one of the 16 rows.
+  template <typename HeadOf>
+  __device__ void add_sinks(const AttentionArgs& args, HeadOf head_of) {
+    if (args.sinks == nullptr || lane_index() % 4 != 0) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      totals_[half] += sink_weight(args, head_of(8 * half + lane_index() / 4), tops_[half]);
+    }
   }
 
   // A row's result is its mix over its total.

@@ -8,7 +8,7 @@ constexpr int kThreads = 256;
 constexpr int kBlocksPerJob = 16;
 
 // Each job waits on the bus for host memory, so they run side by side.
-enum class Job { setups, grants, places, parts, tiles, tasks, count };
+enum class Job { setups, grants, places, spans, parts, tiles, tasks, count };
 
 __device__ int first_index() { return blockIdx.x * kThreads + threadIdx.x; }
 
@@ -24,7 +24,8 @@ __device__ void copy_records(std::span<const Record> from, Record* to) {
 __device__ void apply_setups(const StagedStep& step, const Rows& rows) {
   for (int index = blockIdx.x; index < step.setups.size(); index += kBlocksPerJob) {
     const RowSetup setup = step.setups.data()[index];
-    if (threadIdx.x == 0) rows.settings[raw(setup.row)] = {setup.prompt_length, setup.sampling};
+    if (threadIdx.x == 0)
+      rows.settings[raw(setup.row)] = {setup.prompt_length, setup.sampling, setup.second_segment};
     for (int i = threadIdx.x; i < setup.tokens.count; i += kThreads) {
       rows.tokens_of(setup.row)[i] = step.tokens.data()[setup.tokens.first + i];
     }
@@ -34,7 +35,7 @@ __device__ void apply_setups(const StagedStep& step, const Rows& rows) {
 __device__ void apply_grants(std::span<const PageGrant> grants, const Rows& rows) {
   for (int i = first_index(); i < grants.size(); i += kBlocksPerJob * kThreads) {
     const PageGrant grant = grants.data()[i];
-    rows.pages_of(grant.row)[grant.index] = grant.page;
+    rows.pages_of(grant.row, grant.table)[grant.index] = grant.page;
   }
 }
 
@@ -46,6 +47,8 @@ __global__ void begin_step_kernel(StagedStep step, State state) {
       return apply_grants(step.grants, state.rows);
     case Job::places:
       return copy_records(step.places, state.places);
+    case Job::spans:
+      return copy_records(step.spans, state.spans);
     case Job::parts:
       return copy_records(step.parts, state.parts);
     case Job::tiles:

@@ -17,6 +17,7 @@ inline constexpr RowId kNoRow{-1};
 struct RowSettings {
   int32_t prompt_length;
   Sampling sampling;
+  int32_t second_segment;
 };
 
 struct Rows {
@@ -24,17 +25,29 @@ struct Rows {
   TokenId* tokens;
   PageId* pages;
   int64_t token_pitch;
-  int64_t page_pitch;
+  int64_t table_pitch;
+  int tables;
   int page_shift;  // A page holds 2^page_shift tokens.
 
   constexpr TokenId* tokens_of(RowId row) const { return tokens + raw(row) * token_pitch; }
-  constexpr PageId* pages_of(RowId row) const { return pages + raw(row) * page_pitch; }
+  constexpr PageId* pages_of(RowId row, int table) const {
+    return pages + (raw(row) * tables + table) * table_pitch;
+  }
 };
 
 struct TokenPlace {
   RowId row = kNoRow;
   int32_t position = 0;
   bool in_tile = false;  // If not, it has DecodeParts, or is filler.
+};
+
+// Only a program with a recurrent state has these. They are in the order of their tokens.
+struct SpanPlace {
+  RowId row = kNoRow;
+  int32_t position = 0;
+  int32_t token = 1 << 30;
+  int32_t length = 0;
+  StateBanks state;
 };
 
 // Contexts are read, and split, in runs of this many positions.
@@ -58,6 +71,7 @@ struct QueryTile {
   int32_t position = 0;
   int32_t token = 0;
   int32_t length = 0;
+  int32_t span_end = 0;
 };
 
 struct OutputTask {
@@ -71,6 +85,7 @@ struct OutputTask {
   int32_t mask = Span::kNoMask;
   Range biases;
   Range candidates;
+  int32_t pooled = 1;  // The tokens that it may pool, which end with its own.
 };
 
 // All but `token` is set only if the task reports.
@@ -96,11 +111,13 @@ struct Mailbox {
   uint32_t* masks;
   Verdict* verdicts;
   Candidate* candidates;
+  float* vectors;
 };
 
 struct State {
   Rows rows;
   TokenPlace* places;
+  SpanPlace* spans;
   DecodePart* parts;
   QueryTile* tiles;
   OutputTask* tasks;
@@ -113,6 +130,7 @@ struct StagedStep {
   std::span<const TokenId> tokens;
   std::span<const PageGrant> grants;
   std::span<const TokenPlace> places;
+  std::span<const SpanPlace> spans;
   std::span<const DecodePart> parts;
   std::span<const QueryTile> tiles;
   std::span<const OutputTask> tasks;

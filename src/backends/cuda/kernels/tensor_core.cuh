@@ -80,4 +80,11 @@ __device__ void multiply_add(float* sums, const Fragments& a, const Fragments& b
   }
 }
 
+// sums (16 x 16) += a * b^T, for both halves of b.
+template <typename T>
+__device__ void multiply_both(float* sums, const Fragments& a, const Fragments& b) {
+  multiply_add<T>(sums, a, b, 0);
+  multiply_add<T>(sums + 4, a, b, 1);
+}
+
 }  // namespace quire::cuda

@@ -41,11 +41,12 @@ class MappedCache {
   static constexpr int kNoPage = -1;  // It reads as zeros.
 
   MappedCache(const AttentionArgs& args, const Rows& rows)
-      : map_(map_tensor(args.cache,
-                        {args.head_dim, 1 << rows.page_shift, args.pages * 2 * args.key_heads},
+      : page_layers_(static_cast<int>(args.page_elements / args.head_dim >> rows.page_shift)),
+        map_(map_tensor(args.cache,
+                        {args.head_dim, 1 << rows.page_shift,
+                         (args.pages - 1) * page_layers_ + 2 * args.key_heads},
                         {kSlabColumns, kKeyTile, 1})),
-        page_size_(1 << rows.page_shift),
-        key_heads_(args.key_heads) {}
+        page_size_(1 << rows.page_shift) {}
 
   __device__ const CUtensorMap& map() const { return map_; }
 
@@ -53,13 +54,13 @@ class MappedCache {
   // from there, and what then lies before the page is not read, and arrives as zeros.
   __device__ Box box(int page, int key, int key_head, Half half, int slab) const {
     return {&map_, slab * kSlabColumns, key & page_size_ - 1,
-            2 * (page * key_heads_ + key_head) + static_cast<int>(half)};
+            page * page_layers_ + 2 * key_head + static_cast<int>(half)};
   }
 
  private:
+  int page_layers_;
   CUtensorMap map_;
   int page_size_;
-  int key_heads_;
 };
 
 }  // namespace quire::cuda

@@ -28,6 +28,9 @@ struct Task {
   int split;
   int first_input;
   int end_input;
+  int end_token;
+  int input_token;       // The row of the input that goes with `token`.
+  int first_weight = 0;  // The row at which its matrix starts.
 };
 
 constexpr int group_outputs(const LinearArgs& args) {
@@ -38,7 +41,8 @@ constexpr int group_outputs(const LinearArgs& args) {
 class Schedule {
  public:
   Schedule(const LinearArgs& args, const Tiling& tiling)
-      : tokens_(tiling.tokens),
+      : rows_(args.rows),
+        tokens_(tiling.tokens),
         tasks_(tiling.tasks(args)),
         inputs_(args.inputs),
         split_inputs_(tiling.split_steps(args) * kStepColumns),
@@ -47,6 +51,9 @@ class Schedule {
         splits_(tiling.splits),
         band_size_(kBandTiles * tiling.weight_tiles(args)),
         last_band_tiles_(std::max(1, tiling.token_tiles(args) % kBandTiles)) {}
+
+  // Whether the tasks are known before the previous kernel ends.
+  constexpr bool is_known_early() const { return true; }
 
   // Calls `visit` with each Task of this block.
   template <typename Visit>
@@ -68,13 +75,17 @@ class Schedule {
     const bool is_whole = band < whole_bands_;
     const int weight_tile = is_whole ? place / kBandTiles : last_band_tiles_.quotient(place);
     const int token_tile = is_whole ? place % kBandTiles : last_band_tiles_.remainder(place);
+    const int token = (band * kBandTiles + token_tile) * tokens_;
     return {.output = weight_tile * block_outputs_,
-            .token = (band * kBandTiles + token_tile) * tokens_,
+            .token = token,
             .split = split,
             .first_input = split * split_inputs_,
-            .end_input = min((split + 1) * split_inputs_, inputs_)};
+            .end_input = min((split + 1) * split_inputs_, inputs_),
+            .end_token = rows_,
+            .input_token = token};
   }
 
+  int rows_;
   int tokens_;
   int tasks_;
   int inputs_;

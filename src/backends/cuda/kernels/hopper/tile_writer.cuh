@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/kernels/activations.cuh"
 #include "backends/cuda/kernels/hopper/schedule.cuh"
 #include "backends/cuda/kernels/hopper/warpgroup.cuh"
 
@@ -20,16 +21,18 @@ template <typename T, Ending kEnding>
 class TileWriter {
  public:
   __device__ TileWriter(const LinearArgs& args, const Task& task, int group)
-      : args_(args), pitch_(pitch_of(args.outputs)) {
+      : args_(args), pitch_(pitch_of(args.outputs)), gate_(args.epilogue.activation) {
     const int column = task.output + group * group_outputs(args) + thread() % 8 * 4;
     const int token = task.token + thread() / 8;
     offset_ = (int64_t{task.split} * args.rows + token) * pitch_ + column;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const bool inside = column + (kGated ? 0 : half * kHalf) < pitch_;
-      tokens_[half] = inside ? args.rows - token : 0;
+      tokens_[half] = inside ? task.end_token - token : 0;
       if (inside && args.epilogue.bias != nullptr) {
-        biases_.at[half] = load(args.epilogue.bias, column + half * (kGated ? pitch_ : kHalf));
+        biases_.at[half] =
+            load(args.epilogue.bias,
+                 task.first_weight + column + half * (kGated ? args.layer_rows() : kHalf));
       }
     }
   }
@@ -103,8 +106,8 @@ class TileWriter {
     add(x[0], biases_.at[0]);
     add(x[1], biases_.at[1]);
     if constexpr (kGated) {
-      x[0] = {silu(x[0].x) * x[1].x, silu(x[0].y) * x[1].y, silu(x[0].z) * x[1].z,
-              silu(x[0].w) * x[1].w};
+      x[0] = {gate_(x[0].x, x[1].x), gate_(x[0].y, x[1].y), gate_(x[0].z, x[1].z),
+              gate_(x[0].w, x[1].w)};
     }
 #pragma unroll
     for (int half = 0; half < (kGated ? 1 : 2); ++half) {
@@ -137,6 +140,7 @@ class TileWriter {
 
   const LinearArgs& args_;
   int pitch_;
+  SigmoidGate gate_;
   int64_t offset_;
   int tokens_[2];  // From this thread's first on. None for a half that lies outside the output.
   Halves biases_{};

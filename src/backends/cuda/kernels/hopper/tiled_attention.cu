@@ -36,7 +36,8 @@ struct Job {
       if (task >= tasks) return;
       const Queries own{state.tiles[task / args.key_heads], args.group(), task % args.key_heads};
       if (own.tile.row == kNoRow) return;  // Filler comes last.
-      visit(own, own.tile.position + own.tile.length);
+      visit(own, own.first_key(args, 0),
+            args.causal ? own.tile.position + own.tile.length : own.tile.span_end);
     }
   }
 };
@@ -105,15 +106,17 @@ class Loader {
       : job_(job), shared_(shared), index_(index) {}
 
   __device__ void run() {
-    job_.each_task([&](const Queries& queries, int end) {
+    job_.each_task([&](const Queries& queries, int begin, int end) {
+      const int start = begin / kKeys * kKeys;
       const PagedCache<T> cache(job_.args, job_.state.rows, queries.tile.row);
-      Pages pages = look_up(cache, 0, end);
+      Pages pages = look_up(cache, start, begin, end);
       await_previous();
 #pragma unroll 1
-      for (int key = 0; key < end; key += kKeys, ++turn_) {
-        const Pages next = look_up(cache, key + kKeys, end);
+      for (int key = start; key < end; key += kKeys, ++turn_) {
+        const Pages next = look_up(cache, key + kKeys, 0, end);
         load(queries, pages, key, Half::keys, shared_.keys[turn_], shared_.key_barriers);
-        if (key == 0) load_queries(queries);  // Their place is free later than that of the keys.
+        // Their place is free later than that of the keys.
+        if (key == start) load_queries(queries);
         load(queries, pages, key, Half::values, shared_.values[turn_], shared_.value_barriers);
         pages = next;
       }
@@ -131,12 +134,13 @@ class Loader {
 
   __device__ int row_of(int run) const { return (index_ * kRuns + run) * kKeyTile; }
 
-  __device__ Pages look_up(const PagedCache<T>& cache, int key, int end) const {
+  __device__ Pages look_up(const PagedCache<T>& cache, int key, int begin, int end) const {
     Pages pages;
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const int position = key + row_of(run);
-      pages.at[run] = position < end ? cache.page_at(position) : MappedCache::kNoPage;
+      pages.at[run] = position + kKeyTile > begin && position < end ? cache.page_at(position)
+                                                                    : MappedCache::kNoPage;
     }
     return pages;
   }
@@ -183,24 +187,30 @@ class Attender {
   __device__ void run() {
     if (group_ == 1) pass_tensor_cores();
     await_previous();
-    job_.each_task([&](const Queries& queries, int end) { attend(queries, end); });
+    job_.each_task([&](const Queries& queries, int begin, int end) {
+      attend(queries, begin / kKeys * kKeys, end);
+    });
   }
 
  private:
   static constexpr int kKeys = Shared<T, kDim>::kKeys;
 
-  __device__ void attend(const Queries& queries, int end) {
-    const int last_keys[2] = {queries.position(first_query_ + lane_index() / 4),
-                              queries.position(first_query_ + lane_index() / 4 + 8)};
+  __device__ void attend(const Queries& queries, int start, int end) {
+    const AttentionArgs& args = job_.args;
+    const int last_keys[2] = {queries.last_key(args, first_query_ + lane_index() / 4),
+                              queries.last_key(args, first_query_ + lane_index() / 4 + 8)};
     RunningSoftmax softmax;
     const auto soften = [&](int key) {
       pin(scores_);
       shared_.key_barriers.release(turn_);
       if (key + kKeys >= end) shared_.query_barriers.release(task_++);
-      if (key + kKeys - 1 > queries.tile.position) {
-        softmax.mask(scores_, [&](int half, int column) { return column > last_keys[half] - key; });
+      softmax.cap(scores_, args);
+      if (args.hides(queries.last_key(args, 0), key + kKeys - 1) || args.hides(end - 1, key)) {
+        softmax.mask(scores_, [&](int half, int column) {
+          return args.hides(last_keys[half] - key, column);
+        });
       }
-      softmax.soften(scores_, job_.args.scale * kLog2E);
+      softmax.soften(scores_, softmax.scale_of(args));
       // This loop also keeps ptxas from waiting for the last mix before the softmax.
       pin(scores_);
       shared_.value_barriers.await_filled(turn_);
@@ -212,11 +222,11 @@ class Attender {
     shared_.key_barriers.await_filled(turn_);
     start_scoring();
     await_products<0>();
-    soften(0);
+    soften(start);
     keep_weights();
 
     // The values of one tile are mixed during the softmax of the next.
-    int key = kKeys;
+    int key = start + kKeys;
 #pragma unroll 1
     for (; key < end; key += kKeys) {
       shared_.key_barriers.await_filled(++turn_);
@@ -234,7 +244,8 @@ class Attender {
     if (end % kKeyTile != 0) clear_values(end - (key - kKeys));
     start_mixing(turn_);
     finish_mixing(turn_++);
-    softmax.write<T>(mixed_, job_.args.head_dim,
+    softmax.add_sinks(args, [&](int row) { return queries.head(first_query_ + row); });
+    softmax.write<T>(mixed_, args.head_dim,
                      [&](int row) { return queries.out<T>(job_.args, first_query_ + row); });
   }
 
@@ -332,8 +343,7 @@ __global__ __launch_bounds__(kThreads, 1) void tiled_kernel(const __grid_constan
 void tiled_attention(const Queue& queue, const AttentionArgs& args, const State& state, int tokens,
                      int tiles) {
   const Axes box{kSlabColumns, args.group(), kTileQueries / args.group()};
-  const Job job{.queries = map_tensor(
-                    args.qkv, {args.head_dim, args.heads + 2 * args.key_heads, tokens}, box),
+  const Job job{.queries = map_tensor(args.qkv, {args.head_dim, args.qkv_heads(), tokens}, box),
                 .cache = MappedCache(args, state.rows),
                 .args = args,
                 .state = state,

@@ -34,7 +34,8 @@ struct Tiling {
 };
 
 constexpr bool can_tile(const Epilogue& epilogue) {
-  return int{epilogue.gated} + int{epilogue.wide} + int{epilogue.residual != nullptr} <= 1;
+  return epilogue.is_usual() &&
+         int{epilogue.gated} + int{epilogue.wide} + int{epilogue.residual != nullptr} <= 1;
 }
 
 // The product and epilogue of a Linear op, but not its norm, on sm_90. With splits there is no

@@ -1,0 +1,192 @@
+#include "backends/cpu/forward.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+
+namespace quire::cpu {
+namespace {
+
+size_t max_operands(const Program& program, const StepLimits& limits) {
+  const auto depth = [&](WeightId weight) -> size_t {
+    return round_up(program[weight].columns, kChunk);
+  };
+  const Overloaded of_one_row{
+      [&](const op::Linear& op) { return depth(op.projections[0].weight); },
+      [&](const op::HeadLinear& op) { return op.weights.size() * depth(op.weights[0]); },
+      [&](const op::Mixture& op) {
+        const op::Mixture::Expert& expert = op.experts[0];
+        return op.routing.chosen * std::max(depth(expert.up.weight), depth(expert.down.weight));
+      },
+      [](const auto&) { return size_t{0}; },
+  };
+  size_t most = 0;
+  for (const Op& op : program.ops) {
+    most = std::max(most, max_rows(program[output_of(op)], limits) * std::visit(of_one_row, op));
+  }
+  return most;
+}
+
+int row_in_table(const op::Embed& op, const Batch::Token& token, int table_rows) {
+  switch (op.by) {
+    case op::Embed::By::token:
+      return raw(token.row->tokens[token.position]);
+    case op::Embed::By::position:
+      return token.position;
+    default:
+      return token.position >= token.row->second_segment && table_rows > 1 ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+Forward::Forward(Program program, const StepLimits& limits, Processor& processor)
+    : program_(std::move(program)),
+      processor_(processor),
+      kernels_(processor.kernels),
+      weights_(program_, kernels_),
+      values_(program_, limits),
+      recurrent_(program_, weights_, values_, processor),
+      cache_(program_.caches, kernels_.dtype, limits.page_size, recurrent_.state_floats()),
+      rotations_(program_.ropes.begin(), program_.ropes.end()),
+      linear_(processor, max_operands(program_, limits)),
+      grouped_(program_, limits, weights_, values_, processor, linear_),
+      attention_(processor) {}
+
+const Matrix& Forward::run(const Batch& batch, const std::function<void()>& after_each_op) {
+  experts_used_.clear();
+  for (Rotations& rotations : rotations_) rotations.compute(batch, processor_);
+  for (const Op& op : program_.ops) {
+    std::visit([&](const auto& specific) { run(specific, batch); }, op);
+    if (after_each_op) after_each_op();
+  }
+  return values_[program_.result];
+}
+
+int Forward::rows_of(ValueId value, const Batch& batch) const {
+  const bool per_token = program_[value].rows == ValueSpec::Rows::tokens;
+  return static_cast<int>(per_token ? batch.tokens.size() : batch.outputs.size());
+}
+
+// Calls `fill(row, out)` for each row of a value.
+template <typename Fill>
+void Forward::fill_rows(ValueId value, const Batch& batch, const Fill& fill) {
+  const Matrix& out = values_[value];
+  processor_.for_each_row(rows_of(value, batch), out.width, [&](int row) { fill(row, out[row]); });
+}
+
+void Forward::run(const op::Embed& op, const Batch& batch) {
+  const PackedMatrix& table = weights_.matrix(op.table);
+  const int table_rows = program_[op.table].rows;
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    const int index = row_in_table(op, batch.tokens[row], table_rows);
+    QUIRE_CHECK(index >= 0 && index < table_rows);
+    table.read_column(index, out);
+    if (op.scale != 1) kernels_.scale(out, op.scale, out.data());
+  });
+}
+
+void Forward::run(const op::Normalize& op, const Batch& batch) {
+  const size_t size = values_[op.out].width / op.groups;
+  const bool shares_scale =
+      !op.norm.scale || std::cmp_equal(program_[*op.norm.scale].columns, size);
+  const RowNorm whole = weights_.norm(op.norm);
+  const float* bias = weights_.floats(op.norm.bias);
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    thread_local std::vector<float> apart;  // The residual may lie where the result goes.
+    apart.resize(out.size());
+    const std::span<float> normed = op.residual ? apart : out;
+    for (size_t first = 0; first < out.size(); first += size) {
+      const std::span<float> part = normed.subspan(first, size);
+      const std::span<float> in = values_[op.in][row].subspan(first, size);
+      const size_t column = shares_scale ? 0 : first;
+      if (op.norm.centres) kernels_.centre(in, part.data());
+      kernels_.normalize(op.norm.centres ? part : in,
+                         {whole.scale + column, whole.epsilon, whole.offset}, part.data());
+      if (bias != nullptr) kernels_.blend(part, 1, bias + column, 1, part.data());
+    }
+    if (op.residual) kernels_.blend(normed, 1, values_[*op.residual][row].data(), 1, out.data());
+  });
+}
+
+void Forward::run(const op::Add& op, const Batch& batch) {
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    kernels_.blend(values_[op.left][row], 1, values_[op.right][row].data(), 1, out.data());
+  });
+}
+
+void Forward::run(const op::Activate& op, const Batch& batch) {
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    std::span<float> in = values_[op.in][row];
+    if (in.size() < out.size()) {
+      std::ranges::fill(out, in.front());
+      in = out;
+    }
+    kernels_.activate(in, op.activation, op.value ? values_[*op.value][row].data() : nullptr,
+                      out.data());
+  });
+}
+
+void Forward::run(const op::Slice& op, const Batch& batch) {
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    std::copy_n(&values_[op.in][row][op.first], out.size(), out.begin());
+  });
+}
+
+void Forward::run(const op::SelectOutputs& op, const Batch& batch) {
+  const Matrix& in = values_[op.in];
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    const Batch::Output& output = batch.outputs[row];
+    const int first = op.pool == Pool::last ? output.token : output.token + 1 - output.pooled;
+    std::ranges::copy(in[first], out.begin());
+    if (op.pool != Pool::mean) return;
+    for (int token = first + 1; token <= output.token; ++token) {
+      kernels_.blend(out, 1, in[token].data(), 1, out.data());
+    }
+    kernels_.scale(out, 1 / static_cast<float>(output.pooled), out.data());
+  });
+}
+
+void Forward::run(const op::Linear& op, const Batch& batch) {
+  linear_.run({.rows = rows_of(op.out, batch),
+               .in = values_[op.in],
+               .norm = weights_.norm(op.norm),
+               .weights = &weights_.matrix(op.projections[0].weight),
+               .activation = op.activation,
+               .residual = op.residual ? values_[*op.residual] : Matrix{},
+               .out = values_[op.out]});
+}
+
+void Forward::run(const op::HeadLinear& op, const Batch& batch) {
+  grouped_.run(op, rows_of(op.out, batch));
+}
+
+void Forward::run(const op::Mixture& op, const Batch& batch) {
+  experts_used_.push_back(grouped_.run(op, rows_of(op.out, batch)));
+}
+
+void Forward::run(const op::Attention& op, const Batch& batch) {
+  attention_.run(
+      {.qkv = values_[op.qkv],
+       .heads = op.heads,
+       .cache = &cache_,
+       .layer = op.cache,
+       .spec = program_[op.cache],
+       .query_norm = weights_.norm(op.query_norm),
+       .key_norm = weights_.norm(op.key_norm),
+       .rotations = op.rope ? &rotations_[raw(*op.rope)] : nullptr,
+       .scale = op.scale,
+       .out = values_[op.out],
+       .latent = op.latent ? values_[*op.latent] : Matrix{},
+       .stores = op.stores,
+       .value_norm =
+           op.value_epsilon > 0 ? weights_.norm(Norm{.epsilon = op.value_epsilon}) : RowNorm{},
+       .cap = op.cap,
+       .sinks = weights_.floats(op.sinks),
+       .causal = op.causal},
+      batch);
+}
+
+}  // namespace quire::cpu

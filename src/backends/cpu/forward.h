@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "backends/cpu/attention.h"
+#include "backends/cpu/grouped.h"
+#include "backends/cpu/recurrent.h"
+
+namespace quire::cpu {
+
+// A program bound to memory: its weights, its activations and its cache.
+class Forward {
+ public:
+  // Takes no memory yet. The processor must outlive this.
+  Forward(Program program, const StepLimits& limits, Processor& processor);
+  Forward(const Forward&) = delete;
+  Forward& operator=(const Forward&) = delete;
+
+  const Program& program() const { return program_; }
+  Weights& weights() { return weights_; }
+  const Weights& weights() const { return weights_; }
+  Cache& cache() { return cache_; }
+  const Cache& cache() const { return cache_; }
+  size_t buffer_bytes() const { return values_.bytes() + linear_.bytes() + grouped_.bytes(); }
+
+  // The result has a row for each output.
+  const Matrix& run(const Batch& batch, const std::function<void()>& after_each_op);
+
+  const std::vector<int>& experts_used() const { return experts_used_; }
+
+ private:
+  int rows_of(ValueId value, const Batch& batch) const;
+  template <typename Fill>
+  void fill_rows(ValueId value, const Batch& batch, const Fill& fill);
+
+  void run(const op::Embed& op, const Batch& batch);
+  void run(const op::Normalize& op, const Batch& batch);
+  void run(const op::Add& op, const Batch& batch);
+  void run(const op::Activate& op, const Batch& batch);
+  void run(const op::Slice& op, const Batch& batch);
+  void run(const op::Linear& op, const Batch& batch);
+  void run(const op::HeadLinear& op, const Batch& batch);
+  void run(const op::Attention& op, const Batch& batch);
+  void run(const op::Mixture& op, const Batch& batch);
+  void run(const op::Convolve& op, const Batch& batch) { recurrent_.run(op, batch, cache_); }
+  void run(const op::Scan& op, const Batch& batch) { recurrent_.run(op, batch, cache_); }
+  void run(const op::SelectOutputs& op, const Batch& batch);
+
+  const Program program_;
+  Processor& processor_;
+  const Kernels& kernels_;
+  Weights weights_;
+  Values values_;
+  RecurrentRunner recurrent_;
+  Cache cache_;
+  std::vector<Rotations> rotations_;
+  LinearRunner linear_;
+  GroupedRunner grouped_;
+  AttentionRunner attention_;
+  std::vector<int> experts_used_;
+};
+
+}  // namespace quire::cpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/linear.h"
+#include "backends/cpu/router.h"
+#include "backends/cpu/values.h"
+
+namespace quire::cpu {
+
+// Runs the ops that multiply by many matrices at once, and owns the memory that they work in.
+class GroupedRunner {
+ public:
+  // All arguments but the limits must outlive this.
+  GroupedRunner(const Program& program, const StepLimits& limits, const Weights& weights,
+                const Values& values, Processor& processor, LinearRunner& linear);
+
+  size_t bytes() const { return hidden_.bytes() + results_.bytes(); }
+
+  void run(const op::HeadLinear& op, int rows);
+  // Returns how many distinct experts it used.
+  int run(const op::Mixture& op, int rows);
+
+ private:
+  void route(const op::Mixture& op, int rows);
+  void sort_by_expert(const op::Mixture& op);
+
+  const Program& program_;
+  const Weights& weights_;
+  const Values& values_;
+  Processor& processor_;
+  LinearRunner& linear_;
+  Scratch hidden_;
+  Scratch results_;
+  std::vector<LinearJob> jobs_;
+  std::vector<Router> routers_;  // For each thread.
+  std::vector<Choice> choices_;  // By token, and then best first.
+  // A slot is a row of the experts' products. Each expert's slots lie together.
+  std::vector<int> first_slot_;  // By expert, and then the end.
+  std::vector<int> slot_of_choice_;
+  std::vector<int> token_of_slot_;
+};
+
+}  // namespace quire::cpu

@@ -1,0 +1,168 @@
+// How each op finds its weights and its buffers, and which kernels it launches.
+
+#include "backends/cuda/forward.h"
+#include "backends/cuda/kernels/gather.h"
+
+namespace quire::cuda {
+
+Forward::Launch Forward::bind(const op::Embed& op, Weights& weights) {
+  const Table table{weights.tensor(op.table), program_[op.table].rows, op.by, op.scale};
+  return [this, op, table](Extent extent, const Shape&) {
+    embed(queue_, extent, state_, table, buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Normalize& op, Weights& weights) {
+  const NormalizeArgs args{
+      .in = buffer(op.in),
+      .norm = weights.norm(op.norm),
+      .bias = weights.tensor(op.norm.bias),
+      .centres = op.norm.centres,
+      .groups = op.groups,
+      .shares_scale = op.norm.scale && program_[*op.norm.scale].columns < program_[op.in].width,
+      .residual = buffer(op.residual),
+      .out = buffer(op.out)};
+  return [this, args](Extent extent, const Shape&) { normalize(queue_, extent, args); };
+}
+
+Forward::Launch Forward::bind(const op::Add& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    add(queue_, extent, buffer(op.left), buffer(op.right), buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Activate& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    activate(queue_, extent, buffer(op.in), program_[op.in].width, op.activation, buffer(op.value),
+             buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Slice& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    slice(queue_, extent, buffer(op.in), program_[op.in].width, op.first, buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    select_outputs(queue_, extent, state_, buffer(op.in), op.pool, buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
+  const Stack stack = stack_of(op);
+  const size_t index = add_linear({.rows = max_rows(program_[op.out]),
+                                   .inputs = program_[op.in].width,
+                                   .outputs = program_[op.out].width,
+                                   .in = buffer(op.in),
+                                   .norm = weights.norm(op.norm),
+                                   .weight = weights.matrix(stack),
+                                   .epilogue = {.bias = weights.biases(stack),
+                                                .gated = op.gated,
+                                                .residual = buffer(op.residual),
+                                                .wide = op.out == program_.result,
+                                                .activation = op.activation},
+                                   .out = buffer(op.out)});
+  return [this, index](Extent extent, const Shape&) { linear(index, extent.rows); };
+}
+
+Forward::Launch Forward::bind(const op::HeadLinear& op, Weights& weights) {
+  Stack stack;
+  for (const WeightId weight : op.weights) stack.push_back({op::Projection{weight}});
+  LinearArgs args{.inputs = program_[op.weights[0]].columns,
+                  .outputs = program_[op.weights[0]].rows,
+                  .in = buffer(op.in),
+                  .weight = weights.matrix(stack),
+                  .out = buffer(op.out),
+                  .stacked = static_cast<int>(op.weights.size())};
+  return [this, args, kept = op.kept](Extent extent, const Shape&) mutable {
+    args.rows = extent.rows;
+    multiply_heads(queue_, args, kept);
+  };
+}
+
+Forward::Launch Forward::bind(const op::Mixture& op, Weights& weights) {
+  MixtureArgs args = mixture_.bind(program_, op, weights);
+  args.in = buffer(op.in);
+  args.residual = buffer(op.residual);
+  args.out = buffer(op.out);
+  const Stack router{Shelf{op.router}};
+  const size_t index = add_linear({.rows = max_rows(program_[op.out]),
+                                   .inputs = program_[op.in].width,
+                                   .outputs = args.routing.experts,
+                                   .in = buffer(op.router_in.value_or(op.in)),
+                                   .norm = op.router_in ? NormArgs{} : args.norm,
+                                   .weight = weights.matrix(router),
+                                   .epilogue = {.bias = weights.biases(router), .wide = true},
+                                   .out = mixture_.logits()});
+  return [this, args, index](Extent extent, const Shape&) {
+    linear(index, extent.rows);
+    mixture_.run(args, extent.rows);
+  };
+}
+
+Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
+  const CacheSpec& cache = program_[op.cache];
+  AttentionArgs args{.heads = op.heads,
+                     .key_heads = cache.heads,
+                     .head_dim = cache.head_dim,
+                     .query_norm = weights.norm(op.query_norm),
+                     .key_norm = weights.norm(op.key_norm),
+                     .rope = op.rope ? ropes_[raw(*op.rope)] : RopeArgs{},
+                     .scale = op.scale,
+                     .qkv = buffer(op.qkv),
+                     .out = buffer(op.out),
+                     .window = cache.window,
+                     .latent_dim = cache.latent,
+                     .latent = buffer(op.latent),
+                     .stores = op.stores,
+                     .causal = op.causal,
+                     .value_epsilon = op.value_epsilon,
+                     .cap = op.cap,
+                     .sinks = weights.floats(op.sinks)};
+  return [this, args, id = op.cache](Extent, const Shape& shape) mutable {
+    cache_.locate(id, args);
+    attention_.run(args, state_, shape);
+  };
+}
+
+Forward::Launch Forward::bind(const op::Convolve& op, Weights& weights) {
+  ConvolveArgs args{.in = buffer(op.in),
+                    .in_width = program_[op.in].width,
+                    .channels = program_[op.weight].rows,
+                    .taps = program_[op.weight].columns,
+                    .weights = weights.floats(op.weight),
+                    .bias = weights.floats(op.bias),
+                    .out = buffer(op.out)};
+  return [this, args, id = op.out](Extent, const Shape& shape) mutable {
+    args.memory = cache_.state_of(id);
+    convolve(queue_, args, state_, shape.tokens, shape.spans);
+  };
+}
+
+Forward::Launch Forward::bind(const op::Scan& op, Weights& weights) {
+  ScanArgs args{.delta = op.rule == op::Scan::Rule::delta,
+                .qkv = buffer(op.qkv),
+                .gates = buffer(op.gates),
+                .gates_width = program_[op.gates].width,
+                .heads = op.heads,
+                .key_heads = op.key_heads,
+                .key_dim = op.key_dim,
+                .value_dim = op.value_dim,
+                .log_rate = weights.floats(op.log_rate),
+                .step_bias = weights.floats(op.step_bias),
+                .skip = weights.floats(op.skip),
+                .least_step = op.least_step,
+                .most_step = op.most_step,
+                .out = buffer(op.out)};
+  return [this, args, id = op.out](Extent, const Shape& shape) mutable {
+    args.memory = cache_.state_of(id);
+    // Chunks round otherwise than tokens, so they would let the cut of a prompt show.
+    if (division().only_tiles) return scan_tokens(queue_, args, state_, shape.spans, shape.tokens);
+    if (shape.tiles > 0) scan_chunks(queue_, args, state_, shape.tokens, shape.spans, chunks_);
+    if (shape.contexts > 0) scan_tokens(queue_, args, state_, shape.spans, 1);
+  };
+}
+
+}  // namespace quire::cuda

@@ -1,0 +1,83 @@
+// A thread takes two channels through one chunk. That of a span's first chunk is the only one to
+// read the state, so it also writes it.
+
+#include "backends/cuda/kernels/recurrent.cuh"
+
+namespace quire::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kMostKept = op::Convolve::kMaxTaps - 1;
+static_assert(kMostKept <= kScanTokens);
+
+template <typename T>
+__global__ __launch_bounds__(kThreads) void convolve_kernel(
+    const __grid_constant__ ConvolveArgs args, State state, int spans) {
+  release_next();
+  const Chunk chunk(state, spans, blockIdx.x);
+  const int channel = 2 * (blockIdx.y * kThreads + threadIdx.x);
+  if (chunk.length() <= 0 || channel >= args.channels) return;
+  const SpanState memory(args.memory, state.rows, chunk.span);
+  const int kept = args.taps - 1;
+  const int unused = kMostKept - kept;
+
+  float2 taps[kMostKept + 1] = {};
+  float2 inputs[kMostKept + kScanTokens] = {};  // Those of the chunk start at kMostKept.
+#pragma unroll
+  for (int i = 0; i <= kMostKept; ++i) {
+    if (i < unused) continue;
+    const float* weights = args.weights + channel * args.taps + i - unused;
+    taps[i] = {weights[0], weights[args.taps]};
+    if (i < kMostKept && chunk.first == 0)
+      inputs[i] = memory.read<float2>((i - unused) * args.channels + channel);
+  }
+  const float2 bias =
+      args.bias != nullptr ? float2{args.bias[channel], args.bias[channel + 1]} : float2{};
+
+  await_previous();
+  const auto input = [&](int token) {
+    const T* pair = static_cast<const T*>(args.in) +
+                    int64_t{chunk.span.token + token} * pitch_of(args.in_width) + channel;
+    const uint32_t bits = *reinterpret_cast<const uint32_t*>(pair);
+    const T* both = reinterpret_cast<const T*>(&bits);
+    return float2{static_cast<float>(both[0]), static_cast<float>(both[1])};
+  };
+#pragma unroll
+  for (int i = 0; i < kMostKept + kScanTokens; ++i) {
+    const int token = chunk.first + i - kMostKept;
+    if (i >= unused && token >= 0 && token < chunk.span.length) inputs[i] = input(token);
+  }
+#pragma unroll
+  for (int i = 0; i < kScanTokens; ++i) {
+    if (i >= chunk.length()) break;
+    float2 sum = bias;
+#pragma unroll
+    for (int tap = 0; tap <= kMostKept; ++tap) {
+      if (tap >= unused)
+        sum = {fmaf(inputs[i + tap].x, taps[tap].x, sum.x),
+               fmaf(inputs[i + tap].y, taps[tap].y, sum.y)};
+    }
+    T* out = static_cast<T*>(args.out) +
+             int64_t{chunk.span.token + chunk.first + i} * pitch_of(args.channels) + channel;
+    *reinterpret_cast<uint32_t*>(out) = pair_of<T>(sum.x * sigmoid(sum.x), sum.y * sigmoid(sum.y));
+  }
+
+  for (int i = 0; chunk.first == 0 && i < kept; ++i) {
+    const int token = chunk.span.length - kept + i;
+    memory.write(
+        i * args.channels + channel,
+        token >= 0 ? input(token) : memory.read<float2>((token + kept) * args.channels + channel));
+  }
+}
+
+}  // namespace
+
+void convolve(const Queue& queue, const ConvolveArgs& args, const State& state, int tokens,
+              int spans) {
+  const dim3 blocks(most_chunks(tokens, spans), ceil_div(args.channels, 2 * kThreads));
+  with_type(queue, [&]<typename T>() {
+    launch<convolve_kernel<T>>(queue, {blocks, kThreads}, args, state, spans);
+  });
+}
+
+}  // namespace quire::cuda

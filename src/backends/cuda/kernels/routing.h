@@ -1,0 +1,48 @@
+#pragma once
+
+// The kernels around the products of a Mixture.
+
+#include "backends/cuda/kernels/grouped.h"
+
+namespace quire::cuda {
+
+struct Choice {
+  int32_t expert;
+  int32_t slot;  // Until the slots are sorted, its place among those of its expert.
+  float share;
+};
+
+// The fields of Routing, and the memory that the kernels share.
+struct RoutingArgs {
+  int experts;
+  int chosen;
+  bool sigmoid;
+  bool renormalizes;
+  float scale;
+  const float* expert_scales;
+  const float* choice_bias;
+  int groups;
+  int chosen_groups;
+  int group_votes;
+
+  const float* logits;
+  Choice* choices;  // By token, and then best first.
+  int* loads;       // By expert: how many tokens chose it. Zero between ops.
+  int* used;        // How many experts have any.
+};
+
+// Makes each token's choices, and if there is a norm, fills `normed`. For a single token it also
+// writes the groups, one for each choice. Whatever the logits hold, its experts are distinct.
+void route(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
+           const void* in, NormArgs norm, void* normed);
+
+// For more tokens: gives each expert's slots places together, copies the rows there, and writes the
+// groups.
+void sort_slots(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
+                const void* in, void* sorted);
+
+// out = residual + the shares of each token's slots. `residual` may be null.
+void combine(const Queue& queue, Extent extent, const RoutingArgs& args, const void* slots,
+             const void* residual, void* out);
+
+}  // namespace quire::cuda

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/kernels/routing.h"
+#include "backends/cuda/weights.h"
+
+namespace quire::cuda {
+
+// All of a Mixture but the product of its router.
+struct MixtureArgs {
+  const void* in;
+  NormArgs norm;
+  RoutingArgs routing;
+  LinearArgs up;
+  LinearArgs down;
+  const void* residual;
+  void* out;
+};
+
+// Runs Mixture ops with no word to the host, and owns the memory that they work in.
+class MixtureRunner {
+ public:
+  MixtureRunner(const Queue& queue, const Program& program, const StepLimits& limits);
+
+  // Where a router puts its logits.
+  float* logits() const { return logits_; }
+
+  // The caller fills in `in`, `residual` and `out`.
+  MixtureArgs bind(const Program& program, const op::Mixture& op, Weights& weights);
+
+  void run(MixtureArgs args, int rows) const;
+
+  // For each op, in the last step that ran it.
+  std::vector<int> experts_used() const;
+
+ private:
+  Queue queue_;
+  Arena arena_;
+  int bound_ = 0;
+  float* logits_ = nullptr;
+  Choice* choices_ = nullptr;
+  int* loads_ = nullptr;
+  int* used_ = nullptr;
+  Groups groups_{};
+  void* normed_ = nullptr;
+  void* slots_ = nullptr;  // The inputs of the experts, and then their results.
+  void* hidden_ = nullptr;
+};
+
+}  // namespace quire::cuda

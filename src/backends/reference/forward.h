@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "backends/reference/ops.h"
+#include "program/backend.h"
+
+namespace quire::reference {
+
+struct Row {
+  std::vector<TokenId> tokens;
+  int prompt_length = 0;
+  Sampling sampling;
+  int second_segment = kOneSegment;
+  std::map<std::pair<int, int>, PageId> pages;  // By table and index.
+};
+
+// Runs a program's ops. The cache is a map that grows as it is written.
+class Forward {
+ public:
+  Forward(const Program& program, const WeightSource& source, const CompileOptions& options);
+
+  const CacheLayout& layout() const { return plan_.layout; }
+
+  // The result has a row for each output.
+  const Matrix& run(const std::vector<Span>& spans, const std::vector<Row>& rows);
+
+ private:
+  struct Token {
+    const Row* row;
+    const Span* span;
+    int position;
+  };
+
+  const Matrix& value(ValueId id) const { return values_[raw(id)]; }
+  Matrix plus(Matrix sum, std::optional<ValueId> other) const;
+  Matrix& state_of(const Token& token, ValueId owner);
+  std::tuple<CacheId, PageId, int> slot(CacheId cache, const Row& row, int position) const;
+  void store(const op::Attention& op, const Token& token, Vector keys_and_values);
+
+  Matrix run(const op::Embed& op) const;
+  Matrix run(const op::Normalize& op) const;
+  Matrix run(const op::Add& op) const { return plus(value(op.left), op.right); }
+  Matrix run(const op::Activate& op) const;
+  Matrix run(const op::Slice& op) const;
+  Matrix run(const op::Linear& op) const;
+  Matrix run(const op::HeadLinear& op) const;
+  Matrix run(const op::Attention& op);
+  Matrix run(const op::Mixture& op) const;
+  Matrix run(const op::Convolve& op);
+  Matrix run(const op::Scan& op);
+  Matrix run(const op::SelectOutputs& op) const;
+
+  Program program_;
+  int page_size_;
+  Layers layers_;
+  CachePlan plan_;
+  std::map<std::tuple<CacheId, PageId, int>, Vector> cache_;  // All keys, then all values.
+  std::map<std::pair<ValueId, PageId>, Matrix> states_;       // By the output of their op.
+  std::vector<Token> tokens_;
+  std::vector<Matrix> values_;
+};
+
+}  // namespace quire::reference

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "base/ids.h"
+#include "base/sha256.h"
+
+namespace quire::engine {
+
+// What a running sequence has of the cache.
+struct Holdings {
+  // The pages before `first` have been given back, and those before `granted` are on the device.
+  struct Table {
+    std::vector<PageId> pages;
+    int first = 0;
+    int granted = 0;
+  };
+
+  struct Bank {
+    std::vector<PageId> pages;
+    bool shared = false;  // It is a snapshot, and must not be written.
+    bool granted = false;
+  };
+
+  std::vector<Table> tables;
+  int published = 0;  // Entries of each table.
+
+  std::array<Bank, 2> banks;
+  int bank = 0;            // The one that has the state at the sequence's position.
+  int last_snapshot = 0;   // Its position.
+  std::vector<int> stops;  // Positions ahead at which it will take one, the nearest last.
+};
+
+}  // namespace quire::engine

@@ -1,0 +1,28 @@
+#include "engine/prefix_keys.h"
+
+#include <cstring>
+#include <span>
+
+namespace quire::engine {
+
+Digest PrefixKeys::key(Sequence& sequence, int pages, int part) {
+  std::vector<Digest>& chain = sequence.chain;
+  if (chain.empty()) {
+    // Hashed twice, so that no salt can pass for a digest followed by a page of tokens.
+    const Digest salt = hash_.update(std::as_bytes(std::span(sequence.salt()))).finish();
+    chain.push_back(hash_.update(std::as_bytes(std::span(salt))).finish());
+  }
+  while (std::ssize(chain) <= pages) {
+    const auto tokens = sequence.tokens().subspan((chain.size() - 1) * page_size_, page_size_);
+    hash_.update(std::as_bytes(std::span(chain.back()))).update(std::as_bytes(tokens));
+    chain.push_back(hash_.finish());
+  }
+  Digest digest = chain[pages];
+  int word = 0;
+  std::memcpy(&word, digest.data(), sizeof word);
+  word ^= part;
+  std::memcpy(digest.data(), &word, sizeof word);
+  return digest;
+}
+
+}  // namespace quire::engine

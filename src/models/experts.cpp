@@ -1,0 +1,77 @@
+#include "models/experts.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace quire::models {
+
+ExpertSizes read_expert_sizes(const Config& config, ExpertKeys keys) {
+  // transformers 5 saves some families' count under this other name.
+  const char* count =
+      config.has("num_local_experts") && !config.has(keys.count) ? "num_local_experts" : keys.count;
+  const ExpertSizes sizes{config.bounded(count, 4096), config.count(keys.chosen),
+                          config.bounded(keys.size, kMaxWidth)};
+  if (sizes.chosen > sizes.count) config.refuse(keys.chosen, fmt::format("{} is less", count));
+  return sizes;
+}
+
+std::vector<op::Mixture::Expert> declare_experts(const Decoder& d, const Scope& scope,
+                                                 ExpertSizes sizes, ExpertNames names) {
+  const int size = sizes.size;
+  const int width = d.hidden_size();
+  const auto stacked = [&](std::string_view name, int outputs, int inputs, Shard shard) {
+    return Dense{{(scope / name).name(), WeightSpec::Role::matrix, outputs, inputs, shard}};
+  };
+  const Dense all_up = stacked("gate_up_proj", 2 * size, width, Shard::rows);
+  const Dense all_down = stacked("down_proj", width, size, Shard::columns);
+  const bool is_stacked = d.weights().has(all_up.weight.name);
+
+  Program& program = scope.program();
+  std::vector<op::Mixture::Expert> experts;
+  for (const Scope& expert : scope.numbered(sizes.count)) {
+    if (is_stacked) {
+      const Dense both = all_up.one_of(sizes.count, expert.index());
+      experts.push_back({declare(program, both.slice(0, size)),
+                         declare(program, both.slice(size, size)),
+                         declare(program, all_down.one_of(sizes.count, expert.index()))});
+    } else {
+      experts.push_back(
+          {declare(program, (expert / names[0]).dense(size, width, Shard::rows, false)),
+           declare(program, (expert / names[1]).dense(size, width, Shard::rows, false)),
+           declare(program, (expert / names[2]).dense(width, size, Shard::columns, false))});
+    }
+  }
+  return experts;
+}
+
+Value mixture(const Decoder& d, const Scope& scope, Value x, ExpertSizes sizes, Routing routing,
+              ExpertNames names) {
+  routing.chosen = sizes.chosen;
+  const Dense router = (scope / "gate").dense(sizes.count, x.width(), Shard::replicated, false);
+  return mix(x, {.router = declare(scope.program(), router),
+                 .routing = routing,
+                 .experts = declare_experts(d, scope / "experts", sizes, names),
+                 .activation = d.mlp_activation()});
+}
+
+Value add_qwen_mlp(const Decoder& d, const Scope& layer, Value x, bool has_shared_expert) {
+  const Config& config = d.config();
+  const Scope mlp = layer / "mlp";
+  const Value normed = d.rms_norm(layer / "post_attention_layernorm", x);
+  const auto dense = config.find<std::vector<int>>("mlp_only_layers").value_or(std::vector<int>{});
+  if (std::ranges::count(dense, layer.index()) > 0 ||
+      (layer.index() + 1) % config.count("decoder_sparse_step", 1) != 0) {
+    return x + d.gated_mlp(mlp, normed);
+  }
+  x += mixture(d, mlp, normed, read_expert_sizes(config, {"num_experts"}),
+               {.renormalizes = config.flag("norm_topk_prob")});
+  if (!has_shared_expert) return x;
+
+  const int size = config.bounded("shared_expert_intermediate_size", kMaxWidth);
+  const Value share = narrowing(mlp / "shared_expert_gate", normed, 1);
+  const Value hidden = d.mlp_hidden(mlp / "shared_expert", normed, {.size = size});
+  return x + d.project_back(mlp / "shared_expert.down_proj", gate(share, kSigmoid, hidden));
+}
+
+}  // namespace quire::models

@@ -1,0 +1,82 @@
+#pragma once
+
+// What every family is built on: a program, the embedding at its start, and the head at its end.
+
+#include <string_view>
+
+#include "models/config.h"
+#include "models/model.h"
+#include "program/builder.h"
+
+namespace quire::models {
+
+inline constexpr int kMaxLayers = 4096;
+inline constexpr int kMaxHeads = 4096;
+inline constexpr int kMaxHeadSize = 4096;
+inline constexpr int kMaxWidth = 1 << 18;
+
+using Shard = WeightSpec::Shard;
+
+// All that a family's function is given.
+struct Blueprint {
+  const Config& config;
+  const Weights& weights;
+  Purpose purpose;
+};
+
+class Network {
+ public:
+  // `defaults` is a JSON object: what transformers assumes of the family when config.json is
+  // silent.
+  Network(const Blueprint& blueprint, std::string_view defaults);
+  Network(const Network&) = delete;  // Scopes and values point into it.
+
+  const Config& config() const { return config_; }
+  const Weights& weights() const { return weights_; }
+  const Purpose& purpose() const { return purpose_; }
+  int vocab_size() const { return config_.bounded("vocab_size", 1 << 22); }
+  Activation activation(std::string_view key) const;
+
+  // The value of a tensor of one element.
+  float constant(const Scope& scope);
+
+  Scope operator/(std::string_view name) { return Scope(model_.program) / name; }
+
+  Value embed(const Scope& scope, int width, float scale = 1);
+  // A table of positions, of which the first `unused` rows are left out. It limits the context.
+  Value embed_positions(const Scope& scope, int width, int rows, int unused = 0);
+
+  // Keeps only the rows that the head needs, if they are known before the final norm.
+  Value narrow(Value x) const;
+  // One row for each output.
+  Value pool(Value x) const;
+
+  // The logits from the table in `scope`, or what the purpose asks for in their place. Ends the
+  // model.
+  Model head(const Scope& scope, Value x, Activation on_logits = {});
+
+  // Ends the model with a head of the family's own.
+  Model finish(Value result);
+  int classes() const;
+
+  void set_context(int context, std::optional<int> usual = {});
+
+ private:
+  Config config_;
+  const Weights& weights_;
+  Purpose purpose_;
+  Model model_;
+  WeightId embedding_{};
+};
+
+// Layers whose outputs, or whose inputs, ranks would divide.
+Dense widening(const Scope& scope, Value x, int outputs, bool bias = false);
+Value narrowing(const Scope& scope, Value x, int outputs, bool bias = false, Activation then = {});
+
+// A cache with a key for each query head, for heads that divide `width` among them.
+CacheSpec cache_for_heads(const Config& config, std::string_view heads_key, int width);
+
+// 1 / sqrt(size)
+float inverse_root(double size);
+
+}  // namespace quire::models

@@ -1,0 +1,17 @@
+#pragma once
+
+// What checkpoints call the tensors that a family declares.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace quire::models {
+
+// The names that a tensor may be stored under, the likeliest first.
+std::vector<std::string> spellings(std::string_view name);
+
+// Whether checkpoints are known to have this tensor, although no text model needs it.
+bool is_known_spare(std::string_view name);
+
+}  // namespace quire::models

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace quire {
+
+// Where a weight lies in a stored tensor of another shape or order. Its outputs are the rows of a
+// matrix, or the elements of a vector. Input j of output i is stored element
+// `first + output(i) * output_stride + j * input_stride`.
+struct WeightView {
+  std::vector<int64_t> shape;  // Of the stored tensor.
+  int64_t first = 0;
+  int64_t output_stride = 1;
+  int64_t input_stride = 1;
+  std::vector<int> picks;  // Empty takes the outputs in order.
+
+  int64_t start_of(int output) const {
+    return first + (picks.empty() ? output : picks[output]) * output_stride;
+  }
+};
+
+// A tensor of the checkpoint or a part of one, as a back end gets it: row-major. A vector is one
+// row.
+struct WeightSpec {
+  enum class Role { matrix, scale, bias };
+  enum class Shard { replicated, rows, columns };  // How ranks would divide it.
+
+  std::string name;
+  Role role;
+  int rows;
+  int columns;
+  Shard shard = Shard::replicated;
+  std::optional<WeightView> view;
+
+  int outputs() const { return role == Role::matrix ? rows : columns; }
+  std::vector<int64_t> stored_shape() const;
+
+  // These two say how the whole tensor is stored, and come first.
+  WeightSpec stored_as(std::vector<int64_t> shape) const;
+  WeightSpec one_of(int count, int index) const;
+
+  WeightSpec transposed() const;
+  // These two choose outputs. Nothing follows `picked`.
+  WeightSpec slice(int first, int count, int step = 1) const;
+  WeightSpec picked(std::vector<int> outputs) const;
+};
+
+}  // namespace quire
