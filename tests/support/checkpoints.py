@@ -58,25 +58,51 @@ def write_tokenizer(folder, add_bos=False):
     (Path(folder) / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def write_checkpoint(folder, family="llama", dtype="bfloat16", shard_size="50GB", **config):
-    """Writes a model and a tokenizer. `config` replaces entries of SMALL."""
+def randomize(model):
+    """transformers starts norms at 1 and biases at 0, which would hide a kernel that skips them,
+    and its matrices are so small that attention is nearly uniform."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+
+    inputs_first = model.config.model_type in ("gpt2", "gpt_oss")
+    buffers = ("e_score_correction_bias", "layer_scalar")
+    tensors = [
+        *model.named_parameters(),
+        *(b for b in model.named_buffers() if b[0].endswith(buffers)),
+    ]
+    with torch.no_grad():
+        for name, tensor in tensors:
+            if name.endswith("A_log"):  # From a memory of a few tokens to one of hundreds.
+                tensor.uniform_(-5, 0)
+            elif name.endswith("bias"):
+                tensor.normal_(std=0.3)
+            elif tensor.ndim == 1:
+                tensor.normal_(mean=1.0, std=0.3)
+            else:
+                turned = inputs_first and (".c_" in name or ".experts." in name)
+                tensor.normal_(std=1.5 / tensor.shape[-2 if turned else -1] ** 0.5)
+
+
+def write_model(folder, settings, loader=None, dtype="bfloat16", adjust=None, **saving):
+    import torch
+    from transformers import AutoModelForCausalLM
 
     torch.manual_seed(0)
-    settings = AutoConfig.for_model(family, **(SMALL | config))
-    model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
-    # transformers starts norms at 1 and biases at 0, which would hide a kernel that skips them,
-    # and its matrices are so small that attention is nearly uniform.
+    model = (loader or AutoModelForCausalLM).from_config(settings, dtype=torch.float32)
+    randomize(model)
     with torch.no_grad():
-        for name, tensor in model.named_parameters():
-            if tensor.ndim == 2:
-                tensor.normal_(std=1.5 / tensor.shape[1] ** 0.5)
-            else:
-                tensor.normal_(mean=0.0 if name.endswith("bias") else 1.0, std=0.3)
-    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+        for name, tensor in model.named_parameters() if adjust else ():
+            adjust(name, tensor)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, **saving)
     write_tokenizer(folder)
     return Path(folder)
+
+
+def write_checkpoint(folder, family="llama", dtype="bfloat16", shard_size="50GB", **config):
+    """Writes a model and a tokenizer. `config` replaces entries of SMALL."""
+    from transformers import AutoConfig
+
+    settings = AutoConfig.for_model(family, **(SMALL | config))
+    return write_model(folder, settings, dtype=dtype, max_shard_size=shard_size)
 
 
 def copy_checkpoint(source, folder):
