@@ -103,4 +103,4 @@ class Lab:
         """The detailed results of `quire bench serve`, all of whose requests ran in full."""
         target = ("--base-url", server.url, "--model", server.model)
         seed = ("--seed", self._random.getrandbits(62))
-        return run_load(self.quire, count, prompt, output, *target, *seed, *flags)
+        return run_load(self.quire, count, prompt, output, *target, *seed, *flags, timeout=300)

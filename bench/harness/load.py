@@ -8,10 +8,10 @@ from typing import Any
 
 from harness.server import last_line
 
-TIMEOUT = 900
 
-
-def run_load(quire: Path, count: int, prompt: int, output: int, *flags: object) -> dict[str, Any]:
+def run_load(
+    quire: Path, count: int, prompt: int, output: int, *flags: object, timeout: float = 900
+) -> dict[str, Any]:
     """The detailed results. It fails unless every request ran in full."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "results.json"
@@ -21,7 +21,7 @@ def run_load(quire: Path, count: int, prompt: int, output: int, *flags: object) 
             *("--save-result", "--save-detailed", "--result-filename", file, *flags),
         ]
         client = subprocess.run(
-            list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT
+            list(map(str, command)), capture_output=True, text=True, timeout=timeout
         )
         if client.returncode != 0:
             raise RuntimeError(last_line(client.stderr))

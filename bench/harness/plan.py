@@ -28,10 +28,12 @@ PREFILL_CASES = [(1, 128), (1, 2048), (4, 2048)]
 class Plan:
     large: Path
     small: Path
+    mixture: Path
     server_flags: tuple[str, ...]
     step_tokens: int  # The server's budget for a step. A rough figure will do.
     decode_cases: list[Case]
     prefill_cases: list[Case]
+    mixture_cases: list[Case]
     reach: int  # A decode row spans at least about this many tokens on each side of its context.
     crowd: int  # The size of a full batch.
     short: int  # The lengths of prompts and outputs.
@@ -43,10 +45,12 @@ class Plan:
 FULL = Plan(
     large=SHAPES / "llama-3.1-8b",
     small=SHAPES / "qwen3-0.6b",
+    mixture=SHAPES / "qwen3-30b-a3b",
     server_flags=("--device", "cuda"),  # Only so that a missing GPU is an error.
     step_tokens=8192,
     decode_cases=DECODE_CASES,
     prefill_cases=PREFILL_CASES,
+    mixture_cases=[(1, 1024), (64, 1024)],
     reach=48,
     crowd=256,
     short=128,
@@ -58,10 +62,12 @@ FULL = Plan(
 TINY = Plan(
     large=SHAPES / "tiny",
     small=SHAPES / "tiny",
+    mixture=SHAPES / "tiny-mixture",
     server_flags=("--device", "cpu", "--threads", "1", "--max-num-batched-tokens", "256"),
     step_tokens=256,
     decode_cases=[(1, 256), (4, 256)],
     prefill_cases=[(1, 16), (4, 64)],
+    mixture_cases=[(1, 32), (4, 32)],
     reach=192,  # Steps are so short that a busy host delays a request by dozens of them.
     crowd=8,
     short=128,

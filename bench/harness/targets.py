@@ -54,6 +54,21 @@ def step_verdicts(rows: dict[str, Row], baseline: list[Row], plan: Plan) -> Iter
             yield step_verdict(step, sequences, name, rows.get(name, {}), bases.get(name))
 
 
+def mixture_verdicts(rows: dict[str, Row], plan: Plan) -> Iterator[Verdict]:
+    for sequences, context in plan.mixture_cases:
+        name, least = row_name("decode", sequences, context), 0.6 if sequences == 1 else 0.75
+        row = rows.get(name, {})
+        share = row["limit_ms"] / row["ms"] if "ms" in row else None
+        form = f"{{:.1%}}, with {row.get('distinct_experts', 0):.1f} experts in a layer"
+        yield judge(
+            f"The mixture's {name} reaches {least:.0%} of the limit",
+            share,
+            form,
+            operator.ge,
+            least,
+        )
+
+
 def other_verdicts(results: Results) -> Iterator[Verdict]:
     def figure(stage: str, row: str, key: str) -> float | None:
         return results.get(stage, {}).get(row, {}).get(key)
@@ -86,6 +101,7 @@ def other_verdicts(results: Results) -> Iterator[Verdict]:
 
 def summarize(results: Results, baseline: list[Row], plan: Plan) -> str:
     verdicts = [*step_verdicts(results.get("steps", {}), baseline, plan), *other_verdicts(results)]
+    verdicts += mixture_verdicts(results.get("mixture", {}), plan)
     words = {True: "met", False: "missed", None: "not measured"}
     rows = [(verdict.target, verdict.figure, words[verdict.met]) for verdict in verdicts]
     return markdown.table(["Target", "Figure", "Verdict"], rows)

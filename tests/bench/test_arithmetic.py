@@ -83,7 +83,11 @@ def test_each_target_has_its_bound(slower, verdict):
             "dummy weights": {"first_token_s": 5 * slower},
             "real files": {"gb_per_s": 5 / slower},
         },
+        "mixture": {
+            "decode 1x1024": {"ms": 10 * slower, "limit_ms": 6, "distinct_experts": 8},
+            "decode 64x1024": {"ms": 20 * slower, "limit_ms": 15, "distinct_experts": 120},
+        },
     }
     summary = targets.summarize(results, baseline, plan.FULL)
-    assert summary.count(f"| {verdict} |") == 12
+    assert summary.count(f"| {verdict} |") == 14
     assert summary.count("| not measured |") == len(plan.DECODE_CASES + plan.PREFILL_CASES) - 3

@@ -48,6 +48,7 @@ def test_every_stage_but_the_baseline(gpu, tmp_path):
     assert "against 1000.00" in output
     assert results["small"]["crowd"]["busy"] == pytest.approx(0.98)
     assert results["invariant"]["invariant logprobs"]["changed"] == 0
+    assert results["mixture"]["decode 1x32"]["distinct_experts"] == 2
     assert "|  |" not in (tmp_path / "serving.md").read_text()
     assert len(ElementTree.parse(tmp_path / "serving.svg").findall(".//{*}circle")) == 3 * 4 * 2
     started = {log.name.split("-")[0] for log in (tmp_path / "logs").iterdir()}
