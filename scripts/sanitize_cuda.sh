@@ -5,6 +5,7 @@ set -euo pipefail
 check() { compute-sanitizer --error-exitcode=1 --tool="$1" "$tests/$2" --gtest_filter="$3"; }
 
 tests=$1/tests
-check memcheck cuda_test 'TiledLinear.*:*OddSizes*:*AGate:*MixedSteps*:*LongContexts*:*PartlyRotated*:*EveryHeadSize*-*ManyTasks*'
-check memcheck backends_test '*Qwen3/cuda_bfloat16*:*Sampler*/cuda_bfloat16'
+check memcheck cuda_test 'TiledLinear.*:*OddSizes*:*AGate:*MixedSteps*:*LongContexts*:*PartlyRotated*:*EveryHeadSize*:*Latents*:*CudaOps*-*ManyTasks*'
+check memcheck backends_test '*Qwen3/cuda_bfloat16*:*Sampler*/cuda_bfloat16:*Forward.Win*/cuda_bfloat16:*Encoders*/cuda_bfloat16'
 check racecheck cuda_test 'TiledLinear.Smaller*:TiledLinear.Wide:*PartlyRotated*/best:*PartlyRotated*/plain'
+check racecheck backends_test '*Forward.Latent*/cuda_bfloat16:*Forward.Mixtures/cuda_bfloat16:*Forward.Scans/cuda_bfloat16'

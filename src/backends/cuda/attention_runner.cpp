@@ -13,7 +13,7 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
       division_{
           .tile_tokens = kPrefillTileTokens,
           .only_tiles = options.batch_invariant,
-          .splits = kMaxSplits,
+          .splits = 2 * queue.gpu.multiprocessors,
           .lists_spans = !program.all<op::Convolve>().empty() || !program.all<op::Scan>().empty()} {
   // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
@@ -21,11 +21,15 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
     const CacheSpec& cache = program[op->cache];
     heads = std::max(heads, op->heads);
     division_.splits = std::clamp(2 * queue.gpu.multiprocessors / cache.heads, 1, division_.splits);
-    if (uses_hopper_ && !is_wide(cache.head_dim, cache.latent)) {
+    // The wide kernels have one of their own to merge the parts.
+    if (is_wide(cache.head_dim, cache.latent)) continue;
+    division_.splits = std::min(division_.splits, kMaxSplits);
+    if (uses_hopper_) {
       division_.tile_tokens =
           std::min(division_.tile_tokens, kTileQueries * cache.heads / op->heads);
     }
   }
+  if (heads == 0) division_.splits = 1;
   if (division_.only_tiles) return;
   const size_t partials = static_cast<size_t>(division_.splits) * heads;
   scratch_ = {arena_.allocate<float>(partials * kPartialSize, kActivations),

@@ -137,7 +137,7 @@ Forward::Launch Forward::bind(const op::Convolve& op, Weights& weights) {
                     .out = buffer(op.out)};
   return [this, args, id = op.out](Extent, const Shape& shape) mutable {
     args.memory = cache_.state_of(id);
-    convolve(queue_, args, state_, shape.tokens, shape.spans);
+    convolve(queue_, args, state_, shape.tokens, shape.spans, shape.tiles == 0);
   };
 }
 

@@ -7,10 +7,10 @@ namespace quire::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kMostKept = op::Convolve::kMaxTaps - 1;
-static_assert(kMostKept <= kScanTokens);
+static_assert(op::Convolve::kMaxTaps <= kScanTokens);
 
-template <typename T>
+// For up to kMostKept + 1 taps, and spans of up to kTokens in a chunk.
+template <typename T, int kMostKept, int kTokens>
 __global__ __launch_bounds__(kThreads) void convolve_kernel(
     const __grid_constant__ ConvolveArgs args, State state, int spans) {
   release_next();
@@ -22,7 +22,7 @@ __global__ __launch_bounds__(kThreads) void convolve_kernel(
   const int unused = kMostKept - kept;
 
   float2 taps[kMostKept + 1] = {};
-  float2 inputs[kMostKept + kScanTokens] = {};  // Those of the chunk start at kMostKept.
+  float2 inputs[kMostKept + kTokens] = {};  // Those of the chunk start at kMostKept.
 #pragma unroll
   for (int i = 0; i <= kMostKept; ++i) {
     if (i < unused) continue;
@@ -43,12 +43,12 @@ __global__ __launch_bounds__(kThreads) void convolve_kernel(
     return float2{static_cast<float>(both[0]), static_cast<float>(both[1])};
   };
 #pragma unroll
-  for (int i = 0; i < kMostKept + kScanTokens; ++i) {
+  for (int i = 0; i < kMostKept + kTokens; ++i) {
     const int token = chunk.first + i - kMostKept;
     if (i >= unused && token >= 0 && token < chunk.span.length) inputs[i] = input(token);
   }
 #pragma unroll
-  for (int i = 0; i < kScanTokens; ++i) {
+  for (int i = 0; i < kTokens; ++i) {
     if (i >= chunk.length()) break;
     float2 sum = bias;
 #pragma unroll
@@ -62,21 +62,38 @@ __global__ __launch_bounds__(kThreads) void convolve_kernel(
     *reinterpret_cast<uint32_t*>(out) = pair_of<T>(sum.x * sigmoid(sum.x), sum.y * sigmoid(sum.y));
   }
 
-  for (int i = 0; chunk.first == 0 && i < kept; ++i) {
-    const int token = chunk.span.length - kept + i;
-    memory.write(
-        i * args.channels + channel,
-        token >= 0 ? input(token) : memory.read<float2>((token + kept) * args.channels + channel));
+  if (chunk.first > 0) return;
+  float2 last[kMostKept];
+#pragma unroll
+  for (int i = 0; i < kMostKept; ++i) {
+    const int token = chunk.span.length - kMostKept + i;
+    if (i < unused) continue;
+    last[i] = kTokens == 1 ? inputs[i + 1]
+              : token >= 0 ? input(token)
+                           : memory.read<float2>((token + kept) * args.channels + channel);
+  }
+#pragma unroll
+  for (int i = 0; i < kMostKept; ++i) {
+    if (i >= unused) memory.write((i - unused) * args.channels + channel, last[i]);
   }
 }
 
 }  // namespace
 
 void convolve(const Queue& queue, const ConvolveArgs& args, const State& state, int tokens,
-              int spans) {
-  const dim3 blocks(most_chunks(tokens, spans), ceil_div(args.channels, 2 * kThreads));
+              int spans, bool only_decodes) {
+  constexpr int kUsualKept = 3;
+  const Grid grid{dim3(most_chunks(tokens, spans), ceil_div(args.channels, 2 * kThreads)),
+                  kThreads};
   with_type(queue, [&]<typename T>() {
-    launch<convolve_kernel<T>>(queue, {blocks, kThreads}, args, state, spans);
+    if (args.taps > kUsualKept + 1) {
+      launch<convolve_kernel<T, op::Convolve::kMaxTaps - 1, kScanTokens>>(queue, grid, args, state,
+                                                                          spans);
+    } else if (only_decodes) {
+      launch<convolve_kernel<T, kUsualKept, 1>>(queue, grid, args, state, spans);
+    } else {
+      launch<convolve_kernel<T, kUsualKept, kScanTokens>>(queue, grid, args, state, spans);
+    }
   });
 }
 

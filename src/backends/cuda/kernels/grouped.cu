@@ -137,8 +137,13 @@ template <typename T>
 __global__ __launch_bounds__(kThreads) void heads_kernel(const __grid_constant__ LinearArgs args,
                                                          int kept) {
   release_next();
-  await_previous();
   const int head = blockIdx.z;
+  const T* weights = static_cast<const T*>(args.weight) + weight_row(args, head, 0) * args.inputs;
+  const int size = min(kRows, args.outputs - output_of(args, 0)) * args.inputs;
+  for (int i = threadIdx.x * kColumns; blockIdx.x == 0 && i < size; i += kThreads * kColumns) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(weights + i));
+  }
+  await_previous();
   const int first = blockIdx.x * kRows;
   const int rows = min(kRows, args.rows - first);
   const int64_t in_pitch = args.stacked * (kept + args.inputs);

@@ -41,7 +41,7 @@ __device__ T& aligned_shared() {
 
 struct Grid {
   dim3 blocks;
-  int threads;
+  dim3 threads;
   size_t shared_bytes = 0;
 };
 
@@ -64,7 +64,7 @@ void launch(const Queue& queue, const Grid& grid, const Args&... args) {
   cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{.gridDim = grid.blocks,
-                                  .blockDim = dim3(grid.threads),
+                                  .blockDim = grid.threads,
                                   .dynamicSmemBytes = grid.shared_bytes,
                                   .stream = queue.stream,
                                   .attrs = &overlap,

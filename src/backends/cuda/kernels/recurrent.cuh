@@ -52,12 +52,13 @@ struct Chunk {
   SpanPlace span;
   int first;  // Counted from the span's first token.
 
+  // By whole warps.
   __device__ Chunk(const State& state, int spans, int number) {
-    int index = 0;
-    for (int end = spans; end - index > 1;) {
-      const int middle = (index + end) / 2;
-      (first_chunk(state, middle) <= number ? index : end) = middle;
-    }
+    int begun = 0;
+#pragma unroll 4
+    for (int i = lane_index(); i < spans; i += kWarp)
+      begun += first_chunk(state, i) <= number ? 1 : 0;
+    const int index = __reduce_add_sync(kAllLanes, begun) - 1;
     span = state.spans[index];
     first = (number - first_chunk(state, index)) * kScanTokens;
   }

@@ -33,7 +33,7 @@ struct ConvolveArgs {
 };
 
 void convolve(const Queue& queue, const ConvolveArgs& args, const State& state, int tokens,
-              int spans);
+              int spans, bool only_decodes);
 
 inline constexpr int kMaxScanKeys = 128;
 

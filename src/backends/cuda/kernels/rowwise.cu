@@ -30,21 +30,29 @@ __global__ void rms_norm_kernel(int width, const void* in, NormArgs norm, void* 
                       norm.offset, static_cast<T*>(out) + offset);
 }
 
+// Over a row of the block's threads. A block has several rows only if each is a warp.
 __device__ float block_sum(float value, float* partial_sums) {
   value = warp_sum(value);
+  if (blockDim.x == kWarp) return value;
   if (lane_index() == 0) partial_sums[warp_index()] = value;
   __syncthreads();
   return warp_sum(lane_index() < blockDim.x / kWarp ? partial_sums[lane_index()] : 0);
 }
 
-// A block takes one group of a row.
+// A row of threads takes one group of a row.
 template <typename T>
 __global__ void normalize_kernel(int width, NormalizeArgs args) {
   __shared__ float partial_sums[2][kThreads / kWarp];
   release_next();
-  await_previous();
   const int size = width / args.groups;
-  const int64_t offset = int64_t{blockIdx.x} * pitch_of(width) + blockIdx.y * size;
+  const int group = blockIdx.y * blockDim.y + threadIdx.y;
+  if (group >= args.groups) return;
+  const int first_weight = args.shares_scale ? 0 : group * size;
+  for (const void* weights : {args.norm.scale, args.bias}) {
+    if (weights != nullptr) warm_scale<T>({static_cast<const T*>(weights) + first_weight}, size);
+  }
+  await_previous();
+  const int64_t offset = int64_t{blockIdx.x} * pitch_of(width) + group * size;
   const auto each_pack = [&](auto visit) {
     for (int column = threadIdx.x * kPack; column < size; column += blockDim.x * kPack) {
       visit(column, load_floats(static_cast<const T*>(args.in) + offset + column));
@@ -62,7 +70,7 @@ __global__ void normalize_kernel(int width, NormalizeArgs args) {
   const float factor =
       rsqrtf(mean_of(1, [&](float x) { return (x - mean) * (x - mean); }) + args.norm.epsilon);
   each_pack([&](int column, Pack<float> x) {
-    const int in_weights = column + (args.shares_scale ? 0 : blockIdx.y * size);
+    const int in_weights = first_weight + column;
     Pack<float> scales{};
     accumulate<T>(scales, args.norm.scale, in_weights);
     const float extra = args.norm.scale != nullptr ? args.norm.offset : 1;
@@ -185,12 +193,13 @@ void rms_norm(const Queue& queue, Extent extent, const void* in, NormArgs norm, 
 }
 
 void normalize(const Queue& queue, Extent extent, const NormalizeArgs& args) {
-  const int threads =
-      std::min(round_up(ceil_div(extent.width / args.groups, kPack), kWarp), kThreads);
-  with_type(queue, [&]<typename T>() {
-    launch<normalize_kernel<T>>(queue, {dim3(extent.rows, args.groups), threads}, extent.width,
-                                args);
-  });
+  const int packs = ceil_div(extent.width / args.groups, kPack);
+  const bool has_many = extent.rows * args.groups > 8 * queue.gpu.multiprocessors;
+  const int threads = packs <= 4 * kWarp ? kWarp : std::min(round_up(packs, kWarp), kThreads);
+  const int together = threads == kWarp && has_many ? std::min(args.groups, kThreads / kWarp) : 1;
+  const Grid grid{dim3(extent.rows, ceil_div(args.groups, together)), dim3(threads, together)};
+  with_type(queue,
+            [&]<typename T>() { launch<normalize_kernel<T>>(queue, grid, extent.width, args); });
 }
 
 void activate(const Queue& queue, Extent extent, const void* in, int in_width,

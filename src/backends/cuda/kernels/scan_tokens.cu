@@ -1,4 +1,4 @@
-// The recurrence as it is written. Eight lanes hold the state for one element of a head's value.
+// The recurrence as it is written. Eight lanes hold the state for a few elements of a head's value.
 
 #include "backends/cuda/kernels/recurrent.cuh"
 
@@ -6,6 +6,7 @@ namespace quire::cuda {
 namespace {
 
 constexpr int kLanes = 8;
+constexpr int kElements = 4;
 constexpr int kThreads = 128;
 constexpr int kQuads = kMaxScanKeys / kLanes / 4;
 
@@ -55,17 +56,21 @@ __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant_
                                                           State state, int longest) {
   release_next();
   const SpanPlace span = state.spans[blockIdx.z];
-  const int element = (blockIdx.x * kThreads + threadIdx.x) / kLanes;
-  if (span.row == kNoRow || span.length > longest || element >= args.value_dim)
-    return await_previous();
+  if (span.row == kNoRow || span.length > longest) return await_previous();
+  const int first = (blockIdx.x * kThreads + threadIdx.x) / kLanes * kElements;
+  const bool is_inside = first < args.value_dim;  // The others only take part in the sums.
   const ScanHead<T> head(args, blockIdx.y);
   const SpanState memory(args.memory, state.rows, span);
-  Share held;
+  Share held[kElements];
+  const auto each_quad = [&](auto visit) {
 #pragma unroll
-  for (int i = 0; i < kQuads; ++i) {
-    if (first_key(i) < args.key_dim)
-      held.quads[i] = memory.read<float4>(head.state_index(element, first_key(i)));
-  }
+    for (int i = 0; i < kElements * kQuads; ++i) {
+      const int key = first_key(i % kQuads);
+      if (is_inside && key < args.key_dim)
+        visit(head.state_index(first + i / kQuads, key), held[i / kQuads].quads[i % kQuads]);
+    }
+  };
+  each_quad([&](int index, float4& quad) { quad = memory.read<float4>(index); });
 
   await_previous();
 #pragma unroll 1
@@ -74,32 +79,30 @@ __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant_
     Share key;
     query.load(head.query(token), args.key_dim);
     key.load(head.key(token), args.key_dim);
-    const float value = head.value(token)[element];
+    float values[kElements];
+#pragma unroll
+    for (int i = 0; i < kElements; ++i) values[i] = head.value(token)[is_inside ? first + i : 0];
     const auto [log_decay, strength] = head.gate(token);
     const float decay = expf(log_decay);
-    float update = strength * value;
-    float query_factor = 1;
-    if (args.delta) {
-      const float key_factor = head.key_factor(key.dot(key));
-      query_factor = head.query_factor(query.dot(query));
-      update = strength * key_factor * (value - decay * key_factor * held.dot(key));
-    }
-    held.blend(decay, key, update);
-    const float result = query_factor * held.dot(query) + head.skip() * value;
-    if (threadIdx.x % kLanes == 0) head.out(token)[element] = static_cast<T>(result);
-  }
+    const float key_factor = args.delta ? head.key_factor(key.dot(key)) : 1;
+    const float query_factor = args.delta ? head.query_factor(query.dot(query)) : 1;
 #pragma unroll
-  for (int i = 0; i < kQuads; ++i) {
-    if (first_key(i) < args.key_dim)
-      memory.write(head.state_index(element, first_key(i)), held.quads[i]);
+    for (int i = 0; i < kElements; ++i) {
+      const float recalled = args.delta ? decay * key_factor * held[i].dot(key) : 0;
+      held[i].blend(decay, key, strength * key_factor * (values[i] - recalled));
+      const float result = query_factor * held[i].dot(query) + head.skip() * values[i];
+      if (is_inside && threadIdx.x % kLanes == 0)
+        head.out(token)[first + i] = static_cast<T>(result);
+    }
   }
+  each_quad([&](int index, float4 quad) { memory.write(index, quad); });
 }
 
 }  // namespace
 
 void scan_tokens(const Queue& queue, const ScanArgs& args, const State& state, int spans,
                  int longest) {
-  const dim3 blocks(ceil_div(args.value_dim * kLanes, kThreads), args.heads, spans);
+  const dim3 blocks(ceil_div(args.value_dim / kElements * kLanes, kThreads), args.heads, spans);
   with_type(queue, [&]<typename T>() {
     launch<tokens_kernel<T>>(queue, {blocks, kThreads}, args, state, longest);
   });

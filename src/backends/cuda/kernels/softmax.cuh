@@ -63,6 +63,11 @@ class RunningSoftmax {
     }
   }
 
+  // Whether the last `soften` raised a top of any lane. If not, `rescale` changes nothing.
+  __device__ bool has_risen() const {
+    return __any_sync(kAllLanes, shrinks_[0] != 1 || shrinks_[1] != 1);
+  }
+
   // For what was mixed under the tops before the last `soften`.
   template <int kCount>
   __device__ void rescale(float (&mixed)[kCount]) const {

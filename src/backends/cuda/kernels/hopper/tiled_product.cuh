@@ -192,7 +192,7 @@ void run(const Queue& queue, const LinearArgs& args, int input_rows, const Tilin
       .stage_bytes = stage_bytes};
 
   const Grid grid{.blocks = dim3(blocks),
-                  .threads = tiling.groups * kWarpgroup + kWarp,
+                  .threads = dim3(tiling.groups * kWarpgroup + kWarp),
                   .shared_bytes = sizeof(Shared) + stages * stage_bytes};
   with_type(queue, [&]<typename T>() {
     ((tiling.tokens == kTokens ? launch<tiled_kernel<T, kTokens, Tasks>>(queue, grid, job, schedule)
