@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "cli/flags/json_words.h"
 #include "cli/flags/values.h"
+#include "cli/pooling_flags.h"
 
 namespace quire::cli {
 namespace {
@@ -106,7 +107,6 @@ FlagGroup other_vllm_flags() {
               {"--use-tqdm-on-load", ignored(Shape::toggle)},
 
               {"--config-format", missing(Shape::word, {"auto", "hf"})},
-              {"--convert", missing(Shape::word, {"auto", "none"})},
               {"--cpu-offload-gb", missing(Shape::word, {"0"})},
               {"--data-parallel-size -dp", missing(Shape::word, {"1"})},
               {"--disable-sliding-window", missing(Shape::toggle)},
@@ -118,13 +118,9 @@ FlagGroup other_vllm_flags() {
               {"--model-impl", missing(Shape::word, {"auto", "vllm"})},
               {"--nnodes", missing(Shape::word, {"1"})},
               {"--node-rank", missing(Shape::word, {"0"})},
-              {"--override-pooler-config", missing(Shape::json)},
               {"--pipeline-parallel-size -pp", missing(Shape::word, {"1"})},
-              {"--pooler-config", missing(Shape::json)},
               {"--quantization -q", missing(Shape::word, {"none"})},
-              {"--runner", missing(Shape::word, {"auto", "generate"})},
               {"--speculative-config", missing(Shape::json)},
-              {"--task", missing(Shape::word, {"auto", "generate"})},
               {"--tensor-parallel-size -tp", missing(Shape::word, {"1"})},
               {"--tokenizer-mode", missing(Shape::word, {"auto", "hf"})},
               {"--tokenizer-revision", missing(Shape::word)},
@@ -134,8 +130,8 @@ FlagGroup other_vllm_flags() {
 }  // namespace
 
 void EngineFlags::add_to(FlagTable& table) {
-  table.insert(table.end(), {model_group(), device_group(), scheduling_group(), environment_group(),
-                             other_vllm_flags()});
+  table.insert(table.end(), {model_group(), pooling_flags(options_.engine.pooling), device_group(),
+                             scheduling_group(), environment_group(), other_vllm_flags()});
 }
 
 FlagGroup EngineFlags::model_group() {
@@ -161,7 +157,8 @@ FlagGroup EngineFlags::model_group() {
           {"--load-format",
            choice(engine.random_weights,
                   {{"auto", false}, {"safetensors", false}, {"pt", false}, {"dummy", true}}),
-           "With dummy, the weights are random and only config.json is needed."},
+           "With dummy, the weights are random and only config.json is needed. The others all read "
+           "safetensors, or else pytorch_model.bin."},
           {"--dtype",
            choice(engine.dtype, {{"auto", std::nullopt},
                                  {"bfloat16", DType::bf16},
@@ -169,7 +166,8 @@ FlagGroup EngineFlags::model_group() {
                                  {"half", DType::f16},
                                  {"float32", DType::f32},
                                  {"float", DType::f32}}),
-           "Of weights and cache. auto takes the model's, and lowers float32 to bfloat16."},
+           "Of weights and cache. auto takes the model's, and lowers float32 to bfloat16, or to "
+           "float16 for a model that pools on a GPU."},
           {"--max-model-len", context_length(engine.max_context),
            "The most tokens of prompt plus output. auto or -1 takes the model's limit, or the "
            "longest that fits."},

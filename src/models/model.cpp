@@ -25,6 +25,9 @@ Model build_model(const Config& config, const Weights& weights, const Purpose& p
   refuse_quantization(config);
   const std::optional<Pooling> pooling =
       purpose.pooling ? purpose.pooling : implied_pooling(config);
+  if (family.is_encoder && pooling && !pooling->class_tokens.empty()) {
+    config.refuse("classifier_from_token", "only a language model has logits for tokens");
+  }
   Model model = family.build({config, weights, {pooling, purpose.context}});
   weights.check(model.program);
   return model;
@@ -43,6 +46,11 @@ std::optional<DType> saved_dtype(const Config& config) {
     if (name == name_of(type)) return type;
   }
   return std::nullopt;
+}
+
+bool overflows_float16(const Config& config) {
+  const std::string_view type = find_architecture(config).family->model_type;
+  return type.starts_with("gemma") || type == "glm4";
 }
 
 std::vector<TokenId> eos_tokens(const Config& config) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "models/config.h"
@@ -9,10 +10,20 @@
 
 namespace quire::models {
 
+// A layer after the pooling, whose weights are in a folder of their own.
+struct DenseModule {
+  std::string folder;
+  int outputs;
+  bool bias;
+  Activation activation;
+};
+
 // A head that gives vectors, in place of one that gives tokens.
 struct Pooling {
   Pool pool;
-  bool classifies = false;  // If so, they are the logits of the checkpoint's classes.
+  bool classifies = false;        // If so, they are the logits of the checkpoint's classes.
+  std::vector<int> class_tokens;  // If set, the classes are these tokens of a language model.
+  std::vector<DenseModule> dense;
 };
 
 // What the user wants of a checkpoint.
@@ -37,6 +48,9 @@ std::optional<Pooling> implied_pooling(const Config& config);
 
 // The type that the checkpoint was saved in, if the config says.
 std::optional<DType> saved_dtype(const Config& config);
+
+// Whether the model's activations are known to outgrow float16.
+bool overflows_float16(const Config& config);
 
 std::vector<TokenId> eos_tokens(const Config& config);
 

@@ -63,7 +63,7 @@ Value Network::pool(Value x) const {
 
 Model Network::head(const Scope& scope, Value x, Activation on_logits) {
   x = pool(x);
-  if (purpose_.pooling) {
+  if (purpose_.pooling && purpose_.pooling->class_tokens.empty()) {
     const bool classifies = purpose_.pooling->classifies;
     return finish(classifies ? narrowing(*this / "score", x, classes()) : x);
   }
@@ -71,10 +71,24 @@ Model Network::head(const Scope& scope, Value x, Activation on_logits) {
   const auto tied = weights_.tied_table((scope / "weight").name(), embedding_name,
                                         config_.flag("tie_word_embeddings"));
   if (tied) embedding_name = *tied;
+  if (purpose_.pooling) {
+    const std::vector<int>& tokens = purpose_.pooling->class_tokens;
+    if (std::ranges::max(tokens) >= vocab_size())
+      config_.refuse("classifier_from_token", "the model has no logit for one of them");
+    WeightSpec rows = scope.table(vocab_size(), x.width()).picked(tokens);
+    if (tied) rows.name = *tied;
+    return finish(linear(x, {Dense{std::move(rows)}}));
+  }
   return finish(linear(x, tied ? embedding_ : scope.embedding(vocab_size(), x.width()), on_logits));
 }
 
 Model Network::finish(Value result) {
+  if (purpose_.pooling) {
+    for (const DenseModule& dense : purpose_.pooling->dense) {
+      result = narrowing(*this / dense.folder / "linear", result, dense.outputs, dense.bias,
+                         dense.activation);
+    }
+  }
   model_.program.result = result.id;
   model_.program.pools = purpose_.pooling.has_value();
   return std::move(model_);

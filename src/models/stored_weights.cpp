@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <set>
 #include <vector>
 
@@ -35,8 +36,14 @@ bool same_values(const hub::StoredTensor& a, const hub::StoredTensor& b) {
 
 class StoredWeights final : public Weights {
  public:
-  explicit StoredWeights(const std::filesystem::path& folder)
-      : folder_(folder.string()), checkpoint_(folder) {}
+  StoredWeights(const std::filesystem::path& folder, const std::vector<std::string>& subfolders)
+      : folder_(folder.string()), tensors_(checkpoints_.emplace_back(folder).tensors()) {
+    for (const std::string& subfolder : subfolders) {
+      for (const auto& [name, tensor] : checkpoints_.emplace_back(folder / subfolder).tensors()) {
+        tensors_.emplace(fmt::format("{}.{}", subfolder, name), tensor);
+      }
+    }
+  }
 
   void read(const WeightSpec& weight, int first_row, DType type,
             std::span<std::byte> out) const override {
@@ -93,8 +100,8 @@ class StoredWeights final : public Weights {
 
  private:
   const hub::StoredTensor* find_exactly(std::string_view name) const {
-    const auto found = checkpoint_.tensors().find(name);
-    return found == checkpoint_.tensors().end() ? nullptr : &found->second;
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? nullptr : &found->second;
   }
 
   const hub::StoredTensor* find(std::string_view name) const {
@@ -111,11 +118,11 @@ class StoredWeights final : public Weights {
     std::set<const hub::StoredTensor*> used;
     for (const WeightSpec& weight : program.weights) used.insert(find(weight.name));
     std::set<std::string_view> modules;
-    for (const auto& [name, tensor] : checkpoint_.tensors()) {
+    for (const auto& [name, tensor] : tensors_) {
       if (used.contains(&tensor)) modules.insert(module_of(name));
     }
     std::vector<std::string_view> unused;
-    for (const auto& [name, tensor] : checkpoint_.tensors()) {
+    for (const auto& [name, tensor] : tensors_) {
       if (used.contains(&tensor) || name.ends_with("lm_head.weight") || is_known_spare(name))
         continue;
       if (program.pools && name.starts_with("lm_head.")) continue;
@@ -136,13 +143,15 @@ class StoredWeights final : public Weights {
 
   uint64_t number_ = ++opened_;
   std::string folder_;
-  hub::Checkpoint checkpoint_;
+  std::deque<hub::Checkpoint> checkpoints_;  // They keep the files open.
+  hub::Checkpoint::Tensors tensors_;
 };
 
 }  // namespace
 
-std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder) {
-  return std::make_unique<StoredWeights>(folder);
+std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
+                                        const std::vector<std::string>& subfolders) {
+  return std::make_unique<StoredWeights>(folder, subfolders);
 }
 
 }  // namespace quire::models

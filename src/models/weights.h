@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "program/backend.h"
 
@@ -29,7 +30,9 @@ class Weights : public WeightSource {
   virtual void check(const WeightSpec& weight) const = 0;
 };
 
-std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder);
+// The tensors in each of the `subfolders` get its name before theirs, as in "2_Dense.linear.bias".
+std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
+                                        const std::vector<std::string>& subfolders = {});
 
 // Non-zero values that depend only on a weight's name and shape, sized to keep activations near 1.
 std::unique_ptr<Weights> random_weights();

@@ -75,7 +75,7 @@ std::string describe_routes(std::span<const Route> routes) {
 }
 
 void report_openapi(const Context& context, const ExchangePtr& exchange) {
-  exchange->respond({.body = describe_routes(all_routes(context.options))});
+  exchange->respond({.body = describe_routes(all_routes(context))});
 }
 
 }  // namespace quire::server

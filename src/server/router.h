@@ -22,7 +22,7 @@ class Router final : public http::Handler {
   const Route* find_route(std::string_view path) const;
 
   Context context_;
-  std::vector<Route> routes_ = all_routes(context_.options);
+  std::vector<Route> routes_ = all_routes(context_);
   ApiKeys keys_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "server/anthropic/messages.h"
 #include "server/openapi.h"
+#include "server/pooling/pooling.h"
 #include "server/responses/responses.h"
 
 namespace quire::server {
@@ -18,22 +19,33 @@ bool Route::matches(std::string_view request_path) const {
   return end > start && request_path.substr(end) == path.substr(start + kId.size());
 }
 
-std::vector<Route> all_routes(const Options& options) {
+std::vector<Route> all_routes(const Context& context) {
   using enum Route::Kind;
-  std::vector<Route> routes{
-      {"/v1/chat/completions", "POST", json, create_chat_completion,
-       "The next turn of a conversation", chat_completion_schema},
-      {"/v1/completions", "POST", json, create_completion,
-       "Text that continues one or more prompts", completion_schema},
+  std::vector<Route> routes;
+  const auto add = [&](const std::vector<Route>& more) {
+    routes.insert(routes.end(), more.begin(), more.end());
+  };
+  if (const std::optional<serving::PoolingModel>& model = context.service.model().pooling) {
+    add(pooling::vector_routes(*model));
+    if (model->scores_pairs()) add(pooling::score_routes());
+  } else {
+    add({
+        {"/v1/chat/completions", "POST", json, create_chat_completion,
+         "The next turn of a conversation", chat_completion_schema},
+        {"/v1/completions", "POST", json, create_completion,
+         "Text that continues one or more prompts", completion_schema},
+    });
+    add(responses::routes());
+    add(anthropic::routes());
+  }
+  add({
       {"/v1/models", "GET, HEAD", quick, list_models, "A card for each served name"},
       {"/tokenize", "POST", json, tokenize, "The tokens of a text or a conversation",
        tokenize_schema},
       {"/detokenize", "POST", json, detokenize, "The text of tokens", detokenize_schema},
       {"/openapi.json", "GET, HEAD", quick, report_openapi, "This description"},
-  };
-  for (const auto& more : {responses::routes(), anthropic::routes(), operation_routes(options)}) {
-    routes.insert(routes.end(), more.begin(), more.end());
-  }
+  });
+  add(operation_routes(context.options));
   return routes;
 }
 

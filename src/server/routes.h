@@ -66,7 +66,8 @@ struct Route {
   }
 };
 
-std::vector<Route> all_routes(const Options& options);
+// Those that the model has a use for.
+std::vector<Route> all_routes(const Context& context);
 
 // Those among them that are for running the server: probes, metrics, sleep.
 std::vector<Route> operation_routes(const Options& options);

@@ -92,6 +92,13 @@ Sink with_spans(const Context& context, const http::Request& http_request,
   };
 }
 
+Sink recorded(const Context& context, const http::Request& http_request,
+              const serving::Request& request, Sink sink) {
+  if (context.options.request_log) log_request(context, http_request.id, request);
+  if (context.operations->traces == nullptr) return sink;
+  return with_spans(context, http_request, request, std::move(sink));
+}
+
 }  // namespace
 
 Sink traced(const Context& context, const http::Request& http_request,
@@ -100,12 +107,19 @@ Sink traced(const Context& context, const http::Request& http_request,
   const size_t choices = request.prompts.size() * request.choices;
   // The service is about to refuse a request with so many.
   if (operations == nullptr || choices > serving::kMaxChoices) return sink;
-  if (context.options.request_log) log_request(context, http_request.id, request);
-  if (operations->traces != nullptr) {
-    sink = with_spans(context, http_request, request, std::move(sink));
-  }
+  sink = recorded(context, http_request, request, std::move(sink));
   if (!request.streams) return sink;
   return operations->open_requests.interruptible(http_request, choices, std::move(sink));
+}
+
+Sink traced(const Context& context, const http::Request& http_request,
+            const serving::PoolingRequest& request, Sink sink) {
+  const Operations* operations = context.operations;
+  if (operations == nullptr || (!context.options.request_log && operations->traces == nullptr))
+    return sink;
+  serving::Request plain{.arrival = request.arrival};
+  for (const auto& prompt : request.prompts) plain.prompts.push_back(prompt.tokens);
+  return recorded(context, http_request, plain, std::move(sink));
 }
 
 }  // namespace quire::server

@@ -8,5 +8,7 @@ namespace quire::server {
 // on, and a shutdown can end its stream.
 serving::Service::Sink traced(const Context& context, const http::Request& http_request,
                               const serving::Request& request, serving::Service::Sink sink);
+serving::Service::Sink traced(const Context& context, const http::Request& http_request,
+                              const serving::PoolingRequest& request, serving::Service::Sink sink);
 
 }  // namespace quire::server

@@ -29,6 +29,7 @@ ChoiceDecoder::~ChoiceDecoder() = default;
 Output ChoiceDecoder::decode(engine::Update update) {
   Output output{.tokens = std::move(update.tokens),
                 .prompt_scores = std::move(update.prompt_scores),
+                .vectors = std::move(update.vectors),
                 .cached_tokens = update.cached_tokens};
   const bool hides_last = update.finish == engine::Finish::stop_token && !keep_stop_text_;
   for (size_t i = 0; i < output.tokens.size(); ++i) {
@@ -78,7 +79,7 @@ void ChoiceDecoder::end(engine::Finish finish, Output& output) {
       if (output.tokens.back().token != main_eos_) output.ending->stop = output.tokens.back().token;
       break;
     case engine::Finish::length:
-      output.ending = {Ending::Reason::length};
+      output.ending = {output.vectors.empty() ? Ending::Reason::length : Ending::Reason::stop};
       break;
     case engine::Finish::stuck:
       output.ending = {Ending::Reason::stuck};

@@ -8,8 +8,28 @@
 #include "base/dtype.h"
 #include "engine/scheduler_config.h"
 #include "hub/resolve.h"
+#include "program/ops.h"
 
 namespace quire::serving {
+
+// Whether the model gives vectors in place of text, and how. What is unset is the checkpoint's.
+struct PoolingOptions {
+  enum class Convert { automatic, none, embed, classify };
+
+  std::optional<bool> pools;
+  Convert convert = Convert::automatic;
+
+  bool configured = false;          // Any of the rest was given, so the model must pool.
+  std::optional<bool> for_classes;  // Whether it must be a classifier, or must not be.
+  std::optional<Pool> pool;
+  bool each_token = false;
+  std::optional<bool> activates;
+  std::optional<int> dimensions;
+  float logit_mean = 0;  // A logit becomes (logit - mean) / sigma.
+  float logit_sigma = 1;
+
+  bool converts() const { return convert == Convert::embed || convert == Convert::classify; }
+};
 
 // Which model to run, and within what limits. What is unset is chosen for the model and device.
 struct EngineOptions {
@@ -18,6 +38,7 @@ struct EngineOptions {
   bool random_weights = false;
   std::optional<DType> dtype;
   std::optional<DType> cache_dtype;  // Only the model's own is supported.
+  PoolingOptions pooling;
 
   Device device = Device::automatic;
   cpu::Options cpu;

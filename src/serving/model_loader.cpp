@@ -8,15 +8,21 @@
 #include "program/cost.h"
 #include "program/passes.h"
 #include "serving/capacity.h"
+#include "serving/pooling_plan.h"
 
 namespace quire::serving {
 namespace {
 
-// fp32 is lowered unless it is asked for, as it halves the speed. bf16 keeps its range.
+// fp32 is lowered unless it is asked for, as it halves the speed. bf16 keeps its range, but a GPU
+// is as fast in fp16, whose three further bits show in a vector.
 DType choose_dtype(const models::Config& config, const models::Weights& weights,
-                   const Program& program) {
+                   const Program& program, const DeviceInfo& device) {
   std::optional<DType> saved = models::saved_dtype(config);
   if (!saved) saved = weights.type_of(program.weights.front());
+  if (saved == DType::f32 && program.pools && device.accelerator &&
+      !models::overflows_float16(config)) {
+    return DType::f16;
+  }
   return saved == DType::f16 ? DType::f16 : DType::bf16;
 }
 
@@ -29,6 +35,20 @@ uint64_t step_weight_bytes(const Program& program, DType dtype) {
       cost += cost_of(program, op, {&one_token, 1}, dtype);
   }
   return static_cast<uint64_t>(cost.bytes);
+}
+
+models::Purpose purpose_of(const std::optional<PoolingPlan>& pooling, std::optional<int> context) {
+  return {pooling ? std::optional(pooling->head) : std::nullopt, context};
+}
+
+std::unique_ptr<models::Weights> open_weights(const std::filesystem::path& folder,
+                                              const models::Purpose& purpose) {
+  std::vector<std::string> subfolders;
+  if (purpose.pooling) {
+    for (const models::DenseModule& dense : purpose.pooling->dense)
+      subfolders.push_back(dense.folder);
+  }
+  return models::stored_weights(folder, subfolders);
 }
 
 class InterruptibleSource final : public WeightSource {
@@ -51,8 +71,9 @@ class InterruptibleSource final : public WeightSource {
 
 std::filesystem::path locate_model(const EngineOptions& options) {
   const auto refuse_unsupported = [&](const std::filesystem::path& folder) {
-    models::build_model(models::Config::read(folder / "config.json", options.config_overrides),
-                        *models::random_weights());
+    const auto config = models::Config::read(folder / "config.json", options.config_overrides);
+    models::build_model(config, *models::random_weights(),
+                        purpose_of(plan_pooling(folder, config, options.pooling), {}));
   };
   return hub::resolve(options.model, options.random_weights ? hub::Files::text : hub::Files::all,
                       refuse_unsupported);
@@ -62,25 +83,29 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
                        const std::function<void()>& interrupt) {
   const auto start = std::chrono::steady_clock::now();
   const auto config = models::Config::read(folder / "config.json", options.config_overrides);
+  std::optional<PoolingPlan> pooling = plan_pooling(folder, config, options.pooling);
+  const models::Purpose purpose = purpose_of(pooling, options.max_context);
   const std::shared_ptr<const models::Weights> weights =
-      options.random_weights ? models::random_weights() : models::stored_weights(folder);
-  models::Model built = models::build_model(config, *weights, {.context = options.max_context});
+      options.random_weights ? models::random_weights() : open_weights(folder, purpose);
+  models::Model built = models::build_model(config, *weights, purpose);
+  if (pooling) pooling->finish(config, built);
   Program& program = built.program;
   fuse(program);
   select_early(program);
 
   LoadedModel model{.backend = select_backend(options.device, options.cpu),
                     .program = program,
-                    .dtype = options.dtype.value_or(choose_dtype(config, *weights, program)),
                     .vocab_size = program.vocab_size(),
                     .eos_tokens = models::eos_tokens(config)};
+  if (pooling) model.pooling = std::move(pooling->model);
+  const DeviceInfo device = model.backend->device();
+  model.dtype = options.dtype.value_or(choose_dtype(config, *weights, program, device));
   if (options.cache_dtype && options.cache_dtype != model.dtype) {
     throw Error(
         "--kv-cache-dtype {} is not supported with a model that runs in {}; set --dtype to match",
         name_of(*options.cache_dtype), name_of(model.dtype));
   }
   model.step_weight_bytes = step_weight_bytes(program, model.dtype);
-  const DeviceInfo device = model.backend->device();
   StepLimits limits = choose_limits(options, device, built);
   const CompileOptions compile_options{model.dtype, limits, options.graphs,
                                        options.batch_invariant};

@@ -4,11 +4,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/scheduler_config.h"
 #include "program/backend.h"
 #include "serving/engine_options.h"
+#include "serving/pooling_model.h"
 
 namespace quire::serving {
 
@@ -24,6 +26,7 @@ struct LoadedModel {
   uint64_t step_weight_bytes;       // The weights that every step reads.
   // Makes another such executable, from the same open files, while the back end lives.
   std::function<std::unique_ptr<Executable>()> reload;
+  std::optional<PoolingModel> pooling;  // Unset if it generates.
 };
 
 // Finds the model's folder, downloading what is missing.

@@ -21,6 +21,7 @@ void Output::append(Output next) {
   std::ranges::move(next.tokens, std::back_inserter(tokens));
   offsets.insert(offsets.end(), next.offsets.begin(), next.offsets.end());
   if (!next.prompt_scores.empty()) prompt_scores = std::move(next.prompt_scores);
+  if (!next.vectors.empty()) vectors = std::move(next.vectors);
   cached_tokens = next.cached_tokens;
   ending = std::move(next.ending);
   timings = next.timings;

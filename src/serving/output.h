@@ -61,6 +61,7 @@ struct Output {
   // If logprobs were asked for: where each token starts in the whole text, in characters.
   std::vector<int> offsets;
   std::vector<ScoredToken> prompt_scores;  // From the prompt's second token on, in the first.
+  std::vector<float> vectors;              // Of a model that pools, one after another.
   int cached_tokens = 0;                   // Of the prompt.
   std::optional<Ending> ending;            // Set in the choice's last, and in no other.
   std::optional<Timings> timings;          // With the ending, unless that came before any output.

@@ -25,11 +25,34 @@ Planner::Model planner_model(const LoadedModel& model, const TextCodec& codec,
           .defaults = std::move(defaults)};
 }
 
+Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
+                  std::vector<engine::Request> sequences, bool bounded) {
+  dispatcher.submit(job, std::move(sequences), bounded);
+  return Generation([weak = std::weak_ptr(job)] {
+    if (const std::shared_ptr<Job> open = weak.lock()) {
+      for (size_t i = 0; i < open->choices.size(); ++i) open->engine->abort(open->id_of(i));
+    }
+  });
+}
+
+std::vector<Output> wait_for(const Service& service,
+                             const std::function<Generation(Service::Sink)>& start) {
+  auto result = std::make_shared<std::promise<std::vector<Output>>>();
+  auto future = result->get_future();
+  const Generation generation =
+      start(collect([result](auto outputs) { result->set_value(std::move(outputs)); }));
+  std::vector<Output> outputs = future.get();
+  if (const auto reason = service.failure())
+    throw Unavailable("The engine has failed: {}", *reason);
+  return outputs;
+}
+
 }  // namespace
 
 struct Service::Parts {
   Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults, const Options& options)
-      : info{model.scheduler, model.dtype, model.vocab_size, model.step_weight_bytes},
+      : info{model.scheduler, model.dtype, model.vocab_size, model.step_weight_bytes,
+             std::move(model.pooling)},
         codec(std::move(text)),
         planner(planner_model(model, codec, std::move(defaults)), options),
         constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),
@@ -115,6 +138,7 @@ std::optional<size_t> Service::pending_grammar(const Request& request) const {
 const std::vector<TokenId>& Service::eos_tokens() const { return parts_->planner.eos_tokens(); }
 
 Generation Service::generate(Request request, Sink sink) {
+  if (model().pooling) throw RequestError("", "This model gives vectors, and generates no text.");
   if (asleep()) throw Unavailable("The model is asleep.");
   if (request.beam_search && parts_->scores != Sampling::Scores::raw_logprobs) {
     throw RequestError("beam_search",
@@ -140,23 +164,41 @@ Generation Service::generate(Request request, Sink sink) {
                             .prompt_tokens = static_cast<int>(sequence.prompt.size()),
                             .max_tokens = sequence.max_tokens});
   }
-  parts_->dispatcher.submit(job, std::move(sequences), !request.admitted);
-  return Generation([weak = std::weak_ptr(job)] {
-    if (const std::shared_ptr<Job> open = weak.lock()) {
-      for (size_t i = 0; i < open->choices.size(); ++i) open->engine->abort(open->id_of(i));
-    }
-  });
+  return submit(parts_->dispatcher, job, std::move(sequences), !request.admitted);
 }
 
 std::vector<Output> Service::complete(Request request) {
-  auto result = std::make_shared<std::promise<std::vector<Output>>>();
-  auto future = result->get_future();
-  const Generation generation =
-      generate(std::move(request),
-               collect([result](auto outputs) { result->set_value(std::move(outputs)); }));
-  std::vector<Output> outputs = future.get();
-  if (const auto reason = failure()) throw Unavailable("The engine has failed: {}", *reason);
-  return outputs;
+  return wait_for(*this, [&](Sink sink) { return generate(std::move(request), std::move(sink)); });
+}
+
+const PoolingModel& Service::pooling() const {
+  if (!model().pooling) throw RequestError("", "This model generates text, and gives no vectors.");
+  return *model().pooling;
+}
+
+Generation Service::pool(PoolingRequest request, Sink sink) {
+  auto finish = [finisher = VectorFinisher(pooling(), request),
+                 sink = std::move(sink)](Output output) {
+    finisher.finish(output.vectors);
+    sink(std::move(output));
+  };
+  if (asleep()) throw Unavailable("The model is asleep.");
+  auto job = std::make_shared<Job>(Job{std::move(finish), request.arrival, 1});
+  std::vector<engine::Request> sequences =
+      plan_sequences(std::move(request), pooling(), model().context(), model().vocab_size);
+  const Request no_text;
+  const StopScanner no_stops({}, false);
+  job->choices.reserve(sequences.size());
+  for (const engine::Request& sequence : sequences) {
+    job->choices.push_back({.decoder = {no_text, {}, no_stops, nullptr, std::nullopt},
+                            .prompt_tokens = static_cast<int>(sequence.prompt.size()),
+                            .max_tokens = 0});
+  }
+  return submit(parts_->dispatcher, job, std::move(sequences), true);
+}
+
+std::vector<Output> Service::pool(PoolingRequest request) {
+  return wait_for(*this, [&](Sink sink) { return pool(std::move(request), std::move(sink)); });
 }
 
 bool Service::reset_prefix_cache() { return parts_->dispatcher.engine().reset_prefix_cache(); }

@@ -16,6 +16,7 @@
 #include "serving/model_loader.h"
 #include "serving/options.h"
 #include "serving/output.h"
+#include "serving/pooling.h"
 #include "serving/request.h"
 
 namespace quire::serving {
@@ -33,6 +34,7 @@ struct ModelInfo {
   DType dtype;
   int vocab_size;
   uint64_t step_weight_bytes;
+  std::optional<PoolingModel> pooling;  // Unset if it generates.
 
   int context() const { return scheduler.limits.context; }
 };
@@ -51,7 +53,7 @@ class [[nodiscard]] Generation {
   std::function<void()> abort_;
 };
 
-// A model, ready to generate: prompts in, text out. Any number of threads may use it.
+// A model, ready for work: prompts in, text or vectors out. Any number of threads may use it.
 class Service {
  public:
   // Both are called on the service's own thread, where any delay holds up every request's output.
@@ -99,11 +101,19 @@ class Service {
   // the engine fails meanwhile.
   std::vector<Output> complete(Request request);
 
+  // Throws a RequestError if the model generates.
+  const PoolingModel& pooling() const;
+
+  // As generate() and complete(), for a model that pools. Each prompt gets one Output, which has
+  // its vectors unless it was cut off.
+  Generation pool(PoolingRequest request, Sink sink);
+  std::vector<Output> pool(PoolingRequest request);
+
   // Each of these three waits for the engine, so none may be called from a sink.
   // Forgets all cached prefixes. Fails, and changes nothing, while a request is running.
   bool reset_prefix_cache();
-  // Aborts all requests and frees the weights and the cache. Until wake(), generate() throws
-  // Unavailable. Does nothing if asleep already.
+  // Aborts all requests and frees the weights and the cache. Until wake(), generate() and
+  // pool() throw Unavailable. Does nothing if asleep already.
   void sleep();
   // Throws an Error, and stays asleep, if the model no longer fits the device.
   void wake();

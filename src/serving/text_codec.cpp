@@ -58,7 +58,8 @@ void log_parser(std::string_view kind, const std::string& given, const auto* for
 TextCodec::TextCodec(const std::filesystem::path& model_folder, const Options& options)
     : default_variables_(std::make_shared<Json>(parse_variables(options.template_variables))),
       choices_{options.content_format, options.tool_parser, options.reasoning_parser},
-      chat_format_(std::nullopt, choices_) {
+      chat_format_(std::nullopt, choices_),
+      has_given_template_(options.chat_template.has_value()) {
   if (const auto name = reserved_variable(*default_variables_)) {
     throw Error("the chat template's default variables cannot hold {}", *name);
   }

@@ -35,6 +35,9 @@ class TextCodec {
   // The model's own, or one for a request's template. Throws a RequestError.
   ChatFormat chat_format(const std::optional<std::string>& template_source) const;
 
+  // Whether the options name a chat template, in place of the model's own.
+  bool has_given_template() const { return has_given_template_; }
+
   // An object, for the chat template.
   const Json& default_variables() const { return *default_variables_; }
 
@@ -42,6 +45,7 @@ class TextCodec {
   std::shared_ptr<const Json> default_variables_;
   ChatFormat::Choices choices_;
   ChatFormat chat_format_;
+  bool has_given_template_;
   std::filesystem::path folder_;
   std::unique_ptr<const text::Tokenizer> tokenizer_;
 };

@@ -9,6 +9,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "server/anthropic/messages.h"
+#include "server/pooling/pooling.h"
 #include "server/responses/responses.h"
 #include "server/routes.h"
 
@@ -39,6 +40,11 @@ TEST(Reference, ListsTheFieldsAsTheyAreDeclared) {
                         {"chat", describe_chat_completion()},
                         {"tokenize", describe_tokenize()},
                         {"detokenize", describe_detokenize()}});
+  check_page("pooling.md", {{"common", pooling::describe_common()},
+                            {"inputs", pooling::describe_inputs()},
+                            {"vectors", pooling::describe_vectors()},
+                            {"score", pooling::describe_score()},
+                            {"rerank", pooling::describe_rerank()}});
   check_page("responses.md", {{"responses", responses::describe_fields()}});
   check_page("messages.md", {{"prompt", anthropic::describe_prompt()},
                              {"generation", anthropic::describe_generation()}});

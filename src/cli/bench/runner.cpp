@@ -19,7 +19,9 @@ Runner::Runner(serving::LoadedModel& model, Options options, uint64_t seed)
       context_(model.scheduler.limits.context),
       vocab_size_(model.vocab_size),
       engine_(std::move(model.executable), model.scheduler,
-              [this](const engine::Report& report) { record(report); }) {}
+              [this](const engine::Report& report) { record(report); }) {
+  if (model.pooling) throw Error("this benchmark generates text, and the model gives vectors");
+}
 
 void Runner::check_fits(int64_t tokens) const {
   if (tokens <= context_) return;

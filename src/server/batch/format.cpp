@@ -71,10 +71,13 @@ void check_body(const Json& body) {
 
 int estimate_choices(const Json& body) {
   const Json& each = member(body, "n");
-  const Json& prompt = member(body, "prompt");
-  const bool many = prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
-  const double choices =
-      (each.is_number() ? each.get<double>() : 1) * static_cast<double>(many ? prompt.size() : 1);
+  size_t prompts = 1;
+  for (const char* name : {"prompt", "input", "documents", "text_2", "data_2", "items"}) {
+    const Json& list = member(body, name);
+    if (list.is_array() && !list.empty() && (list.front().is_string() || list.front().is_array()))
+      prompts = list.size();
+  }
+  const double choices = (each.is_number() ? each.get<double>() : 1) * static_cast<double>(prompts);
   return static_cast<int>(std::clamp<double>(choices, 1, serving::kMaxChoices));
 }
 

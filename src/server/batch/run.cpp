@@ -112,7 +112,7 @@ void submit(const Context& context, const Line& line, Order order, Window& windo
 
 void read_lines(const Context& context, Input& input, Window& window) {
   try {
-    const std::vector<Route> routes = all_routes(context.options);
+    const std::vector<Route> routes = all_routes(context);
     while (const std::optional<Line> line = input.next())
       submit(context, *line, read_order(*line, routes), window);
     window.close(nullptr);

@@ -17,7 +17,6 @@ namespace {
 constexpr int kMaxStopStrings = 64;
 constexpr int kMaxStopBytes = 4096;
 constexpr int kMaxStopTokens = 1024;
-constexpr int kMaxSaltBytes = 1024;
 constexpr double kMaxBias = 100;
 constexpr float kMaxPenalty = 10;
 
@@ -66,16 +65,6 @@ Kind<std::optional<uint64_t>> seed() {
   return kind::as(kind::integer64(), [](int64_t seed) {
     return seed == -1 ? std::nullopt : std::optional(static_cast<uint64_t>(seed));
   });
-}
-
-Kind<int> truncation_length() {
-  return {"-1, or a 32-bit integer above 0",
-          [](const Json& value) {
-            const int length = kind::integer(serving::Truncation::kWhatFits).read(value);
-            kind::expect_value(length != 0, value);
-            return length;
-          },
-          R"({"type":"integer","minimum":-1,"not":{"const":0}})"};
 }
 
 Kind<std::optional<StreamOptions>> stream_options_kind() {
@@ -152,6 +141,16 @@ Fields unbuilt_fields() {
 }
 
 }  // namespace
+
+Kind<int> truncation_length() {
+  return {"-1, or a 32-bit integer above 0",
+          [](const Json& value) {
+            const int length = kind::integer(serving::Truncation::kWhatFits).read(value);
+            kind::expect_value(length != 0, value);
+            return length;
+          },
+          R"({"type":"integer","minimum":-1,"not":{"const":0}})"};
+}
 
 Fields Call::fields() {
   Fields own{

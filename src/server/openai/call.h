@@ -9,6 +9,11 @@
 
 namespace quire::server::openai {
 
+inline constexpr int kMaxSaltBytes = 1024;
+
+// The values of truncate_prompt_tokens.
+Kind<int> truncation_length();
+
 struct StreamOptions {
   bool include_usage = false;
   bool continuous_usage = false;

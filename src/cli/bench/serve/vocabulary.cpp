@@ -1,5 +1,8 @@
 #include "cli/bench/serve/vocabulary.h"
 
+#include <algorithm>
+#include <array>
+
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
@@ -26,6 +29,12 @@ std::filesystem::path find_folder(const ServerSettings& server) {
   }
 }
 
+bool has_tokenizer(const std::filesystem::path& folder) {
+  constexpr std::array kFiles{"tokenizer.json", "vocab.json", "vocab.txt"};
+  return std::ranges::any_of(
+      kFiles, [&](const char* name) { return std::filesystem::exists(folder / name); });
+}
+
 int configured_size(const std::filesystem::path& folder) {
   std::error_code ignored;
   if (!std::filesystem::exists(folder / "config.json", ignored)) return kIdsOfAnyModel;
@@ -40,10 +49,10 @@ int configured_size(const std::filesystem::path& folder) {
 
 Vocabulary::Vocabulary(const ServerSettings& server) : folder_(find_folder(server)) {
   if (!server.skip_tokenizer) {
-    if (!server.tokenizer.empty() || std::filesystem::exists(folder_ / "tokenizer.json")) {
+    if (!server.tokenizer.empty() || has_tokenizer(folder_)) {
       tokenizer_.emplace(folder_);
     } else {
-      log::info("{} has no tokenizer.json, so random prompts are token ids", server.model);
+      log::info("{} has no tokenizer, so random prompts are token ids", server.model);
     }
   }
   const int size = tokenizer_ ? tokenizer_->size() : configured_size(folder_);

@@ -1,0 +1,58 @@
+#pragma once
+
+// A request for vectors: its way to the engine, and what becomes of the engine's results.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "serving/pooling_model.h"
+#include "serving/request.h"
+
+namespace quire::serving {
+
+// Of one request.
+inline constexpr int kMaxPoolingInputs = 16384;
+
+// What is unset takes the model's default. pooling_input.h makes the prompts of text.
+struct PoolingRequest {
+  struct Prompt {
+    std::vector<TokenId> tokens;
+    int second_segment = kOneSegment;  // Where the second text of a pair starts.
+  };
+
+  std::vector<Prompt> prompts;
+  bool each_token = false;  // Otherwise there is one vector for each prompt.
+  std::optional<bool> activates;
+  std::optional<int> dimensions;
+
+  int64_t priority = 0;
+  std::string cache_salt;
+  Clock::time_point arrival = Clock::now();
+};
+
+// Throws a RequestError.
+void check_dimensions(const PoolingModel& model, int dimensions);
+
+// Turns the vectors of the engine into those that a request asks for.
+class VectorFinisher {
+ public:
+  // `model` outlives it. Throws a RequestError.
+  VectorFinisher(const PoolingModel& model, const PoolingRequest& request);
+
+  int width() const { return width_; }
+  void finish(std::vector<float>& vectors) const;
+
+ private:
+  const PoolingModel* model_;
+  int width_;
+  PoolingModel::Activation activation_;
+};
+
+// One sequence for each prompt, as yet without an id. Throws a RequestError.
+std::vector<engine::Request> plan_sequences(PoolingRequest request, const PoolingModel& model,
+                                            int context, int vocab_size);
+
+}  // namespace quire::serving
