@@ -105,7 +105,7 @@ std::string ranking(const Result& result, std::span<const std::string> documents
   const std::vector<float> scores = serving::scores_of(result.outputs, documents.size());
   std::vector<size_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return scores[i]; });
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-scores[i], i); });
   if (top_n > 0 && top_n < order.size()) order.resize(top_n);
   return json_object([&](JsonWriter& json) {
     json.member("id", result.id);
