@@ -13,10 +13,10 @@ import tempfile
 from pathlib import Path
 
 from harness.command import parse_command
-from harness.cpu import overheads, speed
+from harness.cpu import embedding, overheads, speed
 from harness.cpu.setting import Setting
 
-STAGES = ["speed", "startup", "scaling", "tokenizing"]
+STAGES = ["speed", "startup", "scaling", "tokenizing", "embedding"]
 BUILD = Path(__file__).resolve().parents[1] / "build"
 
 
@@ -56,6 +56,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_stage(stage: str, setting: Setting, arguments: argparse.Namespace) -> str:
+    if stage == "embedding":
+        return embedding.run(setting)
     if stage != "speed":
         return getattr(overheads, stage)(setting)
     program = shlex.quote(str(setting.quire))

@@ -36,6 +36,9 @@ class Server:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
+    def threads(self) -> int:
+        return int(re.findall(r"(\d+) threads?\)", self._log.read_text())[0])
+
     def peak_resident_bytes(self) -> int:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return 1024 * int(status.partition("VmHWM:")[2].split()[0])

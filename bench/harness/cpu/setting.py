@@ -1,7 +1,7 @@
 """What the stages share: the program, the model's files and the sizes of the workloads."""
 
 import random
-import re
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,8 +45,8 @@ class Setting:
     @cached_property
     def threads(self) -> int:
         """For every server. Quire's own choice follows the cores, the affinity and the quota."""
-        self.start_quire().close()
-        return int(re.findall(r"(\d+) threads?\)", (self.out / "quire.log").read_text())[0])
+        with closing(self.start_quire()) as server:
+            return server.threads()
 
     def start_quire(self) -> Server:
         flags = ("--device", "cpu", "--threads", str(self.wanted_threads))
