@@ -54,6 +54,16 @@ def test_random_text_has_the_length_for_a_real_model(sent, real_model):
     assert {len(own) for own in map(encoder(real_model), prompts(bodies))} == {1024}
 
 
+def test_random_text_from_an_older_vocabulary(sent, shape, tmp_path):
+    from transformers import AutoTokenizer
+
+    Tokenizer.from_file(str(shape / "tokenizer.json")).model.save(str(tmp_path))
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    bodies = sent("--num-prompts", 5, "--input-len", 30, model=("--model", tmp_path))
+    tokens = AutoTokenizer.from_pretrained(tmp_path)(prompts(bodies)).input_ids
+    assert set(map(len, tokens)) == {30}
+
+
 def test_lengths_vary_over_the_whole_range(sent, shape):
     lengths = ["--input-len", 10, "--output-len", 20, "--random-range-ratio", 0.25]
     bodies = sent("--num-prompts", 300, *lengths)

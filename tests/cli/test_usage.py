@@ -45,8 +45,8 @@ ACCEPTED = """
 """
 
 REFUSED = """
---tokenizer-mode mistral; --load-format gguf; --runner pooling; --convert embed; --task embed
---pooler-config.pooling_type CLS; --override-pooler-config.normalize true; --quantization fp8
+--tokenizer-mode mistral; --load-format gguf; --runner draft; --convert reward; --task reward
+--pooler-config.pooling_type STEP; --override-pooler-config.step_tag_id 1; --quantization fp8
 --kv-cache-dtype fp8; --tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
 --enable-expert-parallel; --nnodes 2; --node-rank 1; --headless; --cpu-offload-gb 1
 --kv-offloading-size 1; --enable-lora; --lora-modules a=b; --kv-events-config.publisher zmq

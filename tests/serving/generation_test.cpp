@@ -176,6 +176,10 @@ TEST_F(ServiceTest, EndsEveryRequestWhenTheEngineFails) {
   EXPECT_THROW(service().complete(force("c")), Unavailable);
 }
 
+TEST_F(ServiceTest, RefusesToPoolWithAModelThatGenerates) {
+  EXPECT_THROW(service().pool({.prompts = {{.tokens = {TokenId{5}}}}}), RequestError);
+}
+
 TEST_F(ServiceTest, MayBeDestroyedBeforeItsGenerations) {
   Request endless = force("a");
   endless.ignore_eos = true;
