@@ -21,11 +21,12 @@ int CacheManager::first_entry(int table, int position) const {
   return first_visible(position, layout_.windows[table]) / page_size_;
 }
 
-// Up to where a table is filled, for tokens from `position` to `end`. A window gets its pages one
-// span at a time.
+// Up to where a table is filled, for tokens from `position` to `end`. A window has from the start
+// the most pages that it will need at once, and trades old ones for new as it moves.
 int CacheManager::end_entry(int table, int position, int end) const {
-  return ceil_div(layout_.windows[table] > 0 ? std::min(end, position + longest_span_) : end,
-                  page_size_);
+  const int64_t window = layout_.windows[table];
+  const int64_t reach = window > 0 ? std::max<int64_t>(position, window) + longest_span_ : end;
+  return static_cast<int>(ceil_div(std::min<int64_t>(end, reach), page_size_));
 }
 
 // The length of the longest prefix of which the cache has all that the next token reads.
@@ -105,8 +106,8 @@ void CacheManager::grow(Sequence& sequence, int position, int end) {
   }
 }
 
-StateBanks CacheManager::prepare(Sequence& sequence, int length, Step& step) {
-  grow(sequence, sequence.position(), sequence.position() + length);
+StateBanks CacheManager::prepare(Sequence& sequence, Step& step) {
+  grow(sequence, sequence.position(), sequence.position() + sequence.remaining());
   for (int index = 0; index < tables(); ++index) {
     Holdings::Table& table = sequence.cache.tables[index];
     for (; table.granted < std::ssize(table.pages); ++table.granted) {

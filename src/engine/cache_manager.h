@@ -24,6 +24,9 @@ class CacheManager {
   // to grow. Returns how many of its first tokens are cached already.
   std::optional<int> admit(Sequence& sequence, int others);
 
+  // Whether it was refused only because another is about to take a snapshot that it can start from.
+  bool awaits_snapshot(const Sequence& sequence) const { return states_.awaits_snapshot(sequence); }
+
   // Between steps: takes back the pages that a running sequence has left behind.
   void tidy(Sequence& sequence);
 
@@ -34,7 +37,7 @@ class CacheManager {
   int cut(const Sequence& sequence, int length) const { return states_.cut(sequence, length); }
 
   // Gives the sequence's next span its pages, and tells the device of those that are new to it.
-  StateBanks prepare(Sequence& sequence, int length, Step& step);
+  StateBanks prepare(Sequence& sequence, Step& step);
 
   // Offers the full pages among the sequence's first `tokens` to other sequences.
   void publish(Sequence& sequence, int tokens);

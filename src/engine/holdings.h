@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "base/ids.h"
@@ -27,9 +28,10 @@ struct Holdings {
   int published = 0;  // Entries of each table.
 
   std::array<Bank, 2> banks;
-  int bank = 0;            // The one that has the state at the sequence's position.
-  int last_snapshot = 0;   // Its position.
-  std::vector<int> stops;  // Positions ahead at which it will take one, the nearest last.
+  int bank = 0;                   // The one that has the state at the sequence's position.
+  int last_snapshot = 0;          // Its position.
+  std::vector<int> stops;         // Positions ahead at which it will take one, the nearest last.
+  std::optional<size_t> awaited;  // While it is in the queue: the snapshot that another will take.
 };
 
 }  // namespace quire::engine

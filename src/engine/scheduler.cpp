@@ -102,12 +102,15 @@ bool Scheduler::make_room() {
 }
 
 void Scheduler::admit_waiting(Draft& draft) {
-  while (!waiting_.empty() && !free_rows_.empty() && draft.tokens_left > 0 &&
+  auto next = waiting_.begin();
+  while (next != waiting_.end() && !free_rows_.empty() && draft.tokens_left > 0 &&
          draft.outputs_left > 0) {
-    Sequence& sequence = *waiting_.begin()->second;
+    Sequence& sequence = *next++->second;
+    if (cache_.awaits_snapshot(sequence)) continue;
     if (!config_.chunked_prefill && std::ssize(sequence.tokens()) > draft.tokens_left) return;
     // With a page to spare for each running sequence, the newcomer is not preempted at once.
     const std::optional<int> cached = cache_.admit(sequence, static_cast<int>(running_.size()));
+    if (cache_.awaits_snapshot(sequence)) continue;
     if (!cached) return;
 
     if (!sequence.has_started()) {
@@ -117,7 +120,7 @@ void Scheduler::admit_waiting(Draft& draft) {
     }
     sequence.start(free_rows_.back(), *cached, draft.step);
     free_rows_.pop_back();
-    running_.insert(waiting_.extract(waiting_.begin()));
+    running_.insert(waiting_.extract(sequence.rank()));
     add_span(sequence, draft);
   }
 }
@@ -130,8 +133,7 @@ void Scheduler::add_span(Sequence& sequence, Draft& draft) {
   if (length == 0) return;
 
   length = cache_.cut(sequence, length);
-  const Span& span =
-      sequence.plan(length, cache_.prepare(sequence, length, draft.step), draft.step);
+  const Span& span = sequence.plan(length, cache_.prepare(sequence, draft.step), draft.step);
   draft.owners.push_back(&sequence);
   draft.tokens_left -= span.length;
   draft.outputs_left -= span.outputs;

@@ -53,7 +53,10 @@ std::optional<std::vector<int>> StateKeeper::choose_stops(Sequence& sequence, in
   int shared = cached;
   for (; shared < last; shared += page_size_) {
     const size_t next = mark(sequence, shared + page_size_);
-    if (promised_.contains(next)) return std::nullopt;
+    if (promised_.contains(next)) {
+      sequence.cache.awaited = next;
+      return std::nullopt;
+    }
     if (!seen_[0].contains(next) && !seen_[1].contains(next)) break;
   }
   const int branch = shared - cached >= kLeastGain ? shared : cached;

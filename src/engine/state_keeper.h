@@ -29,6 +29,10 @@ class StateKeeper {
   // these, which is worth the wait.
   std::optional<std::vector<int>> choose_stops(Sequence& sequence, int cached);
 
+  bool awaits_snapshot(const Sequence& sequence) const {
+    return sequence.cache.awaited && promised_.contains(*sequence.cache.awaited);
+  }
+
   // The pages of the snapshot are held already. It takes one bank more.
   void admit(Sequence& sequence, int cached, std::vector<PageId> snapshot, std::vector<int> stops);
 

@@ -147,8 +147,22 @@ Config Config::parse(std::string_view text) {
 }
 
 Config Config::with_defaults(std::string_view defaults) const {
+  // For these, null means "none". For any other key it is as good as absent.
+  constexpr std::array<std::string_view, 8> kNullable{"sliding_window",
+                                                      "num_key_value_heads",
+                                                      "q_lora_rank",
+                                                      "n_shared_experts",
+                                                      "rope_scaling",
+                                                      "attn_logit_softcapping",
+                                                      "final_logit_softcapping",
+                                                      "hidden_size_per_layer_input"};
+  Json given = *object_;
+  for (const auto& item : object_->items()) {
+    if (item.value().is_null() && std::ranges::count(kNullable, item.key()) == 0)
+      given.erase(item.key());
+  }
   Json merged = parse_json(defaults);
-  apply_overrides(merged, *object_);
+  apply_overrides(merged, given);
   return {std::make_shared<const Json>(std::move(merged)), prefix_};
 }
 

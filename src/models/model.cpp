@@ -25,7 +25,7 @@ Model build_model(const Config& config, const Weights& weights, const Purpose& p
   refuse_quantization(config);
   const std::optional<Pooling> pooling =
       purpose.pooling ? purpose.pooling : implied_pooling(config);
-  if (family.is_encoder && pooling && !pooling->class_tokens.empty()) {
+  if (family.trait == Family::Trait::encoder && pooling && !pooling->class_tokens.empty()) {
     config.refuse("classifier_from_token", "only a language model has logits for tokens");
   }
   Model model = family.build({config, weights, {pooling, purpose.context}});
@@ -36,7 +36,7 @@ Model build_model(const Config& config, const Weights& weights, const Purpose& p
 std::optional<Pooling> implied_pooling(const Config& config) {
   const auto [family, head] = find_architecture(config);
   if (head == Architecture::Head::language) return std::nullopt;
-  return Pooling{family->is_encoder ? Pool::first : Pool::last,
+  return Pooling{family->trait == Family::Trait::encoder ? Pool::first : Pool::last,
                  head == Architecture::Head::classifier};
 }
 
@@ -49,8 +49,7 @@ std::optional<DType> saved_dtype(const Config& config) {
 }
 
 bool overflows_float16(const Config& config) {
-  const std::string_view type = find_architecture(config).family->model_type;
-  return type.starts_with("gemma") || type == "glm4";
+  return find_architecture(config).family->trait == Family::Trait::outgrows_float16;
 }
 
 std::vector<TokenId> eos_tokens(const Config& config) {

@@ -11,23 +11,24 @@ namespace quire::models {
 
 // Each is defined in families/.
 using ModelFunction = Model(const Blueprint&);
-ModelFunction bert, deepseek_v2, deepseek_v3, gemma2, gemma3, gemma4, glm, glm4, gpt2, gpt_oss,
-    granite, llama, mamba2, mistral, mixtral, opt, phi3, qwen2, qwen2_moe, qwen3, qwen3_5,
-    qwen3_5_moe, qwen3_moe, qwen3_next, roberta;
+ModelFunction bert, deepseek_v2, deepseek_v3, gemma2, gemma3, gemma4, gemma4_unified, glm, glm4,
+    gpt2, gpt_oss, granite, llama, mamba2, mistral, mixtral, opt, phi3, qwen2, qwen2_moe, qwen3,
+    qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, roberta;
 
 namespace {
 
-constexpr bool kEncoder = true;
+using enum Family::Trait;
 
 constexpr std::array kFamilies{
-    Family{"Bert", "bert", bert, kEncoder},
+    Family{"Bert", "bert", bert, encoder},
     Family{"DeepseekV2", "deepseek_v2", deepseek_v2},
     Family{"DeepseekV3", "deepseek_v3", deepseek_v3},
-    Family{"Gemma2", "gemma2", gemma2},
-    Family{"Gemma3", "gemma3_text", gemma3},
+    Family{"Gemma2", "gemma2", gemma2, outgrows_float16},
+    Family{"Gemma3", "gemma3_text", gemma3, outgrows_float16},
     Family{"Gemma4", "gemma4_text", gemma4},
+    Family{"Gemma4Unified", "gemma4_unified_text", gemma4_unified},
     Family{"Glm", "glm", glm},
-    Family{"Glm4", "glm4", glm4},
+    Family{"Glm4", "glm4", glm4, outgrows_float16},
     Family{"GPT2", "gpt2", gpt2},
     Family{"GptOss", "gpt_oss", gpt_oss},
     Family{"Granite", "granite", granite},
@@ -49,8 +50,8 @@ constexpr std::array kFamilies{
     Family{"Qwen3VL", "qwen3_vl_text", qwen3},
     Family{"Qwen3_5", "qwen3_5_text", qwen3_5},
     Family{"Qwen3_5Moe", "qwen3_5_moe_text", qwen3_5_moe},
-    Family{"Roberta", "roberta", roberta, kEncoder},
-    Family{"XLMRoberta", "xlm-roberta", roberta, kEncoder},
+    Family{"Roberta", "roberta", roberta, encoder},
+    Family{"XLMRoberta", "xlm-roberta", roberta, encoder},
 };
 
 // Multimodal architectures that take any text model, and leave it as it is.
@@ -81,7 +82,7 @@ std::optional<Architecture> by_name(std::string_view name) {
     if (!name.starts_with(family.name)) continue;
     const auto* ending =
         std::ranges::find(kEndings, name.substr(family.name.size()), &Ending::text);
-    if (ending != kEndings.end() && !(family.is_encoder && ending->head == Head::language)) {
+    if (ending != kEndings.end() && !(family.trait == encoder && ending->head == Head::language)) {
       return Architecture{&family, ending->head};
     }
   }
@@ -102,7 +103,7 @@ Architecture by_type(const Config& config, std::string_view key) {
   if (family == kFamilies.end()) {
     config.refuse(key, "Quire supports only " + list_of(&Family::model_type));
   }
-  return {family, family->is_encoder ? Head::none : Head::language};
+  return {family, family->trait == encoder ? Head::none : Head::language};
 }
 
 }  // namespace

@@ -8,10 +8,12 @@
 namespace quire::models {
 
 struct Family {
+  enum class Trait { none, encoder, outgrows_float16 };
+
   std::string_view name;  // What its architectures start with.
   std::string_view model_type;
   Model (*build)(const Blueprint&);
-  bool is_encoder = false;
+  Trait trait = Trait::none;
 };
 
 struct Architecture {

@@ -19,10 +19,8 @@ DType choose_dtype(const models::Config& config, const models::Weights& weights,
                    const Program& program, const DeviceInfo& device) {
   std::optional<DType> saved = models::saved_dtype(config);
   if (!saved) saved = weights.type_of(program.weights.front());
-  if (saved == DType::f32 && program.pools && device.accelerator &&
-      !models::overflows_float16(config)) {
-    return DType::f16;
-  }
+  if (models::overflows_float16(config)) return DType::bf16;
+  if (saved == DType::f32 && program.pools && device.accelerator) return DType::f16;
   return saved == DType::f16 ? DType::f16 : DType::bf16;
 }
 
@@ -100,6 +98,9 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   if (pooling) model.pooling = std::move(pooling->model);
   const DeviceInfo device = model.backend->device();
   model.dtype = options.dtype.value_or(choose_dtype(config, *weights, program, device));
+  if (model.dtype == DType::f16 && models::overflows_float16(config)) {
+    throw Error("this family's activations outgrow float16: use --dtype bfloat16");
+  }
   if (options.cache_dtype && options.cache_dtype != model.dtype) {
     throw Error(
         "--kv-cache-dtype {} is not supported with a model that runs in {}; set --dtype to match",

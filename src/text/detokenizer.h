@@ -10,7 +10,8 @@
 namespace quire::text {
 
 // Turns a stream of tokens into a stream of text that never splits a character. The pieces add up
-// to what Tokenizer::decode gives. The tokenizer must outlive it.
+// to what Tokenizer::decode gives, but for an encoder's tidying of spaces. The tokenizer must
+// outlive it.
 class Detokenizer {
  public:
   // The text continues `prompt`, which decides whether a leading space is kept.

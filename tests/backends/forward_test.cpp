@@ -150,7 +150,7 @@ TEST_P(Forward, EncodersPoolInEveryWay) {
          .vectors = length == 17 ? engine::Vectors::each_token : engine::Vectors::one,
          .second_segment = 9});
   }
-  for (const models::Pooling pooling :
+  for (const models::Pooling& pooling :
        {models::Pooling{Pool::mean}, {Pool::last}, {Pool::first, true}}) {
     Program program = models::build_model(config, *weights, {pooling}).program;
     const auto truths =

@@ -13,11 +13,12 @@ class CacheKinds : public testing::Test {
  protected:
   static constexpr int kPages = 2000;
 
-  void start(CacheLayout layout) {
+  void start(CacheLayout layout, int pages = kPages, int max_chunk = 0) {
     const SchedulerConfig config{
         .limits = {.rows = 8, .tokens = 256, .outputs = 8, .context = 4096, .page_size = 16},
-        .pages = kPages,
+        .pages = pages,
         .steps_in_flight = 1,
+        .max_chunk = max_chunk,
         .layout = std::move(layout)};
     scheduler_.emplace(config);
     device_.emplace(config);
@@ -41,13 +42,17 @@ class CacheKinds : public testing::Test {
       device_->launch(*step);
       for (const Update& update : scheduler_->commit(device_->collect())) {
         cached[raw(update.id) - first] = update.cached_tokens;
+        if (update.finish) ended_.push_back(raw(update.id));
       }
     }
     EXPECT_TRUE(scheduler_->idle());
     return cached;
   }
 
+  uint64_t preemptions() const { return scheduler_->statistics().preemptions; }
+
   double most_pages_ = 0;
+  std::vector<uint64_t> ended_;
 
  private:
   test::Random random_{5};
@@ -62,6 +67,19 @@ TEST_F(CacheKinds, AWindowGivesBackThePagesBehindIt) {
   EXPECT_NEAR(most_pages_, 64 / 16 + 1, 0.01);
   run({text(3000)});
   EXPECT_NEAR(most_pages_, (64 + 256) / 16, 0.01);
+}
+
+TEST_F(CacheKinds, APromptWaitsUntilItsWholeWindowFits) {
+  start({.windows = {2048}}, 150);
+  run({text(900), text(3000)}, 500);
+  EXPECT_EQ(preemptions(), 0U);
+}
+
+TEST_F(CacheKinds, AWaitForASnapshotHoldsUpNoOtherRequest) {
+  start({.windows = {0}, .state_pages = 2}, kPages, 64);
+  const std::vector<TokenId> prompt = text(1000);
+  EXPECT_EQ(run({prompt, prompt, text(3)}), (std::vector{0, 992, 0}));
+  EXPECT_EQ(ended_.front(), 2U);
 }
 
 TEST_F(CacheKinds, AWindowFindsAnyPrefixWhosePagesAreStillThere) {

@@ -233,5 +233,10 @@ def test_a_context_that_does_not_fit_the_cache(score, base, refusal, folder):
     assert "Limiting the context to 320" in score.log
 
 
+def test_float16_is_refused_where_it_overflows(refusal, folder):
+    write_checkpoint(folder, "gemma2")
+    assert "outgrow float16" in refusal("--dtype", "half")
+
+
 def test_a_context_beyond_the_model_is_refused(refusal):
     assert "made for 2048 tokens" in refusal("--max-model-len", "2049")

@@ -74,6 +74,9 @@ QWEN_VISION = {
     "out_hidden_size": 168,
 }
 PHI = {"head_dim": ABSENT, "num_attention_heads": 3, "num_key_value_heads": 1}
+MROPE = PHI | {
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [8, 10, 10]}
+}
 GEMMA3 = WINDOW | {
     "num_hidden_layers": 4,
     "layer_types": ["sliding_attention"] * 2 + ["full_attention", "sliding_attention"],
@@ -170,6 +173,35 @@ CASES = {
         },
         wrapper=("gemma4", {"vision_config": None, "audio_config": None}),
         adjust=calm_gemma,
+    ),
+    "gemma4-unified": Case(
+        "gemma4_unified_text",
+        GEMMA4 | {"global_head_dim": 96, "vocab_size_per_layer_input": ABSENT},
+        adjust=calm_gemma,
+    ),
+    "ministral": Case(
+        "ministral", WINDOW | {"layer_types": ["full_attention"] + ["sliding_attention"] * 2}
+    ),
+    "llava": Case(
+        "llama",
+        {},
+        wrapper=("llava", {"vision_config": VISION | {"model_type": "clip_vision_model"}}),
+    ),
+    "qwen2-vl": Case(
+        "qwen2_vl_text",
+        MROPE,
+        wrapper=(
+            "qwen2_vl",
+            {"vision_config": {"depth": 1, "embed_dim": 16, "hidden_size": 168, "num_heads": 1}},
+        ),
+    ),
+    "qwen2.5-vl": Case(
+        "qwen2_5_vl_text", MROPE, wrapper=("qwen2_5_vl", {"vision_config": QWEN_VISION})
+    ),
+    "qwen3-vl": Case(
+        "qwen3_vl_text",
+        MROPE | {"head_dim": 56},
+        wrapper=("qwen3_vl", {"vision_config": QWEN_VISION}),
     ),
     "phi3": Case("phi3", PHI | WINDOW),
     "phi4-mini": Case(

@@ -18,6 +18,8 @@ Model build(const Blueprint& blueprint, std::string_view defaults, bool is_third
             {.norm_offset = 1, .activation_key = "hidden_activation"});
   const Config& config = d.config();
   config.require("use_bidirectional_attention", false, "this family has only causal attention");
+  // Its count of positions includes the scaling of the rope.
+  if (is_third) d.set_context(config.count("max_position_embeddings"));
   const int period = is_third ? config.count("sliding_window_pattern", 6) : 2;
   d.assume_type(Decoder::LayerType::sliding, [&](int layer) { return (layer + 1) % period != 0; });
 

@@ -153,4 +153,11 @@ Model gemma4(const Blueprint& blueprint) {
                          Activation::capped_at(d.cap("final_logit_softcapping")));
 }
 
+// The 12B model, which has no embeddings for its layers.
+Model gemma4_unified(const Blueprint& blueprint) {
+  const Config config = blueprint.config.with_defaults(R"({
+    "max_position_embeddings": 262144, "sliding_window": 1024, "hidden_size_per_layer_input": 0})");
+  return gemma4({config, blueprint.weights, blueprint.purpose});
+}
+
 }  // namespace quire::models

@@ -5,7 +5,9 @@
 namespace quire::models {
 
 Model llama(const Blueprint& blueprint) {
-  Decoder d(blueprint, R"({"max_position_embeddings": 2048})");
+  Decoder d(blueprint, R"({"max_position_embeddings": 2048, "hidden_size": 4096,
+                           "intermediate_size": 11008, "num_hidden_layers": 32,
+                           "num_attention_heads": 32})");
   const bool bias = d.config().flag("attention_bias");
   const AttentionOptions attention{.qkv_bias = bias, .output_bias = bias};
   const MlpOptions mlp{.bias = d.config().flag("mlp_bias")};
