@@ -82,8 +82,8 @@ def check(target, ours, oracle, inputs, head):
 
 
 def embeddings(server, inputs):
-    reply = server.client.embeddings.create(model="", input=inputs)
-    return [entry.embedding for entry in reply.data]
+    reply = server.post("/v1/embeddings", input=inputs).json()
+    return [entry["embedding"] for entry in reply["data"]]
 
 
 def logits(output):

@@ -10,14 +10,18 @@ namespace quire::cuda {
 
 Cache::Cache(const Program& program, const CompileOptions& options) {
   size_t state_floats = 0;
-  const auto place = [&](ValueId output, size_t floats) {
+  size_t alignment = 16;
+  // No run of `together` floats crosses the end of a unit.
+  const auto place = [&](ValueId output, size_t runs, size_t together) {
+    state_floats = round_up(state_floats, together);
     first_float_[output] = static_cast<int>(state_floats);
-    state_floats += round_up(floats, 4);
+    state_floats += runs * together;
+    alignment = std::lcm(alignment, together * sizeof(float));
   };
   for (const op::Scan* op : program.all<op::Scan>())
-    place(op->out, size_t{1} * op->heads * op->value_dim * op->key_dim);
+    place(op->out, size_t{1} * op->heads * op->value_dim, op->key_dim);
   for (const op::Convolve* op : program.all<op::Convolve>()) {
-    place(op->out, size_t{1} * (program[op->weight].columns - 1) * program[op->weight].rows);
+    place(op->out, size_t{1} * (program[op->weight].columns - 1) * program[op->weight].rows / 2, 2);
   }
   if (state_floats > std::numeric_limits<int>::max() - 1024) {
     throw Error("the CUDA back end takes a recurrent state of up to 8 GiB, not {}",
@@ -25,7 +29,6 @@ Cache::Cache(const Program& program, const CompileOptions& options) {
   }
 
   std::vector<CachePiece> pieces;
-  size_t alignment = 16;
   for (const CacheSpec& cache : program.caches) {
     const size_t keys = size_of(options.dtype) * options.limits.page_size * cache.head_dim;
     pieces.push_back({cache.window, keys * cache.heads * (cache.latent > 0 ? 1 : 2)});

@@ -20,6 +20,9 @@ __global__ __launch_bounds__(kThreads) void convolve_kernel(
   const SpanState memory(args.memory, state.rows, chunk.span);
   const int kept = args.taps - 1;
   const int unused = kMostKept - kept;
+  const auto kept_input = [&](int i) {
+    return SpanState::read<float2>(memory.before(i * args.channels + channel));
+  };
 
   float2 taps[kMostKept + 1] = {};
   float2 inputs[kMostKept + kTokens] = {};  // Those of the chunk start at kMostKept.
@@ -28,8 +31,7 @@ __global__ __launch_bounds__(kThreads) void convolve_kernel(
     if (i < unused) continue;
     const float* weights = args.weights + channel * args.taps + i - unused;
     taps[i] = {weights[0], weights[args.taps]};
-    if (i < kMostKept && chunk.first == 0)
-      inputs[i] = memory.read<float2>((i - unused) * args.channels + channel);
+    if (i < kMostKept && chunk.first == 0) inputs[i] = kept_input(i - unused);
   }
   const float2 bias =
       args.bias != nullptr ? float2{args.bias[channel], args.bias[channel + 1]} : float2{};
@@ -68,13 +70,12 @@ __global__ __launch_bounds__(kThreads) void convolve_kernel(
   for (int i = 0; i < kMostKept; ++i) {
     const int token = chunk.span.length - kMostKept + i;
     if (i < unused) continue;
-    last[i] = kTokens == 1 ? inputs[i + 1]
-              : token >= 0 ? input(token)
-                           : memory.read<float2>((token + kept) * args.channels + channel);
+    last[i] = kTokens == 1 ? inputs[i + 1] : token >= 0 ? input(token) : kept_input(token + kept);
   }
 #pragma unroll
   for (int i = 0; i < kMostKept; ++i) {
-    if (i >= unused) memory.write((i - unused) * args.channels + channel, last[i]);
+    if (i >= unused)
+      *reinterpret_cast<float2*>(memory.after((i - unused) * args.channels + channel)) = last[i];
   }
 }
 

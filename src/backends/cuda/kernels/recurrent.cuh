@@ -9,7 +9,7 @@
 
 namespace quire::cuda {
 
-// One span's state of one op, as vectors of up to four floats. No other kernel of the step touches
+// One span's state of one op. No other kernel of the step touches
 // it, so it may be read before the previous one ends.
 class SpanState {
  public:
@@ -19,14 +19,15 @@ class SpanState {
                                   : nullptr),
         after_(rows.pages_of(span.row, memory.first_table + span.state.to)) {}
 
-  template <typename Vector>
-  __device__ Vector read(int index) const {
-    return before_ != nullptr ? *reinterpret_cast<const Vector*>(at(before_, index)) : Vector{};
+  // Null if the state is zero.
+  __device__ const float* before(int index) const {
+    return before_ != nullptr ? at(before_, index) : nullptr;
   }
+  __device__ float* after(int index) const { return at(after_, index); }
 
   template <typename Vector>
-  __device__ void write(int index, Vector vector) const {
-    *reinterpret_cast<Vector*>(at(after_, index)) = vector;
+  __device__ static Vector read(const float* floats, int index = 0) {
+    return floats != nullptr ? *reinterpret_cast<const Vector*>(floats + index) : Vector{};
   }
 
  private:
@@ -96,8 +97,8 @@ class ScanHead {
     return static_cast<T*>(args_.out) + (int64_t{token} * args_.heads + head_) * args_.value_dim;
   }
 
-  __device__ int state_index(int value, int key) const {
-    return (head_ * args_.value_dim + value) * args_.key_dim + key;
+  __device__ int state_index(int value) const {
+    return (head_ * args_.value_dim + value) * args_.key_dim;
   }
 
   __device__ Gate gate(int token) const {

@@ -6,8 +6,8 @@
 
 namespace quire::cuda {
 
-// Where one op's state lies: in a row's banks, from float `first` on. Both that and the size of a
-// unit are multiples of four floats.
+// Where one op's state lies: in a row's banks, from float `first` on. The floats for one element of
+// a Scan's value, or for two channels of a Convolve, lie in one unit.
 struct StateMemory {
   float* cache;  // [unit of a page][page][float]
   int pages;

@@ -223,18 +223,25 @@ __global__ __launch_bounds__(kThreads) void chunks_kernel(const __grid_constant_
     return blockIdx.x * kBlockValues + 16 * warp_index() + 8 * half_of(i) + lane_index() / 4;
   };
   float held[kMaxScanKeys / 2] = {};
-  const auto each_pair = [&](auto visit) {
+  // `place_of` gives the floats for an element, and `visit` takes a pair of them with its sums.
+  const auto each_pair = [&](auto place_of, auto visit) {
 #pragma unroll
-    for (int i = 0; i < kMaxScanKeys / 2; i += 2) {
-      if (element_of(i) < args.value_dim && column_of(i) < args.key_dim)
-        visit(head.state_index(element_of(i), column_of(i)), held[i], held[i + 1]);
+    for (int first = 0; first < 4; first += 2) {
+      if (element_of(first) >= args.value_dim) continue;
+      auto* floats = place_of(head.state_index(element_of(first)));
+#pragma unroll
+      for (int i = first; i < kMaxScanKeys / 2; i += 4) {
+        if (floats != nullptr && column_of(i) < args.key_dim)
+          visit(floats + column_of(i), held[i], held[i + 1]);
+      }
     }
   };
-  each_pair([&](int index, float& x, float& y) {
-    const float2 pair = memory.read<float2>(index);
-    x = pair.x;
-    y = pair.y;
-  });
+  each_pair([&](int index) { return memory.before(index); },
+            [](const float* pair, float& x, float& y) {
+              const float2 both = SpanState::read<float2>(pair);
+              x = both.x;
+              y = both.y;
+            });
 
   await_previous();
   Stage<T>* ring = dynamic_shared<Stage<T>>();
@@ -260,7 +267,8 @@ __global__ __launch_bounds__(kThreads) void chunks_kernel(const __grid_constant_
         head.out(span.token + token)[element_of(i)] = static_cast<T>(results[i]);
     }
   }
-  each_pair([&](int index, float x, float y) { memory.write(index, float2{x, y}); });
+  each_pair([&](int index) { return memory.after(index); },
+            [](float* pair, float x, float y) { *reinterpret_cast<float2*>(pair) = {x, y}; });
 }
 
 }  // namespace

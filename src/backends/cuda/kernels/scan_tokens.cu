@@ -6,7 +6,7 @@ namespace quire::cuda {
 namespace {
 
 constexpr int kLanes = 8;
-constexpr int kElements = 4;
+constexpr int kElements = 2;
 constexpr int kThreads = 128;
 constexpr int kQuads = kMaxScanKeys / kLanes / 4;
 
@@ -56,21 +56,24 @@ __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant_
                                                           State state, int longest) {
   release_next();
   const SpanPlace span = state.spans[blockIdx.z];
-  if (span.row == kNoRow || span.length > longest) return await_previous();
   const int first = (blockIdx.x * kThreads + threadIdx.x) / kLanes * kElements;
-  const bool is_inside = first < args.value_dim;  // The others only take part in the sums.
+  static_assert(kWarp / kLanes * kElements == kPack);  // So warps leave whole.
+  if (span.row == kNoRow || span.length > longest || first >= args.value_dim)
+    return await_previous();
   const ScanHead<T> head(args, blockIdx.y);
   const SpanState memory(args.memory, state.rows, span);
   Share held[kElements];
-  const auto each_quad = [&](auto visit) {
+  float* places[kElements];
 #pragma unroll
-    for (int i = 0; i < kElements * kQuads; ++i) {
-      const int key = first_key(i % kQuads);
-      if (is_inside && key < args.key_dim)
-        visit(head.state_index(first + i / kQuads, key), held[i / kQuads].quads[i % kQuads]);
+  for (int i = 0; i < kElements; ++i) {
+    const float* before = memory.before(head.state_index(first + i));
+    places[i] = memory.after(head.state_index(first + i));
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      if (first_key(quad) < args.key_dim)
+        held[i].quads[quad] = SpanState::read<float4>(before, first_key(quad));
     }
-  };
-  each_quad([&](int index, float4& quad) { quad = memory.read<float4>(index); });
+  }
 
   await_previous();
 #pragma unroll 1
@@ -81,7 +84,7 @@ __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant_
     key.load(head.key(token), args.key_dim);
     float values[kElements];
 #pragma unroll
-    for (int i = 0; i < kElements; ++i) values[i] = head.value(token)[is_inside ? first + i : 0];
+    for (int i = 0; i < kElements; ++i) values[i] = head.value(token)[first + i];
     const auto [log_decay, strength] = head.gate(token);
     const float decay = expf(log_decay);
     const float key_factor = args.delta ? head.key_factor(key.dot(key)) : 1;
@@ -91,11 +94,15 @@ __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant_
       const float recalled = args.delta ? decay * key_factor * held[i].dot(key) : 0;
       held[i].blend(decay, key, strength * key_factor * (values[i] - recalled));
       const float result = query_factor * held[i].dot(query) + head.skip() * values[i];
-      if (is_inside && threadIdx.x % kLanes == 0)
-        head.out(token)[first + i] = static_cast<T>(result);
+      if (threadIdx.x % kLanes == 0) head.out(token)[first + i] = static_cast<T>(result);
     }
   }
-  each_quad([&](int index, float4 quad) { memory.write(index, quad); });
+#pragma unroll
+  for (int i = 0; i < kElements * kQuads; ++i) {
+    const int key = first_key(i % kQuads);
+    if (key < args.key_dim)
+      *reinterpret_cast<float4*>(places[i / kQuads] + key) = held[i / kQuads].quads[i % kQuads];
+  }
 }
 
 }  // namespace
