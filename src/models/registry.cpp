@@ -82,7 +82,7 @@ std::optional<Architecture> by_name(std::string_view name) {
     if (!name.starts_with(family.name)) continue;
     const auto* ending =
         std::ranges::find(kEndings, name.substr(family.name.size()), &Ending::text);
-    if (ending != kEndings.end() && !(family.trait == encoder && ending->head == Head::language)) {
+    if (ending != kEndings.end() && (family.trait != encoder || ending->head != Head::language)) {
       return Architecture{&family, ending->head};
     }
   }

@@ -64,9 +64,9 @@ class CacheKinds : public testing::Test {
 TEST_F(CacheKinds, AWindowGivesBackThePagesBehindIt) {
   start({.windows = {64}});
   run({text(10)}, 2000);
-  EXPECT_NEAR(most_pages_, 64 / 16 + 1, 0.01);
+  EXPECT_NEAR(most_pages_, 64.0 / 16 + 1, 0.01);
   run({text(3000)});
-  EXPECT_NEAR(most_pages_, (64 + 256) / 16, 0.01);
+  EXPECT_NEAR(most_pages_, (64 + 256) / 16.0, 0.01);
 }
 
 TEST_F(CacheKinds, APromptWaitsUntilItsWholeWindowFits) {
