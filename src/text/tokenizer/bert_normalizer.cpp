@@ -9,22 +9,6 @@
 namespace quire::text::tokenizer {
 namespace {
 
-// The tokenizers library's list, which leaves out the start of Extension E and all after it.
-bool is_ideograph(char32_t code_point) {
-  constexpr auto kBlocks = std::to_array<std::pair<char32_t, char32_t>>({
-      {0x4e00, 0x9fff},
-      {0x3400, 0x4dbf},
-      {0xf900, 0xfaff},
-      {0x20000, 0x2a6df},
-      {0x2a700, 0x2b81f},
-      {0x2b920, 0x2ceaf},
-      {0x2f800, 0x2fa1f},
-  });
-  return code_point >= 0x3400 && std::ranges::any_of(kBlocks, [&](const auto& block) {
-           return code_point >= block.first && code_point <= block.second;
-         });
-}
-
 bool is_dropped(char32_t code_point) {
   if (code_point == '\t' || code_point == '\n' || code_point == '\r') return false;
   return code_point == utf8::kReplacement || is_control(code_point);
@@ -40,6 +24,22 @@ std::string without_accents(std::string_view text) {
 }
 
 }  // namespace
+
+// The tokenizers library's list, which leaves out the start of Extension E and all after it.
+bool is_ideograph(char32_t code_point) {
+  constexpr auto kBlocks = std::to_array<std::pair<char32_t, char32_t>>({
+      {0x4e00, 0x9fff},
+      {0x3400, 0x4dbf},
+      {0xf900, 0xfaff},
+      {0x20000, 0x2a6df},
+      {0x2a700, 0x2b81f},
+      {0x2b920, 0x2ceaf},
+      {0x2f800, 0x2fa1f},
+  });
+  return code_point >= 0x3400 && std::ranges::any_of(kBlocks, [&](const auto& block) {
+           return code_point >= block.first && code_point <= block.second;
+         });
+}
 
 BertNormalizer::BertNormalizer(Node node)
     : cleans_(node["clean_text"].boolean()),

@@ -7,6 +7,9 @@
 
 namespace quire::text::tokenizer {
 
+// Whether handle_chinese_chars puts spaces round it.
+bool is_ideograph(char32_t code_point);
+
 class BertNormalizer {
  public:
   explicit BertNormalizer(Node node);

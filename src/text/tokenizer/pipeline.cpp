@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <exception>
 
-#include "text/tokenizer/cuts.h"
-
 namespace quire::text::tokenizer {
 namespace {
 
@@ -28,18 +26,17 @@ Pipeline::Pipeline(const Settings& settings)
       eos_(settings.eos(added_)),
       cleans_up_spaces_(settings.cleans_up_spaces()),
       keeps_(settings.truncates_left() ? Keep::end : Keep::start),
-      can_cut_(can_cut(settings)) {
+      cuts_(find_cuts(settings)) {
   index_added_tokens(settings.splits_special_tokens());
   decode_every_token();
   post_processor_ = settings.post_processor(added_, size());
 }
 
-bool Pipeline::can_cut(const Settings& settings) const {
-  const auto may_span_a_cut = [&](const auto& entry) {
-    return entry.second.rstrip || pattern_of(entry.second).find(' ') != std::string::npos;
-  };
-  return allows_cuts(settings.normalizer(), settings.pre_tokenizer()) &&
-         normalizer_({" "}).text == " " && std::ranges::none_of(added_.all(), may_span_a_cut);
+Cuts Pipeline::find_cuts(const Settings& settings) const {
+  Cuts cuts = Cuts::allowed_by(settings.normalizer(), settings.pre_tokenizer());
+  if (!cuts.spaces || normalizer_({" "}).text != " ") return {};
+  for (const auto& [id, token] : added_.all()) cuts.spare(token, pattern_of(token));
+  return cuts;
 }
 
 std::string Pipeline::pattern_of(const AddedToken& token) const {
@@ -110,7 +107,7 @@ std::vector<TokenId> Pipeline::encode_end(std::string_view text, size_t enough) 
   std::vector<TokenId> reversed;
   std::vector<TokenId> tokens;
   for (size_t end = text.size(); end > 0 && reversed.size() < enough;) {
-    const size_t begin = can_cut_ && end > kStretch ? previous_cut(text, end - kStretch) : 0;
+    const size_t begin = end > kStretch ? cuts_.previous(text, end - kStretch) : 0;
     tokens.clear();
     append_stretch({text.substr(begin, end - begin), begin == 0}, tokens,
                    [](std::string_view /*word*/) {});
@@ -123,7 +120,7 @@ std::vector<TokenId> Pipeline::encode_end(std::string_view text, size_t enough) 
 void Pipeline::append_text(std::string_view text, std::vector<TokenId>& out,
                            const WordCheck& check) const {
   for (size_t begin = 0; begin < text.size();) {
-    const size_t end = can_cut_ ? next_cut(text, begin + kStretch) : text.size();
+    const size_t end = cuts_.next(text, begin + kStretch);
     append_stretch({text.substr(begin, end - begin), begin == 0}, out, check);
     begin = end;
   }

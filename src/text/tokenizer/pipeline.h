@@ -10,6 +10,7 @@
 #include "base/ids.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/cuts.h"
 #include "text/tokenizer/decoder.h"
 #include "text/tokenizer/model.h"
 #include "text/tokenizer/normalizer.h"
@@ -62,7 +63,7 @@ class Pipeline {
   std::vector<TokenId> encode_start(std::string_view text, size_t enough) const;
   std::vector<TokenId> encode_end(std::string_view text, size_t enough) const;
 
-  bool can_cut(const Settings& settings) const;
+  Cuts find_cuts(const Settings& settings) const;
   std::string pattern_of(const AddedToken& token) const;
   void index_added_tokens(bool splits_special_tokens);
   void decode_every_token();
@@ -78,7 +79,7 @@ class Pipeline {
   std::optional<TokenId> eos_;
   bool cleans_up_spaces_;
   Keep keeps_;
-  bool can_cut_;
+  Cuts cuts_;
   std::vector<TokenText> texts_;
 };
 

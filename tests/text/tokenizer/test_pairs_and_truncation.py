@@ -102,10 +102,43 @@ def test_no_cut_divides_an_added_token(load_both, content, flags):
     assert probe.encode("a b" * 2000) == library.encode("a b" * 2000).ids
 
 
-@pytest.mark.parametrize("family", ["word_piece", "qwen"])
-def test_a_huge_text_is_not_encoded_whole(load_both, family):
+@pytest.mark.parametrize(
+    ("settings", "content", "flags"),
+    [
+        ({}, "ab", {"lstrip": True}),
+        ({"clean": False}, "\t", {"normalized": True}),
+        ({"clean": False, "lowercase": False}, "ab", {"normalized": True}),
+        ({"chinese": False}, "ab", {}),
+        ({}, "ab", {"single_word": True}),
+        ({}, "a河", {}),
+        ({}, "a\n", {}),
+    ],
+)
+def test_bert_on_texts_with_no_spaces(load_both, settings, content, flags):
+    spec = families.word_piece() | {"normalizer": families.bert_normalizer(**settings)}
+    add_token(spec, content, **flags)
+    probe, library = load_both(spec)
+    rng = random.Random(13)
+    parts = [*"\n\r\t\0河边\uf900\U00020000한aΣ.\u0301\u0323", "[MASK]", content, content]
+    for _ in range(20):
+        text = "".join(rng.choices(parts, k=3000))
+        most, (keep, direction) = rng.randint(500, 3000), rng.choice(SIDES)
+        library.enable_truncation(most, direction=direction)
+        assert probe.encode_input(text, most=most, keep=keep) == expected(library, text)
+
+
+@pytest.mark.parametrize(
+    ("family", "phrase"),
+    [
+        ("word_piece", "The heron waited by the rippling rivers. "),
+        ("word_piece", "The\nheron\nwaited\nby\nthe\nrivers\n"),
+        ("word_piece", "苍鹭站在河边等待着鱼"),
+        ("qwen", "The heron waited by the rippling rivers. "),
+    ],
+)
+def test_a_huge_text_is_not_encoded_whole(load_both, family, phrase):
     probe, _ = load_both(family)
-    text = "The heron waited by the rippling rivers. " * 25_000
+    text = phrase * 25_000
 
     def seconds(*texts, **options):
         return probe.ask("encode_input", texts=texts, **options)["seconds"]
