@@ -35,18 +35,6 @@ Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
   });
 }
 
-std::vector<Output> wait_for(const Service& service,
-                             const std::function<Generation(Service::Sink)>& start) {
-  auto result = std::make_shared<std::promise<std::vector<Output>>>();
-  auto future = result->get_future();
-  const Generation generation =
-      start(collect([result](auto outputs) { result->set_value(std::move(outputs)); }));
-  std::vector<Output> outputs = future.get();
-  if (const auto reason = service.failure())
-    throw Unavailable("The engine has failed: {}", *reason);
-  return outputs;
-}
-
 }  // namespace
 
 struct Service::Parts {
@@ -168,7 +156,14 @@ Generation Service::generate(Request request, Sink sink) {
 }
 
 std::vector<Output> Service::complete(Request request) {
-  return wait_for(*this, [&](Sink sink) { return generate(std::move(request), std::move(sink)); });
+  auto result = std::make_shared<std::promise<std::vector<Output>>>();
+  auto future = result->get_future();
+  const Generation generation =
+      generate(std::move(request),
+               collect([result](auto outputs) { result->set_value(std::move(outputs)); }));
+  std::vector<Output> outputs = future.get();
+  if (const auto reason = failure()) throw Unavailable("The engine has failed: {}", *reason);
+  return outputs;
 }
 
 const PoolingModel& Service::pooling() const {
@@ -195,10 +190,6 @@ Generation Service::pool(PoolingRequest request, Sink sink) {
                             .max_tokens = 0});
   }
   return submit(parts_->dispatcher, job, std::move(sequences), true);
-}
-
-std::vector<Output> Service::pool(PoolingRequest request) {
-  return wait_for(*this, [&](Sink sink) { return pool(std::move(request), std::move(sink)); });
 }
 
 bool Service::reset_prefix_cache() { return parts_->dispatcher.engine().reset_prefix_cache(); }

@@ -104,10 +104,9 @@ class Service {
   // Throws a RequestError if the model generates.
   const PoolingModel& pooling() const;
 
-  // As generate() and complete(), for a model that pools. Each prompt gets one Output, which has
-  // its vectors unless it was cut off.
+  // As generate(), for a model that pools. Each prompt gets one Output, which has its vectors
+  // unless it was cut off.
   Generation pool(PoolingRequest request, Sink sink);
-  std::vector<Output> pool(PoolingRequest request);
 
   // Each of these three waits for the engine, so none may be called from a sink.
   // Forgets all cached prefixes. Fails, and changes nothing, while a request is running.

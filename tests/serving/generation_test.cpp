@@ -177,7 +177,8 @@ TEST_F(ServiceTest, EndsEveryRequestWhenTheEngineFails) {
 }
 
 TEST_F(ServiceTest, RefusesToPoolWithAModelThatGenerates) {
-  EXPECT_THROW(service().pool({.prompts = {{.tokens = {TokenId{5}}}}}), RequestError);
+  EXPECT_THROW((void)service().pool({.prompts = {{.tokens = {TokenId{5}}}}}, [](const Output&) {}),
+               RequestError);
 }
 
 TEST_F(ServiceTest, MayBeDestroyedBeforeItsGenerations) {
