@@ -40,6 +40,11 @@ void write_if_possible(const fs::path& path, const std::string& text, const fs::
   }
 }
 
+std::optional<Listing> read_listing(const fs::path& repository, const std::string& commit) {
+  const auto text = read_if_possible(repository / "trees" / (commit + ".json"));
+  return text ? from_cached_form(*text) : std::nullopt;
+}
+
 // People edit a cached config.json on purpose, so only a large file must have its listed size.
 bool is_present(const fs::path& path, const ListedFile& file) {
   std::error_code fault;
@@ -72,8 +77,7 @@ std::optional<std::string> Cache::find_commit(const std::string& revision) const
 }
 
 std::optional<Listing> Cache::find_listing(const std::string& commit) const {
-  const auto text = read_if_possible(folder_ / "trees" / (commit + ".json"));
-  return text ? from_cached_form(*text) : std::nullopt;
+  return read_listing(folder_, commit);
 }
 
 bool Cache::has_file(const std::string& commit, const std::string& name,
@@ -103,6 +107,16 @@ void Cache::link(const std::string& commit, const std::string& name, const Liste
   fs::create_symlink(blob(file).lexically_relative(path.parent_path()), temporary, no_links);
   // On a file system without links, the blob itself moves into the snapshot.
   fs::rename(no_links ? blob(file) : temporary, path);
+}
+
+bool lacks_listed_file(const fs::path& folder, const std::string& name) {
+  std::error_code fault;
+  const fs::path snapshot = fs::canonical(folder, fault);
+  if (snapshot.parent_path().filename() != "snapshots" || fs::exists(snapshot / name, fault))
+    return false;
+  const auto listing =
+      read_listing(snapshot.parent_path().parent_path(), snapshot.filename().string());
+  return listing && listing->contains(name);
 }
 
 }  // namespace quire::hub

@@ -44,4 +44,7 @@ class Cache {
   std::filesystem::path locks_;
 };
 
+// Whether `folder` is a snapshot in a cache, and lacks a file that the listing of its commit has.
+bool lacks_listed_file(const std::filesystem::path& folder, const std::string& name);
+
 }  // namespace quire::hub

@@ -1,10 +1,12 @@
 #include "serving/pooling_plan.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "hub/cache.h"
 #include "models/sentence_settings.h"
 #include "serving/pooling.h"
 #include "text/tokenizer.h"
@@ -18,6 +20,8 @@ using Convert = PoolingOptions::Convert;
 using Last = PoolingModel::Activation;
 
 constexpr std::string_view kClassTokens = "classifier_from_token";
+constexpr std::string_view kModules = "modules.json";
+constexpr std::string_view kFlag = "--pooler-config";
 
 bool should_pool(const fs::path& folder, const Config& config, const PoolingOptions& options) {
   const bool generates = !models::implied_pooling(config);
@@ -41,18 +45,22 @@ std::optional<Last> named_activation(const std::optional<Config>& config, std::s
   config->refuse(key, "Quire supports only torch's Identity, Sigmoid and Softmax");
 }
 
-Last class_activation(const Config& config, const models::SentenceSettings& settings) {
+// With its source.
+std::pair<Last, std::string_view> class_activation(const Config& config,
+                                                   const models::SentenceSettings& settings) {
   if (const auto problem = config.find<std::string>("problem_type")) {
-    if (problem == "regression") return Last::none;
-    if (problem == "multi_label_classification") return Last::sigmoid;
-    if (problem == "single_label_classification") return Last::softmax;
+    constexpr std::string_view kSource = "problem_type";
+    if (problem == "regression") return {Last::none, kSource};
+    if (problem == "multi_label_classification") return {Last::sigmoid, kSource};
+    if (problem == "single_label_classification") return {Last::softmax, kSource};
     config.refuse("problem_type", "transformers has no such type");
   }
-  std::optional<Last> named = named_activation(settings.model, "activation_fn");
-  if (!named)
-    named = named_activation(config.find<Config>("sentence_transformers"), "activation_fn");
+  if (const auto named = named_activation(settings.model, "activation_fn"))
+    return {*named, "config_sentence_transformers.json"};
+  std::optional<Last> named =
+      named_activation(config.find<Config>("sentence_transformers"), "activation_fn");
   if (!named) named = named_activation(config, "sbert_ce_default_activation_function");
-  return named.value_or(Last::softmax);
+  return {named.value_or(Last::softmax), named ? "config.json" : ""};
 }
 
 // A language model that is made a classifier takes the logits of a few tokens as its classes'.
@@ -87,7 +95,7 @@ void plan_classes(const fs::path& folder, const Config& config,
   }
   const bool from_tokens = config.has(kClassTokens);
   if (from_tokens) take_class_tokens(folder, config, plan);
-  plan.model.activation = class_activation(config, settings);
+  std::tie(plan.model.activation, plan.activation_source) = class_activation(config, settings);
   plan.model.joins_pairs =
       !config.flag("use_sep_token", config.flag("use_pad_token", !from_tokens));
 }
@@ -98,6 +106,7 @@ void plan_embeddings(const Config& config, const models::SentenceSettings& setti
   PoolingModel& model = plan.model;
   model.activation = Last::unit_length;
   model.activates = !settings.pool || settings.normalizes;
+  if (settings.pool) plan.activation_source = kModules;
   model.matryoshka_dimensions =
       config.find<std::vector<int>>("matryoshka_dimensions").value_or(std::vector<int>());
   model.matryoshka = config.flag("is_matryoshka") || !model.matryoshka_dimensions.empty();
@@ -114,10 +123,41 @@ void apply(const PoolingOptions& options, PoolingPlan& plan) {
   }
   plan.head.pool = options.pool.value_or(plan.head.pool);
   model.activates = options.activates.value_or(model.activates);
+  if (options.pool) plan.pool_source = kFlag;
+  if (options.activates) plan.activation_source = kFlag;
   model.each_token = options.each_token;
   model.dimensions = options.dimensions;
   model.logit_mean = options.logit_mean;
   model.logit_sigma = options.logit_sigma;
+}
+
+std::string_view type_name(Pool pool) {
+  return pool == Pool::first ? "CLS" : pool == Pool::mean ? "MEAN" : "LAST";
+}
+
+std::string_view activation_name(const PoolingModel& model) {
+  if (!model.activates || model.activation == Last::none) return "none";
+  if (model.activation == Last::unit_length) return "unit length";
+  return model.activation == Last::softmax ? "softmax" : "sigmoid";
+}
+
+void log_choices(const PoolingPlan& plan) {
+  const auto origin = [](std::string_view source) {
+    return source.empty() ? std::string("by default") : fmt::format("from {}", source);
+  };
+  log::info("Pooling type: {}, {}. Activation: {}, {}", type_name(plan.head.pool),
+            origin(plan.pool_source), activation_name(plan.model), origin(plan.activation_source));
+  if (plan.pool_source.empty() && plan.head.pool == Pool::first && !plan.model.classifies) {
+    log::warning(
+        "This model has no Pooling module in a modules.json, so its embeddings are those of the "
+        "first token (CLS). "
+        "They are wrong if it was trained for another type: get its sentence-transformers files, "
+        "or set "
+        "--pooler-config.pooling_type to CLS, MEAN or LAST");
+  }
+  for (const std::string& habit : plan.unapplied) {
+    log::warning("With this model, sentence-transformers {}. Quire leaves that to requests", habit);
+  }
 }
 
 }  // namespace
@@ -134,6 +174,7 @@ std::optional<PoolingPlan> plan_pooling(const fs::path& folder, const Config& co
                    .unapplied = settings.unapplied};
   if (options.converts()) plan.head.classifies = options.convert == Convert::classify;
   plan.head.pool = settings.pool.value_or(plan.head.pool);
+  if (settings.pool) plan.pool_source = kModules;
   plan.model.classifies = plan.head.classifies;
   plan.model.lower_case = settings.lower_case;
   if (plan.head.classifies) {
@@ -145,6 +186,14 @@ std::optional<PoolingPlan> plan_pooling(const fs::path& folder, const Config& co
     throw Error(
         "a model with a LogitScore module or classifier_from_token needs both --convert classify "
         "and, in --hf-overrides, classifier_from_token and method");
+  }
+  if (!plan.head.classifies && !options.pool &&
+      hub::lacks_listed_file(folder, std::string(kModules))) {
+    throw Error(
+        "the cached copy in {} lacks the model's modules.json, which says how it pools; start once "
+        "with the Hub "
+        "in reach, or set --pooler-config.pooling_type to CLS, MEAN or LAST",
+        folder.string());
   }
   apply(options, plan);
   return plan;
@@ -165,9 +214,7 @@ void PoolingPlan::finish(const Config& config, models::Model& built) {
   } catch (const RequestError& fault) {
     throw Error("--pooler-config sets dimensions. {}", fault.what());
   }
-  for (const std::string& habit : unapplied) {
-    log::warning("With this model, sentence-transformers {}. Quire leaves that to requests", habit);
-  }
+  log_choices(*this);
 }
 
 }  // namespace quire::serving

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "models/model.h"
@@ -18,6 +19,9 @@ struct PoolingPlan {
   PoolingModel model;
   std::optional<int> context;  // The default, if the model's own is longer.
   std::vector<std::string> unapplied;
+  // What chose the pooling type and the activation, for the log. Empty for a default.
+  std::string_view pool_source;
+  std::string_view activation_source;
 
   // Settles what depends on the model that was built with `head`.
   void finish(const models::Config& config, models::Model& built);

@@ -167,6 +167,35 @@ def test_a_benchmark_that_generates_refuses_an_embedder(build_dir, folder):
     assert result.returncode == 1 and "gives vectors" in result.stderr
 
 
+def test_the_log_says_how_the_model_pools(start, folder, bases):
+    def log(folder, *flags):
+        with start(folder, *flags) as server:
+            return server.log()
+
+    bare = log(folder)
+    assert "type: CLS, by default. Activation: unit length, by default" in bare
+    assert "set --pooler-config.pooling_type" in bare
+    write_modules(folder, "mean")
+    for text, line in [
+        (log(folder), "MEAN, from modules.json. Activation: none, from modules.json"),
+        (log(folder, "--pooler-config.pooling_type", "CLS"), "CLS, from --pooler-config."),
+        (log(bases[1]), "CLS, by default. Activation: sigmoid, by default"),
+    ]:
+        assert line in text and "set --pooler-config" not in text
+
+
+def test_a_cached_copy_that_lacks_its_modules(start, refusal, bases, tmp_path):
+    commit = "a" * 40
+    (tmp_path / "snapshots").mkdir()
+    folder = copy_checkpoint(bases[None], tmp_path / "snapshots" / commit)
+    listing = {"format_version": 1, "files": {"modules.json": {"size": 9, "blob_id": "b" * 40}}}
+    (tmp_path / "trees").mkdir()
+    (tmp_path / f"trees/{commit}.json").write_text(json.dumps(listing))
+    assert "lacks the model's modules.json" in refusal(folder)
+    with start(folder, "--pooler-config.pooling_type", "MEAN") as server:
+        assert "MEAN, from --pooler-config" in server.log()
+
+
 def test_a_default_prompt_is_not_passed_over_in_silence(start, folder):
     write_modules(folder, "mean")
     settings = {"prompts": {"query": "query: "}, "default_prompt_name": "query"}
