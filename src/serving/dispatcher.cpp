@@ -5,6 +5,10 @@
 namespace quire::serving {
 namespace {
 
+// A sequence takes a place in the queue, but a request takes no more than these. One with many
+// inputs to pool would otherwise shut out all others.
+constexpr size_t kMostPlaces = kMaxChoices;
+
 double seconds(Clock::duration span) { return std::chrono::duration<double>(span).count(); }
 
 bool reached(int64_t count, int64_t bound) { return bound > 0 && count >= bound; }
@@ -44,7 +48,7 @@ void Dispatcher::submit(const std::shared_ptr<Job>& job, std::vector<engine::Req
   {
     const std::scoped_lock lock(mutex_);
     if (failure_) throw Unavailable("The engine has failed: {}", *failure_);
-    if (bounded && (reached(queued_sequences_, bounds_.sequences) ||
+    if (bounded && (reached(places_taken_, bounds_.sequences) ||
                     reached(queued_prompt_tokens_, bounds_.prompt_tokens))) {
       throw Unavailable("The queue is full. Please try again later.");
     }
@@ -54,7 +58,7 @@ void Dispatcher::submit(const std::shared_ptr<Job>& job, std::vector<engine::Req
       sequence.id = RequestId{next_id_++};
       queued_prompt_tokens_ += std::ssize(sequence.prompt);
     }
-    queued_sequences_ += std::ssize(sequences);
+    places_taken_ += static_cast<int64_t>(std::min(sequences.size(), kMostPlaces));
     // The thread need not wake: it takes the job along with the first report that follows.
     inbox_.jobs.push_back(job);
   }
@@ -110,7 +114,7 @@ void Dispatcher::dispatch(engine::Report report) {
   // Whoever hears that a request has ended must find its room free and its metrics counted.
   {
     const std::scoped_lock lock(mutex_);
-    queued_sequences_ -= std::ssize(round.activity.ended_choices);
+    places_taken_ -= round.places_freed;
     queued_prompt_tokens_ -= round.prompt_tokens_done;
   }
   if (observer_) observer_(round.activity);
@@ -162,6 +166,7 @@ void Dispatcher::count_ending(Job& job, const Output& output, Round& round) {
                                           .output_tokens = choice.decoder.tokens(),
                                           .max_tokens = choice.max_tokens,
                                           .timings = output.timings});
+  if (job.choices.size() - job.ended <= kMostPlaces) ++round.places_freed;
   if (++job.ended < job.choices.size()) return;
   int longest = 0;
   for (const Job::Choice& each : job.choices) longest = std::max(longest, each.decoder.tokens());

@@ -69,6 +69,7 @@ class Dispatcher {
   struct Round {
     Clock::time_point time;
     Activity activity;
+    int64_t places_freed = 0;
     int64_t prompt_tokens_done = 0;
     std::vector<std::pair<std::shared_ptr<Job>, Output>> outputs;
   };
@@ -89,7 +90,7 @@ class Dispatcher {
   std::condition_variable wake_;
   Inbox inbox_;
   uint64_t next_id_ = 0;
-  int64_t queued_sequences_ = 0;
+  int64_t places_taken_ = 0;
   int64_t queued_prompt_tokens_ = 0;
   std::optional<std::string> failure_;
   bool stopping_ = false;

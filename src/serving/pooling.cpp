@@ -46,7 +46,9 @@ void activate(Last activation, std::span<float> values) {
   }
 }
 
-void check_prompt(std::span<const TokenId> tokens, int context, int vocab_size) {
+}  // namespace
+
+void check_input(std::span<const TokenId> tokens, int context, int vocab_size) {
   if (tokens.empty()) throw RequestError("prompts", "The input cannot be empty.");
   check_tokens(tokens, vocab_size, "prompts");
   if (std::ssize(tokens) <= context) return;
@@ -55,8 +57,6 @@ void check_prompt(std::span<const TokenId> tokens, int context, int vocab_size) 
                      "tokens. Please shorten it, or set truncate_prompt_tokens.",
                      context, tokens.size());
 }
-
-}  // namespace
 
 void check_dimensions(const PoolingModel& model, int dimensions) {
   if (model.classifies) throw RequestError("dimensions", "A classifier takes no dimensions.");
@@ -110,7 +110,7 @@ std::vector<engine::Request> plan_sequences(PoolingRequest request, const Poolin
   size_t values = 0;
   for (auto& [tokens, second_segment] : request.prompts) {
     try {
-      check_prompt(tokens, context, vocab_size);
+      check_input(tokens, context, vocab_size);
     } catch (const RequestError& fault) {
       throw blame_prompt(fault, sequences.size(), count);
     }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,8 +34,9 @@ struct PoolingRequest {
   Clock::time_point arrival = Clock::now();
 };
 
-// Throws a RequestError.
+// Both throw a RequestError.
 void check_dimensions(const PoolingModel& model, int dimensions);
+void check_input(std::span<const TokenId> tokens, int context, int vocab_size);
 
 // Turns the vectors of the engine into those that a request asks for.
 class VectorFinisher {

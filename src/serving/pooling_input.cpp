@@ -23,6 +23,12 @@ using Prompt = PoolingRequest::Prompt;
 constexpr size_t kMaxTokens = size_t{1} << 24;
 constexpr size_t kMaxPairBytes = size_t{64} << 20;
 
+// The fault of the length that was asked for, and of no input.
+class NoRoom : public RequestError {
+ public:
+  using RequestError::RequestError;
+};
+
 class Encoder {
  public:
   Encoder(const Service& service, const Encoding& encoding)
@@ -37,23 +43,27 @@ class Encoder {
     }
   }
 
-  // Calls `encode` with each index.
-  PoolingPrompts each(size_t count, const std::function<Prompt(size_t)>& encode) const {
-    PoolingPrompts prompts;
-    prompts.reserve(count);
-    for (size_t i = 0, tokens = 0; i < count; ++i) {
+  // Adds the prompts of one field, by calling `encode` with each index.
+  void add(const std::string& field, size_t count, const std::function<Prompt(size_t)>& encode) {
+    prompts_.reserve(prompts_.size() + count);
+    for (size_t i = 0; i < count && !encoding_.abandoned(); ++i) {
       try {
-        tokens += prompts.emplace_back(encode(i)).tokens.size();
+        const std::vector<TokenId>& tokens = prompts_.emplace_back(encode(i)).tokens;
+        check_input(tokens, context_, service_.model().vocab_size);
+        tokens_ += tokens.size();
+      } catch (const NoRoom&) {
+        throw;
       } catch (const text::TooManyTokens&) {
-        throw blame_prompt(too_long(), i, count);
+        throw blame_prompt(too_long(field), i, count);
       } catch (const Error& fault) {
-        throw blame_prompt(RequestError("prompts", "{}", fault.what()), i, count);
+        throw blame_prompt(RequestError(field, "{}", fault.what()), i, count);
       }
-      if (tokens > kMaxTokens)
-        throw RequestError("prompts", "The inputs have more than {} tokens in all.", kMaxTokens);
+      if (tokens_ > kMaxTokens)
+        throw RequestError(field, "The inputs have more than {} tokens in all.", kMaxTokens);
     }
-    return prompts;
   }
+
+  PoolingPrompts take() { return std::move(prompts_); }
 
   Prompt encode(const std::vector<TokenId>& tokens) const {
     const auto length = std::ssize(tokens);
@@ -64,7 +74,8 @@ class Encoder {
 
   Prompt encode(std::string_view given) const {
     const std::string text = cased(given);
-    const auto& [specials, most, keep] = encoding_;
+    const auto& [specials, most, keep, abandoned] = encoding_;
+    if (most) require_room(*most, tokenizer().encode("", specials).size());
     return {most ? tokenizer().encode_truncated(text, specials, *most, keep)
                  : tokenizer().encode(text, specials, limit())};
   }
@@ -74,7 +85,8 @@ class Encoder {
     if (model_.joins_pairs) return encode(std::string(query).append(document));
     const std::string first = cased(query);
     const std::string second = cased(document);
-    const auto& [specials, most, keep] = encoding_;
+    const auto& [specials, most, keep, abandoned] = encoding_;
+    if (most) require_room(*most, tokenizer().encode_pair("", "", specials).tokens.size());
     auto [tokens, start] =
         most ? tokenizer().encode_pair_truncated(first, second, specials, *most, keep)
              : tokenizer().encode_pair(first, second, specials, limit());
@@ -87,8 +99,14 @@ class Encoder {
   // Counting goes on past the context, so that a near miss is told by how much.
   size_t limit() const { return size_t{2} * context_; }
 
-  RequestError too_long() const {
-    return {"prompts",
+  static void require_room(int most, size_t special_tokens) {
+    if (std::cmp_greater_equal(most, special_tokens)) return;
+    throw NoRoom("most_tokens", "Inputs cannot be cut to fewer than their {} special tokens.",
+                 special_tokens);
+  }
+
+  RequestError too_long(const std::string& field) const {
+    return {field,
             "This model's maximum context length is {} tokens. However, the input has more than {} "
             "tokens. Please shorten it, or set truncate_prompt_tokens.",
             context_, limit()};
@@ -110,6 +128,8 @@ class Encoder {
   const PoolingModel& model_;
   int context_;
   Encoding encoding_;
+  PoolingPrompts prompts_;
+  size_t tokens_ = 0;
 };
 
 float cosine(std::span<const float> left, std::span<const float> right) {
@@ -128,10 +148,11 @@ float cosine(std::span<const float> left, std::span<const float> right) {
 
 PoolingPrompts encode_inputs(const Service& service, std::span<const PoolingInput> inputs,
                              const Encoding& encoding) {
-  const Encoder encoder(service, encoding);
-  return encoder.each(inputs.size(), [&](size_t i) {
+  Encoder encoder(service, encoding);
+  encoder.add("prompts", inputs.size(), [&](size_t i) {
     return std::visit([&](const auto& input) { return encoder.encode(input); }, inputs[i]);
   });
+  return encoder.take();
 }
 
 PoolingPrompts encode_pairs(const Service& service, std::span<const std::string_view> queries,
@@ -146,19 +167,26 @@ PoolingPrompts encode_pairs(const Service& service, std::span<const std::string_
                        "query in all or one for each.",
                        queries.size(), documents.size());
   }
-  const Encoder encoder(service, encoding);
-  if (!model.classifies) {
-    return encoder.each(documents.size() + queries.size(), [&](size_t i) {
-      return encoder.encode(i < documents.size() ? documents[i] : queries[i - documents.size()]);
-    });
-  }
-  if (queries.size() == 1 && queries.front().size() * documents.size() > kMaxPairBytes) {
+  if (repeated_bytes(model, queries, documents.size()) > kMaxPairBytes) {
     throw RequestError("prompts", "The query, once for each document, makes more than {} MiB.",
                        kMaxPairBytes >> 20);
   }
-  return encoder.each(documents.size(), [&](size_t i) {
-    return encoder.encode(queries[i % queries.size()], documents[i]);
-  });
+  Encoder encoder(service, encoding);
+  if (model.classifies) {
+    encoder.add("prompts", documents.size(), [&](size_t i) {
+      return encoder.encode(queries[i % queries.size()], documents[i]);
+    });
+  } else {
+    encoder.add("prompts", documents.size(),
+                [&](size_t i) { return encoder.encode(documents[i]); });
+    encoder.add("queries", queries.size(), [&](size_t i) { return encoder.encode(queries[i]); });
+  }
+  return encoder.take();
+}
+
+size_t repeated_bytes(const PoolingModel& model, std::span<const std::string_view> queries,
+                      size_t documents) {
+  return model.classifies && queries.size() == 1 ? queries.front().size() * documents : 0;
 }
 
 std::vector<float> scores_of(std::span<const Output> outputs, size_t documents) {

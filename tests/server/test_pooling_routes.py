@@ -6,6 +6,7 @@ import random
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import jsonschema
 import pytest
@@ -177,12 +178,43 @@ def test_rerank(server, path, top_n):
         ("/score", {"queries": "a"}, "documents", "required"),
         ("/score", {"queries": "a", "text_1": "a"}, "text_1", "only one"),
         ("/score", {"text_1": ["a", "b"], "text_2": "c"}, "text_2", "2 queries for 1"),
+        ("/score", {"text_1": ["a", CORPUS * 9], "text_2": ["b", "c"]}, "text_1", "index 1"),
+        ("/score", {"text_1": "a", "text_2": ["b", CORPUS * 9]}, "text_2", "index 1"),
+        (
+            EMBEDDINGS,
+            {"input": ["a", "b"], "truncate_prompt_tokens": 1},
+            "truncate_prompt_tokens",
+            "2 special",
+        ),
         ("/rerank", {"query": "a", "documents": []}, "documents", "at least one"),
         ("/rerank", {"query": ["a"], "documents": ["b"]}, "query", "a string"),
     ],
 )
 def test_refusals(server, path, body, param, message):
     assert message in refused(server.post(path, **body), param)
+
+
+def test_a_query_just_beyond_the_context_is_blamed(server):
+    message = refused(server.post("/score", text_1="<s>" * CONTEXT, text_2=["b", "c"]), "text_1")
+    assert "has 102 tokens" in message and "index" not in message
+
+
+def test_a_repeated_query_holds_up_no_small_request(start, tmp_path):
+    folder = write_pooler(tmp_path, "bert", 1, num_hidden_layers=1)
+    cut = {"truncate_prompt_tokens": 9}
+    heavy = raw_post({"query": "é" * 2048, "documents": ["a"] * 16384} | cut, path="/rerank")
+    with start(folder=folder) as server:
+        server.http.timeout = 5
+        with ExitStack() as stack:
+            for _ in range(16):
+                stack.enter_context(connect(server)).sendall(heavy)
+            time.sleep(0.3)
+            (alone,) = scored(server, "é" * 2048, "a", **cut)
+        # This is for the workers of large bodies too, which have dropped those whose clients left.
+        assert scored(server, "é" * 2048, ["a"] * 70, **cut) == [alone] * 70
+        fields = {"query": "a", "documents": ["b"], "truncate_prompt_tokens": 2}
+        assert "3 special" in refused(server.post("/rerank", **fields), "truncate_prompt_tokens")
+        refused(server.post("/rerank", query="a " * 2048, documents=["a"] * 70), "documents")
 
 
 def test_the_routes_are_those_of_the_model(server):
@@ -220,9 +252,12 @@ def test_thousands_of_inputs_do_not_hold_up_a_probe(server):
 
 def test_the_queue_is_bounded_and_a_client_that_leaves_frees_it(server):
     before = metric(server, "prompt_tokens_total")
-    with connect(server) as connection:
-        connection.sendall(raw_post({"input": [[5] * CONTEXT] * 16384}, path=EMBEDDINGS))
+    largest = raw_post({"input": [[5] * CONTEXT] * 16384}, path=EMBEDDINGS)
+    with connect(server) as first, connect(server) as second:
+        first.sendall(largest)
         wait_until(lambda: metric(server, "num_requests_waiting") > 0)
+        second.sendall(largest)  # One request alone does not fill the queue.
+        wait_until(lambda: metric(server, "num_requests_waiting") > 16384)
         assert "queue is full" in refused(server.post(EMBEDDINGS, input="a"), None, 503)
     wait_for_load(server, 0)
     assert 0 < metric(server, "prompt_tokens_total") - before < 16384 * CONTEXT

@@ -107,6 +107,7 @@ void Call::run(const Context& context, const ExchangePtr& exchange, Steps steps)
   if (const auto id = http_request.header("X-Request-Id")) request_id = *id;
   http_request.id = std::string(steps.id_prefix) + request_id.value_or(random_id());
   request.arrival = http_request.arrival;
+  encoding.abandoned = [exchange] { return exchange->closed(); };
   try {
     Result result{.id = http_request.id,
                   .model = context.model_name(),
@@ -120,6 +121,7 @@ void Call::run(const Context& context, const ExchangePtr& exchange, Steps steps)
         context.service.pool(std::move(request), std::move(sink))));
   } catch (const RequestError& fault) {
     if (fault.field() == "prompts") throw RequestError(steps.input_name, "{}", fault.what());
+    if (fault.field() == "queries") throw RequestError(steps.query_name, "{}", fault.what());
     if (fault.field() != "most_tokens") throw;
     throw RequestError("truncate_prompt_tokens", "{}", fault.what());
   }

@@ -41,6 +41,7 @@ struct Call {
     std::string input_name;  // The field that a bad prompt is blamed on.
     std::function<serving::PoolingPrompts()> encode;
     std::function<std::string(const Result&)> reply;  // Called later, on a worker.
+    std::string query_name;                           // The field that a bad query is blamed on.
   };
 
   // Pools, and answers the exchange.

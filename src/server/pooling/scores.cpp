@@ -9,6 +9,7 @@
 #include "server/errors.h"
 #include "server/pooling/call.h"
 #include "server/pooling/pooling.h"
+#include "server/workers.h"
 
 namespace quire::server::pooling {
 namespace {
@@ -45,6 +46,7 @@ struct PairCall {
   Texts queries;
   Texts documents;
   int top_n = 0;
+  std::shared_ptr<http::BodyBudget::Share> share;
 
   Fields score_fields() {
     constexpr std::string_view kQueries = "Another name of `queries`.";
@@ -84,14 +86,12 @@ struct PairCall {
       return serving::encode_pairs(context.service, queries.all, documents.all, common.encoding);
     };
     common.run(context, exchange,
-               {"score-", std::string(documents.name), encode, std::move(reply)});
+               {"score-", std::string(documents.name), encode, std::move(reply),
+                std::string(queries.name)});
   }
 };
 
-void score(const Context& context, const ExchangePtr& exchange) {
-  PairCall call;
-  const auto body =
-      read_body(std::move(exchange->request().body), call.score_fields() + call.common.fields());
+void score(const Context& context, const ExchangePtr& exchange, PairCall& call) {
   call.run(context, exchange, [count = call.documents.all.size()](const Result& result) {
     const std::vector<float> scores = serving::scores_of(result.outputs, count);
     return result.list(count, [&](JsonWriter& json, size_t i) {
@@ -129,18 +129,37 @@ std::string ranking(const Result& result, std::span<const std::string> documents
   });
 }
 
-void rerank(const Context& context, const ExchangePtr& exchange) {
-  PairCall call;
-  const auto body =
-      read_body(std::move(exchange->request().body), call.rerank_fields() + call.common.fields());
+void rerank(const Context& context, const ExchangePtr& exchange, PairCall& call) {
   auto documents = std::make_shared<const std::vector<std::string>>(call.documents.all.begin(),
                                                                     call.documents.all.end());
   // The texts wait for the reply, so they keep the body's share of memory.
   call.run(context, exchange,
-           [documents = std::move(documents), top_n = call.top_n,
-            share = std::shared_ptr(std::move(exchange->request().share))](const Result& result) {
-             return ranking(result, *documents, top_n);
-           });
+           [documents = std::move(documents), top_n = call.top_n, share = call.share](
+               const Result& result) { return ranking(result, *documents, top_n); });
+}
+
+// A small body whose query is repeated for many documents is as much work as a large one, so it
+// moves to their workers. It waits there unparsed, which is how its share of memory counts it.
+template <auto kFields, auto kAnswer>
+void take_pairs(const Context& context, const ExchangePtr& exchange) {
+  std::string text = std::move(exchange->request().body);
+  const bool may_move = context.operations != nullptr && text.size() <= http::kSmallBodyBytes;
+  std::string copy = may_move ? text : std::string();
+  PairCall call{.share = std::move(exchange->request().share)};
+  const auto body = read_body(std::move(text), (call.*kFields)() + call.common.fields());
+  const size_t repeated = serving::repeated_bytes(context.service.pooling(), call.queries.all,
+                                                  call.documents.all.size());
+  if (!may_move || copy.size() + repeated <= http::kSmallBodyBytes)
+    return kAnswer(context, exchange, call);
+
+  context.lanes.large_bodies.run([&context, exchange, copy = std::move(copy), share = call.share] {
+    if (exchange->closed()) return;
+    answer_or_refuse(*exchange, [&] {
+      PairCall again{.share = share};
+      const auto parsed = read_body(copy, (again.*kFields)() + again.common.fields());
+      kAnswer(context, exchange, again);
+    });
+  });
 }
 
 std::string score_schema() {
@@ -158,11 +177,11 @@ std::string rerank_schema() {
 std::vector<Route> score_routes() {
   std::vector<Route> routes;
   for (const char* path : {"/score", "/v1/score"}) {
-    routes.push_back(
-        {path, "POST", Route::Kind::json, score, "A score for each pair of texts", score_schema});
+    routes.push_back({path, "POST", Route::Kind::json, take_pairs<&PairCall::score_fields, score>,
+                      "A score for each pair of texts", score_schema});
   }
   for (const char* path : {"/rerank", "/v1/rerank", "/v2/rerank"}) {
-    routes.push_back({path, "POST", Route::Kind::json, rerank,
+    routes.push_back({path, "POST", Route::Kind::json, take_pairs<&PairCall::rerank_fields, rerank>,
                       "Documents in the order of their scores for a query", rerank_schema});
   }
   return routes;
