@@ -39,6 +39,10 @@ bool Program::needs_whole_prompts() const {
   return std::ranges::any_of(ops, [&](const Op& op) { return std::visit(needs, op); });
 }
 
+bool Program::is_recurrent() const {
+  return !all<op::Convolve>().empty() || !all<op::Scan>().empty();
+}
+
 std::vector<ValueId*> input_slots(Op& op) {
   std::vector<ValueId*> slots;
   std::visit([&](auto& any) { each_input(any, [&](ValueId& in) { slots.push_back(&in); }); }, op);

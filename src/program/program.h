@@ -41,6 +41,13 @@ constexpr int first_visible(int position, int window) {
   return window > 0 && position >= window ? position - window + 1 : 0;
 }
 
+constexpr int row_in_table(op::Embed::By by, int rows, TokenId token, int position,
+                           int second_segment) {
+  if (by == op::Embed::By::token) return raw(token);
+  if (by == op::Embed::By::position) return position;
+  return position >= second_segment && rows > 1 ? 1 : 0;
+}
+
 // Rotary positions. With n frequencies, elements i and i + n of a head turn through the angle
 // `float(position) * frequencies[i]`, a product in fp32, and are then multiplied by `scale`.
 // Elements from 2n on are left as they are.
@@ -72,6 +79,7 @@ struct Program {
 
   // Whether a prompt must be a single span, which no chunk and no cache hit may split.
   bool needs_whole_prompts() const;
+  bool is_recurrent() const;
 
   template <typename Kind>
   std::vector<const Kind*> all() const {

@@ -29,17 +29,6 @@ size_t max_operands(const Program& program, const StepLimits& limits) {
   return most;
 }
 
-int row_in_table(const op::Embed& op, const Batch::Token& token, int table_rows) {
-  switch (op.by) {
-    case op::Embed::By::token:
-      return raw(token.row->tokens[token.position]);
-    case op::Embed::By::position:
-      return token.position;
-    default:
-      return token.position >= token.row->second_segment && table_rows > 1 ? 1 : 0;
-  }
-}
-
 }  // namespace
 
 Forward::Forward(Program program, const StepLimits& limits, Processor& processor)
@@ -78,12 +67,13 @@ void Forward::fill_rows(ValueId value, const Batch& batch, const Fill& fill) {
 }
 
 void Forward::run(const op::Embed& op, const Batch& batch) {
-  const PackedMatrix& table = weights_.matrix(op.table);
   const int table_rows = program_[op.table].rows;
   fill_rows(op.out, batch, [&](int row, std::span<float> out) {
-    const int index = row_in_table(op, batch.tokens[row], table_rows);
+    const Batch::Token& token = batch.tokens[row];
+    const int index = row_in_table(op.by, table_rows, token.row->tokens[token.position],
+                                   token.position, token.row->second_segment);
     QUIRE_CHECK(index >= 0 && index < table_rows);
-    table.read_column(index, out);
+    weights_.read_row(op.table, index, out);
     if (op.scale != 1) kernels_.scale(out, op.scale, out.data());
   });
 }

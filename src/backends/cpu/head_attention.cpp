@@ -80,16 +80,17 @@ void HeadAttention::store(const AttentionJob& job, const QueryGroup& group) {
     const int token = group.tokens.first_token + i;
     const int position = group.tokens.position + i;
     const bool is_latent = job.spec.latent > 0;
-    transform(job, token, is_latent ? job.latent[token] : read_head(job, token, key_head),
-              {.norm = job.key_norm, .unnormed = size_t(job.spec.head_dim - job.spec.value_dim())});
-    std::span<const float> value = is_latent ? std::span(head_).last(job.spec.latent)
-                                             : read_head(job, token, key_head + job.spec.heads);
+    const std::span<const float> key = transform(
+        job, token, is_latent ? job.latent[token] : read_head(job, token, key_head),
+        {.norm = job.key_norm, .unnormed = size_t(job.spec.head_dim - job.spec.value_dim())});
+    std::span<const float> value =
+        is_latent ? key.last(job.spec.latent) : read_head(job, token, key_head + job.spec.heads);
     if (job.value_norm.scale != nullptr) {
       value_.resize(value.size());
       kernels_.normalize(value, job.value_norm, value_.data());
       value = value_;
     }
-    kernels_.store_in_strip(head_, value, position % kStrip,
+    kernels_.store_in_strip(key, value, position % kStrip,
                             job.cache->strip(job.layer, group.head, *group.tokens.row, position));
   }
 }
@@ -112,14 +113,17 @@ void HeadAttention::attend_one(const AttentionJob& job, GroupBlock block, GroupB
   attend(job, block, next, out);
 }
 
-void HeadAttention::transform(const AttentionJob& job, int token, std::span<const float> head,
-                              HeadTransform steps) {
+std::span<const float> HeadAttention::transform(const AttentionJob& job, int token,
+                                                std::span<const float> head, HeadTransform steps) {
   if (job.rotations != nullptr) {
     steps.cosines = job.rotations->cosines(token);
     steps.sines = job.rotations->sines(token);
+  } else if (steps.norm.scale == nullptr && steps.scale == 1) {
+    return head;
   }
   head_.resize(job.spec.head_dim);
   kernels_.transform_head(head, steps, head_.data());
+  return head_;
 }
 
 std::byte* HeadAttention::query_tile(const AttentionJob& job, int first_row) {
@@ -137,9 +141,10 @@ void HeadAttention::pack_queries(const AttentionJob& job, const QueryGroup& grou
     const Share rows(all_rows, tiles, tile);
     for (int row = rows.first; row < rows.end; ++row) {
       const int token = group.tokens.first_token + row / size;
-      transform(job, token, read_head(job, token, group.head * size + row % size),
-                {.norm = job.query_norm, .scale = job.scale});
-      kernels_.pack_row(head_, {}, row - rows.first, rows.size(), query_tile(job, rows.first));
+      const auto query =
+          transform(job, token, read_head(job, token, group.head * size + row % size),
+                    {.norm = job.query_norm, .scale = job.scale});
+      kernels_.pack_row(query, {}, row - rows.first, rows.size(), query_tile(job, rows.first));
     }
   }
 }

@@ -86,8 +86,9 @@ class alignas(kCacheLine) HeadAttention {
     std::byte bytes[kCacheLine];
   };
 
-  void transform(const AttentionJob& job, int token, std::span<const float> head,
-                 HeadTransform steps);
+  // The result lasts until the next call.
+  std::span<const float> transform(const AttentionJob& job, int token, std::span<const float> head,
+                                   HeadTransform steps);
   void pack_queries(const AttentionJob& job, const QueryGroup& group);
   void attend(const AttentionJob& job, GroupBlock block, GroupBlock next, Attended& out);
   std::byte* query_tile(const AttentionJob& job, int first_row);

@@ -76,7 +76,6 @@ void PackedMatrix::read_column(int column, std::span<float> out) const {
 
 Weights::Weights(const Program& program, const Kernels& kernels) : program_(program) {
   const Overloaded declare_matrices{
-      [&](const op::Embed& op) { declare({{op.table}}, false, kernels); },
       [&](const op::Linear& op) { declare(op.projections, op.gated, kernels); },
       [&](const op::HeadLinear& op) {
         for (const WeightId weight : op.weights) declare({{weight}}, false, kernels);
@@ -91,6 +90,10 @@ Weights::Weights(const Program& program, const Kernels& kernels) : program_(prog
       [](const auto&) {},
   };
   for (const Op& op : program.ops) std::visit(declare_matrices, op);
+  for (const op::Embed* op : program.all<op::Embed>()) {
+    if (!matrices_.contains(op->table))
+      tables_.try_emplace(op->table, program[op->table], kernels.dtype);
+  }
   for (const auto& [id, entry] : matrices_)
     matrix_bytes_ += entry.packed.panels * entry.packed.panel_bytes();
   for (const ValueSpec& value : program.values)
@@ -111,7 +114,14 @@ void Weights::declare(std::vector<op::Projection> projections, bool gated, const
             .panels = ceil_div(columns, kernels.panel_columns())}};
 }
 
+size_t Weights::bytes() const {
+  size_t total = matrix_bytes_;
+  for (const auto& [id, table] : tables_) total += table.bytes();
+  return total;
+}
+
 void Weights::load(const WeightSource& source, ThreadPool& pool) {
+  for (auto& [id, table] : tables_) table.load(source, pool);
   load_matrices(source, pool);
   for (auto& [id, entry] : matrices_) pack_bias(entry, source);
   for (int i = 0; i < std::ssize(program_.weights); ++i) {
@@ -168,6 +178,12 @@ void Weights::pack_bias(Entry& entry, const WeightSource& source) const {
       }
     }
   }
+}
+
+void Weights::read_row(WeightId table, int row, std::span<float> out) const {
+  const auto alone = tables_.find(table);
+  if (alone != tables_.end()) return alone->second.read_row(row, out);
+  matrix(table).read_column(row, out);
 }
 
 const float* Weights::floats(std::optional<WeightId> id) const {

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/memory.h"
 #include "backends/cpu/processor.h"
+#include "backends/cpu/table.h"
 #include "program/backend.h"
 
 namespace quire::cpu {
@@ -37,11 +38,12 @@ class Weights {
   // Lays them out, and takes no memory yet. The program must outlive this.
   Weights(const Program& program, const Kernels& kernels);
 
-  size_t bytes() const { return matrix_bytes_; }
+  size_t bytes() const;
   void load(const WeightSource& source, ThreadPool& pool);
 
   // The matrix that starts with this weight. Ops may share one, as tied embeddings do.
   const PackedMatrix& matrix(WeightId first) const { return matrices_.at(first).packed; }
+  void read_row(WeightId table, int row, std::span<float> out) const;
   // Null for no weight. The taps of a convolution come tap by tap.
   const float* floats(std::optional<WeightId> id) const;
   RowNorm norm(const std::optional<Norm>& norm) const;
@@ -58,6 +60,7 @@ class Weights {
 
   const Program& program_;
   std::map<WeightId, Entry> matrices_;
+  std::map<WeightId, Table> tables_;
   std::map<WeightId, std::vector<float>> floats_;
   std::vector<float> ones_;  // The scale of a norm that has none.
   size_t matrix_bytes_ = 0;

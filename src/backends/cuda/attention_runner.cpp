@@ -10,11 +10,10 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                                  const CompileOptions& options)
     : queue_(queue),
       uses_hopper_(queue.gpu.hopper && options.limits.page_size >= kKeyTile),
-      division_{
-          .tile_tokens = kPrefillTileTokens,
-          .only_tiles = options.batch_invariant,
-          .splits = 2 * queue.gpu.multiprocessors,
-          .lists_spans = !program.all<op::Convolve>().empty() || !program.all<op::Scan>().empty()} {
+      division_{.tile_tokens = kPrefillTileTokens,
+                .only_tiles = options.batch_invariant,
+                .splits = 2 * queue.gpu.multiprocessors,
+                .lists_spans = program.is_recurrent()} {
   // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
   for (const op::Attention* op : program.all<op::Attention>()) {

@@ -24,8 +24,7 @@ CachePlan plan_of(const Program& program) {
   std::vector<CachePiece> pieces;
   pieces.reserve(program.caches.size());
   for (const CacheSpec& cache : program.caches) pieces.push_back({cache.window, 1});
-  return plan_cache(
-      pieces, program.all<op::Convolve>().empty() && program.all<op::Scan>().empty() ? 0 : 1, 1);
+  return plan_cache(pieces, program.is_recurrent() ? 1 : 0, 1);
 }
 
 template <typename Elements>
@@ -69,10 +68,8 @@ Matrix Forward::run(const op::Embed& op) const {
   const Matrix& table = layers_.weight(op.table);
   Matrix out;
   for (const auto& [row, span, position] : tokens_) {
-    const int segment = position >= row->second_segment && table.size() > 1 ? 1 : 0;
-    const int index = op.by == op::Embed::By::token      ? raw(row->tokens.at(position))
-                      : op.by == op::Embed::By::position ? position
-                                                         : segment;
+    const int index = row_in_table(op.by, static_cast<int>(table.size()), row->tokens.at(position),
+                                   position, row->second_segment);
     for (float& x : out.emplace_back(table.at(index))) x *= op.scale;
   }
   return out;

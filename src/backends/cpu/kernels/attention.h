@@ -6,6 +6,8 @@ namespace quire::cpu::kernel {
 
 template <typename S>
 void transform_head(std::span<const float> in, const HeadTransform& transform, float* out) {
+  if (transform.norm.scale == nullptr && transform.cosines.empty())
+    return scale<S>(in, transform.scale, out);
   std::copy_n(in.data(), transform.unnormed, out);
   normalize<S>(in.subspan(transform.unnormed), transform.norm, out + transform.unnormed);
   const ptrdiff_t pairs = std::ssize(transform.cosines);
@@ -20,6 +22,23 @@ void transform_head(std::span<const float> in, const HeadTransform& transform, f
   scale<S>({out, in.size()}, transform.scale, out);
 }
 
+// Stores up to `count` elements, `kRun` at a time, with the runs `stride` apart.
+template <typename F, int kRun>
+[[gnu::always_inline]] inline void scatter(typename F::Floats values, int count,
+                                           typename F::Element* to, int stride) {
+  typename F::Element elements[F::kLanes];
+  F::store_elements(values, elements);
+  const auto copy = [&](int lane) {
+    std::memcpy(to + lane / kRun * stride, elements + lane, kRun * sizeof *to);
+  };
+  if (count >= F::kLanes) [[likely]] {
+#pragma GCC unroll 16
+    for (int lane = 0; lane < F::kLanes; lane += kRun) copy(lane);
+  } else {
+    for (int lane = 0; lane < count; lane += kRun) copy(lane);
+  }
+}
+
 template <typename F>
 void store_in_strip(std::span<const float> key, std::span<const float> value, int slot,
                     std::byte* strip) {
@@ -32,19 +51,12 @@ void store_in_strip(std::span<const float> key, std::span<const float> value, in
   const int value_dim = static_cast<int>(value.size());
   Element* values = reinterpret_cast<Element*>(strip) + packed_index(slot, 0, value_dim, F::kPack);
   Element* keys = reinterpret_cast<Element*>(strip) + kStrip * value_dim + slot * F::kPack;
-  Element part[F::kLanes];
   for (int i = 0; i < head_dim; i += F::kLanes) {
-    F::store_elements(F::load_at(key, i), part);
-    for (int lane = 0; lane < std::min(F::kLanes, head_dim - i); lane += F::kPack) {
-      std::memcpy(keys + (i + lane) * kStrip, part + lane, F::kPack * sizeof(Element));
-    }
+    scatter<F, F::kPack>(F::load_at(key, i), head_dim - i, keys + i * kStrip, kStrip * F::kPack);
   }
   for (int i = 0; i < value_dim; i += F::kLanes) {
-    F::store_elements(F::min(F::max(F::load_at(value, i), F::splat(-kLargest)), F::splat(kLargest)),
-                      part);
-    for (int lane = 0; lane < std::min(F::kLanes, value_dim - i); ++lane) {
-      values[(i + lane) * F::kPack] = part[lane];
-    }
+    const auto part = F::min(F::max(F::load_at(value, i), F::splat(-kLargest)), F::splat(kLargest));
+    scatter<F, 1>(part, value_dim - i, values + i * F::kPack, F::kPack);
   }
 }
 

@@ -1,14 +1,14 @@
 #include "backends/cuda/kernels/gather.h"
 #include "backends/cuda/kernels/packs.cuh"
+#include "program/program.h"
 
 namespace quire::cuda {
 namespace {
 
 __device__ int row_in_table(const Table& table, const Rows& rows, const TokenPlace& place) {
   if (place.row == kNoRow) return 0;
-  if (table.by == op::Embed::By::token) return raw(rows.tokens_of(place.row)[place.position]);
-  if (table.by == op::Embed::By::position) return place.position;
-  return place.position >= rows.settings[raw(place.row)].second_segment && table.rows > 1 ? 1 : 0;
+  return quire::row_in_table(table.by, table.rows, rows.tokens_of(place.row)[place.position],
+                             place.position, rows.settings[raw(place.row)].second_segment);
 }
 
 template <typename T>
