@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/ids.h"
-#include "base/sha256.h"
 
 namespace quire::engine {
 

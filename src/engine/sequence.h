@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/sha256.h"
 #include "engine/holdings.h"
 #include "engine/request.h"
 #include "program/step.h"

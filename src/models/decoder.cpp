@@ -1,7 +1,5 @@
 #include "models/decoder.h"
 
-#include <numeric>
-
 #include <fmt/core.h>
 
 namespace quire::models {
@@ -154,12 +152,6 @@ std::vector<int> in_each_head(int heads, int stride, const std::vector<int>& ord
     for (const int output : order) outputs.push_back(head * stride + output);
   }
   return outputs;
-}
-
-std::vector<int> counting(int first, int count) {
-  std::vector<int> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
 }
 
 }  // namespace quire::models

@@ -93,7 +93,4 @@ class Decoder : public Network {
 // The outputs `order` of each of `heads` stretches, which lie `stride` apart.
 std::vector<int> in_each_head(int heads, int stride, const std::vector<int>& order);
 
-// first, first + 1, ...
-std::vector<int> counting(int first, int count);
-
 }  // namespace quire::models

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <utility>
 
@@ -121,5 +122,25 @@ CacheSpec cache_for_heads(const Config& config, std::string_view heads_key, int 
 }
 
 float inverse_root(double size) { return 1 / std::sqrt(static_cast<float>(size)); }
+
+std::vector<int> counting(int first, int count) {
+  std::vector<int> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+op::Scan scan_op(const Config& config, const Scope& scope, op::Scan::Rule rule, ScanKeys keys) {
+  const int heads = config.bounded(keys.heads, kMaxHeads);
+  const op::Scan op{.rule = rule,
+                    .heads = heads,
+                    .key_heads = config.count(keys.key_heads),
+                    .key_dim = config.bounded(keys.key_dim, kMaxHeadSize),
+                    .value_dim = config.bounded(keys.value_dim, kMaxHeadSize),
+                    .log_rate = (scope / "A_log").vector(heads),
+                    .step_bias = (scope / "dt_bias").vector(heads)};
+  if (heads % op.key_heads != 0)
+    config.refuse(keys.key_heads, std::string("it must divide ") + keys.heads);
+  return op;
+}
 
 }  // namespace quire::models

@@ -79,4 +79,17 @@ CacheSpec cache_for_heads(const Config& config, std::string_view heads_key, int 
 // 1 / sqrt(size)
 float inverse_root(double size);
 
+// first, first + 1, ...
+std::vector<int> counting(int first, int count);
+
+// The keys of config.json that size a recurrence.
+struct ScanKeys {
+  const char* heads;
+  const char* key_heads;
+  const char* key_dim;
+  const char* value_dim;
+};
+
+op::Scan scan_op(const Config& config, const Scope& scope, op::Scan::Rule rule, ScanKeys keys);
+
 }  // namespace quire::models

@@ -78,7 +78,7 @@ void check_dimensions(const PoolingModel& model, int dimensions) {
 
 VectorFinisher::VectorFinisher(const PoolingModel& model, const PoolingRequest& request)
     : model_(&model),
-      width_(request.dimensions.value_or(model.dimensions.value_or(model.width))),
+      width_(vector_width(model, request)),
       activation_(request.activates.value_or(model.activates) ? model.activation : Last::none) {
   if (request.dimensions) check_dimensions(model, *request.dimensions);
 }

@@ -34,6 +34,11 @@ struct PoolingRequest {
   Clock::time_point arrival = Clock::now();
 };
 
+// Of each vector that the request gets.
+inline int vector_width(const PoolingModel& model, const PoolingRequest& request) {
+  return request.dimensions.value_or(model.dimensions.value_or(model.width));
+}
+
 // Both throw a RequestError.
 void check_dimensions(const PoolingModel& model, int dimensions);
 void check_input(std::span<const TokenId> tokens, int context, int vocab_size);
@@ -44,7 +49,6 @@ class VectorFinisher {
   // `model` outlives it. Throws a RequestError.
   VectorFinisher(const PoolingModel& model, const PoolingRequest& request);
 
-  int width() const { return width_; }
   void finish(std::vector<float>& vectors) const;
 
  private:

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "models/decoder.h"
+#include "models/network.h"
 
 namespace quire::models {
 namespace {
@@ -13,16 +13,9 @@ constexpr int kLongestContext = 1 << 24;
 constexpr int kUsualContext = 1 << 15;
 
 op::Scan scan_of(const Config& config, const Scope& scope) {
-  const int heads = config.bounded("num_heads", kMaxHeads);
-  op::Scan op{.rule = op::Scan::Rule::selective,
-              .heads = heads,
-              .key_heads = config.count("n_groups"),
-              .key_dim = config.bounded("state_size", kMaxHeadSize),
-              .value_dim = config.bounded("head_dim", kMaxHeadSize),
-              .log_rate = (scope / "A_log").vector(heads),
-              .step_bias = (scope / "dt_bias").vector(heads),
-              .skip = (scope / "D").vector(heads)};
-  if (heads % op.key_heads != 0) config.refuse("n_groups", "it must divide num_heads");
+  op::Scan op = scan_op(config, scope, op::Scan::Rule::selective,
+                        {"num_heads", "n_groups", "state_size", "head_dim"});
+  op.skip = (scope / "D").vector(op.heads);
   if (const auto limits = config.find<std::vector<double>>("time_step_limit")) {
     if (limits->size() != 2 || limits->front() < 0 || limits->front() > limits->back()) {
       config.refuse("time_step_limit", "a lower and an upper bound are needed");

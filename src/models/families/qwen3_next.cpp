@@ -51,17 +51,9 @@ using Storage = DeltaLayers(const Scope&, Value, const op::Scan&);
 
 Value delta_net(const Decoder& d, const Scope& scope, Value x, Storage* storage) {
   const Config& config = d.config();
-  const int heads = config.bounded("linear_num_value_heads", kMaxHeads);
-  op::Scan op{.rule = op::Scan::Rule::delta,
-              .heads = heads,
-              .key_heads = config.count("linear_num_key_heads"),
-              .key_dim = config.bounded("linear_key_head_dim", kMaxHeadSize),
-              .value_dim = config.bounded("linear_value_head_dim", kMaxHeadSize),
-              .log_rate = (scope / "A_log").vector(heads),
-              .step_bias = (scope / "dt_bias").vector(heads)};
-  if (heads % op.key_heads != 0) {
-    config.refuse("linear_num_key_heads", "it must divide linear_num_value_heads");
-  }
+  op::Scan op = scan_op(config, scope, op::Scan::Rule::delta,
+                        {"linear_num_value_heads", "linear_num_key_heads", "linear_key_head_dim",
+                         "linear_value_head_dim"});
   const int taps = config.bounded("linear_conv_kernel_dim", op::Convolve::kMaxTaps);
 
   const DeltaLayers layers = storage(scope, x, op);
@@ -70,7 +62,7 @@ Value delta_net(const Decoder& d, const Scope& scope, Value x, Storage* storage)
   op.gates = scanned.id;
   const Value y =
       scan(convolve(scanned, (scope / "conv1d").convolution(op.qkv_width(), taps, false)), op);
-  const Value normed = normalize(y, (scope / "norm").norm(op.value_dim, d.epsilon()), heads);
+  const Value normed = normalize(y, (scope / "norm").norm(op.value_dim, d.epsilon()), op.heads);
   return d.project_back(scope / "out_proj", gate(gates, kSilu, normed));
 }
 

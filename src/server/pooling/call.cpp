@@ -111,7 +111,7 @@ void Call::run(const Context& context, const ExchangePtr& exchange, Steps steps)
   try {
     Result result{.id = http_request.id,
                   .model = context.model_name(),
-                  .width = serving::VectorFinisher(context.service.pooling(), request).width()};
+                  .width = serving::vector_width(context.service.pooling(), request)};
     request.prompts = steps.encode();
     if (exchange->closed()) return;
     for (const auto& prompt : request.prompts) result.prompt_tokens += std::ssize(prompt.tokens);
