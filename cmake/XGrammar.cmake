@@ -66,6 +66,9 @@ endforeach()
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(xgrammar PRIVATE -w)
+if(QUIRE_SANITIZE)
+  target_compile_options(xgrammar PRIVATE -fno-sanitize=undefined)  # Its checks make the build far longer.
+endif()
 # With XGRAMMAR_LOG_CUSTOMIZE, src/text/grammar receives the library's errors and warnings.
 target_compile_definitions(xgrammar PRIVATE
   XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)

@@ -29,6 +29,16 @@ Value hub_token(std::string& target) {
   });
 }
 
+Value quantization_method(std::string& target) {
+  const Words names{"none",        "fp8",        "int8",
+                    "awq",         "awq_marlin", "gptq",
+                    "gptq_marlin", "moe_wna16",  "compressed-tensors",
+                    "fbgemm_fp8",  "modelopt",   "modelopt_fp4",
+                    "mxfp4",       "gguf"};
+  return one_of(names, "none",
+                [&target, names](size_t index) { target = index > 0 ? names[index] : ""; });
+}
+
 Value share(std::optional<double>& target) {
   return word("SHARE", "", [&target](const std::string& given) {
     target = parse_number(given);
@@ -119,7 +129,7 @@ FlagGroup other_vllm_flags() {
               {"--nnodes", missing(Shape::word, {"1"})},
               {"--node-rank", missing(Shape::word, {"0"})},
               {"--pipeline-parallel-size -pp", missing(Shape::word, {"1"})},
-              {"--quantization -q", missing(Shape::word, {"none"})},
+              {"--calculate-kv-scales", missing(Shape::toggle)},
               {"--speculative-config", missing(Shape::json)},
               {"--tensor-parallel-size -tp", missing(Shape::word, {"1"})},
               {"--tokenizer-mode", missing(Shape::word, {"auto", "hf"})},
@@ -154,6 +164,10 @@ FlagGroup EngineFlags::model_group() {
            "Take the tokenizer from another model."},
           {"--skip-tokenizer-init", toggle(options_.skip_tokenizer),
            "Load no tokenizer. Prompts and results are token ids."},
+          {"--quantization -q", quantization_method(engine.quantization),
+           "With fp8 or int8, a plain checkpoint is converted as it loads. A quantized one needs "
+           "no "
+           "flag, and must match it."},
           {"--load-format",
            choice(engine.random_weights,
                   {{"auto", false}, {"safetensors", false}, {"pt", false}, {"dummy", true}}),
@@ -196,9 +210,14 @@ FlagGroup EngineFlags::device_group() {
           {"--num-gpu-blocks-override", integer(engine.cache_pages, 1),
            "The size of the cache in blocks, on any device. Wins over both."},
           {"--kv-cache-dtype",
-           choice(engine.cache_dtype,
-                  {{"auto", std::nullopt}, {"bfloat16", DType::bf16}, {"float16", DType::f16}}),
-           "Must be the type that the model runs in."},
+           choice(engine.cache_type, {{"auto", std::nullopt},
+                                      {"bfloat16", DType::bf16},
+                                      {"float16", DType::f16},
+                                      {"fp8", Fp8::e4m3},
+                                      {"fp8_e4m3", Fp8::e4m3},
+                                      {"fp8_e5m2", Fp8::e5m2}}),
+           "In fp8 the cache holds twice the tokens. With auto it is in fp8 if the checkpoint asks "
+           "for that. A type of 16 bits must be the one that the model runs in."},
           {"--block-size", integer(engine.page_size, 1),
            "Tokens in a block of the cache. The device chooses by default."},
           {"--enforce-eager", inverse_toggle(engine.graphs), "Use no CUDA graphs."},
@@ -211,6 +230,7 @@ FlagGroup EngineFlags::device_group() {
           {"--cpu-isa",
            choice(engine.cpu.instruction_set, {{"auto", ""},
                                                {"avx512-bf16", "avx512-bf16"},
+                                               {"avx512-vnni", "avx512-vnni"},
                                                {"avx512", "avx512"},
                                                {"avx2", "avx2"},
                                                {"neon-bf16", "neon-bf16"},

@@ -1,2 +1,3 @@
-quire_library(models PUBLIC quire_program PRIVATE quire_hub)
-set_source_files_properties(random_weights.cpp PROPERTIES COMPILE_OPTIONS -O3)
+quire_library(models PUBLIC quire_program quire_hub)
+file(GLOB converters CONFIGURE_DEPENDS quantized/*.cpp)
+set_source_files_properties(random_weights.cpp ${converters} PROPERTIES COMPILE_OPTIONS -O3)

@@ -126,6 +126,23 @@ Json flattened(Json config) {
   return config;
 }
 
+// Older versions of these quantizers describe their work only in a file of their own.
+void add_quantizer_file(Json& config, const std::filesystem::path& folder) {
+  if (is_set(config, "quantization_config")) return;
+  for (const auto& [name, method] : {std::pair{"hf_quant_config.json", "modelopt"},
+                                     {"quantize_config.json", "gptq"},
+                                     {"quant_config.json", "awq"}}) {
+    std::error_code ignored;
+    if (!std::filesystem::exists(folder / name, ignored)) continue;
+    Json settings = read_json(folder / name);
+    if (!settings.is_object())
+      throw Error("{} does not hold a JSON object", (folder / name).string());
+    settings.emplace("quant_method", method);
+    config["quantization_config"] = std::move(settings);
+    return;
+  }
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const Json> object, std::string prefix)
@@ -134,6 +151,7 @@ Config::Config(std::shared_ptr<const Json> object, std::string prefix)
 Config Config::read(const std::filesystem::path& file, std::string_view overrides) {
   Json config = flattened(read_json(file));
   if (!config.is_object()) throw Error("{} does not hold a JSON object", file.string());
+  add_quantizer_file(config, file.parent_path());
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides);
     if (!changes.is_object()) throw Error("overrides of {} must be a JSON object", file.string());
@@ -179,6 +197,12 @@ Config Config::child(std::string_view key, const Json& value) const {
 bool Config::has(std::string_view key) const {
   const Json* value = member(key);
   return value != nullptr && !value->empty();
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& item : object_->items()) names.push_back(item.key());
+  return names;
 }
 
 template <typename T>

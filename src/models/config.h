@@ -16,7 +16,8 @@ class Config {
  public:
   // `overrides`, unless empty, is a JSON object whose members replace the file's. Wherever
   // the file has `rope_theta`, it is found at the top. So is all of a `text_config`, whose own
-  // `model_type` becomes `text_model_type`.
+  // `model_type` becomes `text_model_type`. If it has no `quantization_config`, a quantizer's own
+  // file beside it becomes that.
   static Config read(const std::filesystem::path& file, std::string_view overrides = {});
   static Config parse(std::string_view text);
 
@@ -24,6 +25,7 @@ class Config {
   Config with_defaults(std::string_view defaults) const;
 
   bool has(std::string_view key) const;
+  std::vector<std::string> keys() const;
 
   // T is bool, int, double, std::string, Config, or a vector of int, double or std::string. A
   // single value serves as a vector of one.

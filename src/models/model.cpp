@@ -1,28 +1,14 @@
 #include "models/model.h"
 
 #include <string>
-#include <string_view>
 
+#include "models/quantized/assignment.h"
 #include "models/registry.h"
 
 namespace quire::models {
-namespace {
-
-void refuse_quantization(const Config& config) {
-  constexpr std::string_view kReason = "quantized checkpoints are not supported";
-  for (const char* key : {"quantization_config", "compression_config", "quantization"}) {
-    if (!config.has(key)) continue;
-    const Config block = *config.find<Config>(key);
-    if (block.has("quant_method")) block.refuse("quant_method", kReason);
-    config.refuse(key, kReason);
-  }
-}
-
-}  // namespace
 
 Model build_model(const Config& config, const Weights& weights, const Purpose& purpose) {
   const Family& family = *find_architecture(config).family;
-  refuse_quantization(config);
   const std::optional<Pooling> pooling =
       purpose.pooling ? purpose.pooling : implied_pooling(config);
   if (family.trait == Family::Trait::encoder && pooling && !pooling->class_tokens.empty()) {
@@ -30,6 +16,8 @@ Model build_model(const Config& config, const Weights& weights, const Purpose& p
   }
   Model model = family.build({config, weights, {pooling, purpose.context}});
   weights.check(model.program);
+  if (purpose.fp8_cache) quantize_caches(model.program, weights, *purpose.fp8_cache);
+  assign_quantization(model.program, weights);
   return model;
 }
 

@@ -30,6 +30,7 @@ struct Pooling {
 struct Purpose {
   std::optional<Pooling> pooling;  // Unset: what the architecture implies.
   std::optional<int> context;
+  std::optional<Fp8> fp8_cache;
 };
 
 struct Model {

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
+#include <map>
+#include <mutex>
 #include <set>
 #include <vector>
 
@@ -8,7 +10,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "hub/checkpoint.h"
+#include "models/quantized/assignment.h"
+#include "models/quantized/grids.h"
+#include "models/quantized/stored_matrix.h"
 #include "models/tensor_names.h"
 #include "models/view_reader.h"
 #include "models/weights.h"
@@ -34,22 +38,54 @@ bool same_values(const hub::StoredTensor& a, const hub::StoredTensor& b) {
   return from_a == from_b;
 }
 
+std::vector<float> all_values(const hub::StoredTensor& tensor) {
+  std::vector<float> values(element_count(tensor));
+  tensor.read(0, DType::f32, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+// AutoGPTQ gives every layer a bias, which is zero where the model has none.
+bool is_idle_bias(std::string_view name, const hub::StoredTensor& tensor) {
+  return name.ends_with(".bias") && tensor.type &&
+         std::ranges::all_of(all_values(tensor), [](float value) { return value == 0; });
+}
+
 class StoredWeights final : public Weights {
  public:
-  StoredWeights(const std::filesystem::path& folder, const std::vector<std::string>& subfolders)
-      : folder_(folder.string()), tensors_(checkpoints_.emplace_back(folder).tensors()) {
-    for (const std::string& subfolder : subfolders) {
-      for (const auto& [name, tensor] : checkpoints_.emplace_back(folder / subfolder).tensors()) {
-        tensors_.emplace(fmt::format("{}.{}", subfolder, name), tensor);
-      }
-    }
+  StoredWeights(std::string place, hub::Checkpoint::Tensors tensors,
+                std::shared_ptr<const void> files, QuantizationSettings settings)
+      : folder_(std::move(place)),
+        files_(std::move(files)),
+        tensors_(std::move(tensors)),
+        settings_(std::move(settings)) {
+    name_packed_tensors(tensors_);
   }
 
   void read(const WeightSpec& weight, int first_row, DType type,
             std::span<std::byte> out) const override {
     const hub::StoredTensor& tensor = *find(weight.name);
+    if (!tensor.type) return read_plain(matrix_of(weight), weight, first_row, type, out);
     if (weight.view) return read_view(tensor, number_, weight, first_row, type, out);
     tensor.read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
+  }
+
+  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
+    return read_rows(matrix_of(weight), weight, first_row, rows);
+  }
+
+  std::optional<Quantization> quantization_of(const WeightSpec& weight,
+                                              Use /*use*/) const override {
+    if (type_of(weight)) return std::nullopt;
+    const StoredMatrix& matrix = matrix_of(weight);
+    return takes_rows(weight, matrix) ? std::optional(matrix.quantization) : std::nullopt;
+  }
+
+  std::optional<float> find_scale(const std::string& name) const override {
+    const hub::StoredTensor* tensor = find(name);
+    if (tensor == nullptr) return std::nullopt;
+    if (!tensor->type || element_count(*tensor) == 0)
+      throw Error("{}: {} holds no scale", tensor->file->path().string(), name);
+    return std::ranges::max(all_values(*tensor));
   }
 
   bool has(const std::string& name) const override { return find(name) != nullptr; }
@@ -89,34 +125,47 @@ class StoredWeights final : public Weights {
     }
     const std::string file = tensor->file->path().string();
     if (!tensor->type) {
-      throw Error("{}: {} has type {}, but Quire reads only BF16, F16 and F32 weights", file,
-                  weight.name, tensor->type_name);
-    }
-    if (tensor->shape != weight.stored_shape()) {
+      matrix_of(weight);
+    } else if (tensor->shape != weight.stored_shape()) {
       throw Error("{}: {} has shape [{}], but config.json calls for [{}]", file, weight.name,
                   fmt::join(tensor->shape, ", "), fmt::join(weight.stored_shape(), ", "));
     }
   }
 
  private:
-  const hub::StoredTensor* find_exactly(std::string_view name) const {
-    const auto found = tensors_.find(name);
-    return found == tensors_.end() ? nullptr : &found->second;
+  using Entry = hub::Checkpoint::Tensors::const_iterator;
+
+  Entry locate(std::string_view name) const {
+    if (const auto found = tensors_.find(name); found != tensors_.end()) return found;
+    for (const std::string& spelling : spellings(name)) {
+      if (const auto found = tensors_.find(spelling); found != tensors_.end()) return found;
+    }
+    return tensors_.end();
   }
 
   const hub::StoredTensor* find(std::string_view name) const {
-    if (const hub::StoredTensor* tensor = find_exactly(name)) return tensor;
-    for (const std::string& spelling : spellings(name)) {
-      if (const hub::StoredTensor* tensor = find_exactly(spelling)) return tensor;
-    }
-    return nullptr;
+    const auto found = locate(name);
+    return found == tensors_.end() ? nullptr : &found->second;
+  }
+
+  const StoredMatrix& matrix_of(const WeightSpec& weight) const {
+    const std::string& name = locate(weight.name)->first;
+    const std::scoped_lock lock(mutex_);
+    std::unique_ptr<StoredMatrix>& matrix = matrices_[name];
+    if (!matrix) matrix = open_matrix(tensors_, name, weight, settings_);
+    return *matrix;
   }
 
   // A spare tensor beside a weight in use, such as a bias or a scale, would have changed the
   // result. One elsewhere, such as a value head, would not.
   void check_leftovers(const Program& program) const {
     std::set<const hub::StoredTensor*> used;
-    for (const WeightSpec& weight : program.weights) used.insert(find(weight.name));
+    for (const WeightSpec& weight : program.weights) {
+      used.insert(find(weight.name));
+      if (type_of(weight)) continue;
+      const StoredMatrix& matrix = matrix_of(weight);
+      used.insert(matrix.tensors.begin(), matrix.tensors.end());
+    }
     std::set<std::string_view> modules;
     for (const auto& [name, tensor] : tensors_) {
       if (used.contains(&tensor)) modules.insert(module_of(name));
@@ -126,6 +175,9 @@ class StoredWeights final : public Weights {
       if (used.contains(&tensor) || name.ends_with("lm_head.weight") || is_known_spare(name))
         continue;
       if (program.pools && name.starts_with("lm_head.")) continue;
+      if (is_attention_scale(name)) continue;
+      if (settings_.method == QuantizationSettings::Method::gptq && is_idle_bias(name, tensor))
+        continue;
       if (modules.contains(module_of(name)) || module_of(name) == "lm_head") {
         throw Error("{} holds {}, which the model that config.json describes has no place for",
                     tensor.file->path().string(), name);
@@ -143,15 +195,33 @@ class StoredWeights final : public Weights {
 
   uint64_t number_ = ++opened_;
   std::string folder_;
-  std::deque<hub::Checkpoint> checkpoints_;  // They keep the files open.
+  std::shared_ptr<const void> files_;
   hub::Checkpoint::Tensors tensors_;
+  QuantizationSettings settings_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::unique_ptr<StoredMatrix>> matrices_;
 };
 
 }  // namespace
 
+std::unique_ptr<Weights> stored_weights(std::string place, hub::Checkpoint::Tensors tensors,
+                                        std::shared_ptr<const void> files,
+                                        const QuantizationSettings& settings) {
+  return std::make_unique<StoredWeights>(std::move(place), std::move(tensors), std::move(files),
+                                         settings);
+}
+
 std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
+                                        const QuantizationSettings& settings,
                                         const std::vector<std::string>& subfolders) {
-  return std::make_unique<StoredWeights>(folder, subfolders);
+  const auto checkpoints = std::make_shared<std::deque<hub::Checkpoint>>();
+  hub::Checkpoint::Tensors tensors = checkpoints->emplace_back(folder).tensors();
+  for (const std::string& subfolder : subfolders) {
+    for (const auto& [name, tensor] : checkpoints->emplace_back(folder / subfolder).tensors()) {
+      tensors.emplace(fmt::format("{}.{}", subfolder, name), tensor);
+    }
+  }
+  return stored_weights(folder.string(), std::move(tensors), checkpoints, settings);
 }
 
 }  // namespace quire::models

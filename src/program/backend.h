@@ -13,6 +13,7 @@
 #include "program/cache_layout.h"
 #include "program/mask.h"
 #include "program/program.h"
+#include "program/quantized_rows.h"
 #include "program/step.h"
 
 namespace quire {
@@ -26,6 +27,9 @@ class WeightSource {
   // threads at once. Throws an Error if the file cannot be read.
   virtual void read(const WeightSpec& weight, int first_row, DType type,
                     std::span<std::byte> out) const = 0;
+
+  // The same for a weight that has a quantization, which it keeps. By default there is none.
+  virtual QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const;
 };
 
 // No step exceeds these.
@@ -38,7 +42,7 @@ struct StepLimits {
 };
 
 struct CompileOptions {
-  DType dtype;  // Of the weights and the cache.
+  DType dtype;  // Of the weights and the cache, unless they are quantized.
   StepLimits limits;
   bool graphs = true;  // Replay recorded launches, on a device that can.
   // Make every result independent of the batch. The CPU always does. A back end that cannot

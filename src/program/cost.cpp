@@ -33,27 +33,37 @@ Cost cost_of(const Program& program, const Op& op, std::span<const Span> spans, 
     rows += out.rows == ValueSpec::Rows::tokens ? span.length : span.outputs;
   }
   if (rows == 0) return {};
-  const auto size = static_cast<double>(size_of(dtype));
-  const auto elements = [&](WeightId id) { return 1.0 * program[id].rows * program[id].columns; };
-  const auto product = [&](double weights) { return Cost{size * weights, 2 * rows * weights}; };
+  const auto product = [&](WeightId id) {
+    const WeightSpec& weight = program[id];
+    return Cost{weight.bytes(dtype), 2 * rows * weight.rows * weight.columns};
+  };
   return std::visit(
       Overloaded{
-          [&](const op::Embed&) { return Cost{size * rows * out.width}; },
+          [&](const op::Embed& embed) {
+            return Cost{rows * program[embed.table].bytes(dtype) / program[embed.table].rows};
+          },
           [&](const op::Linear& linear) {
-            return product((linear.gated ? 2.0 : 1.0) * out.width * program[linear.in].width);
+            Cost cost;
+            for (const op::Projection& one : linear.projections) cost += product(one.weight);
+            return cost;
           },
           [&](const op::HeadLinear& linear) {
-            return product(static_cast<double>(linear.weights.size()) *
-                           elements(linear.weights[0]));
+            Cost cost;
+            for (const WeightId weight : linear.weights) cost += product(weight);
+            return cost;
           },
           [&](const op::Attention& attention) {
-            return attention_cost(attention, program[attention.cache], spans, size);
+            const CacheSpec& cache = program[attention.cache];
+            return attention_cost(attention, cache, spans,
+                                  static_cast<double>(cache.element_bytes(dtype)));
           },
           [&](const op::Mixture& mixture) {
-            const double expert = 3 * elements(mixture.experts[0].up.weight);
+            const auto& [gate, up, down] = mixture.experts[0];
+            Cost expert;
+            for (const op::Projection& one : {gate, up, down}) expert += product(one.weight);
             const int chosen = mixture.routing.chosen;
-            Cost cost{size * expert * std::max(experts, chosen), 2 * rows * chosen * expert};
-            return cost += product(elements(mixture.router.weight));
+            Cost cost{expert.bytes * std::max(experts, chosen), expert.operations * chosen};
+            return cost += product(mixture.router.weight);
           },
           [&](const op::Scan& scan) {
             const double state = 1.0 * scan.heads * scan.key_dim * scan.value_dim;

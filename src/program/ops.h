@@ -91,6 +91,13 @@ struct Slice {
   ValueId out;
 };
 
+// The columns of `left`, and then those of `right`.
+struct Join {
+  ValueId left;
+  ValueId right;
+  ValueId out;
+};
+
 struct Projection {
   WeightId weight;  // [outputs, inputs]
   std::optional<WeightId> bias;
@@ -212,8 +219,8 @@ struct SelectOutputs {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Normalize, op::Add, op::Activate, op::Slice, op::Linear,
-                        op::HeadLinear, op::Attention, op::Mixture, op::Convolve, op::Scan,
-                        op::SelectOutputs>;
+using Op = std::variant<op::Embed, op::Normalize, op::Add, op::Activate, op::Slice, op::Join,
+                        op::Linear, op::HeadLinear, op::Attention, op::Mixture, op::Convolve,
+                        op::Scan, op::SelectOutputs>;
 
 }  // namespace quire

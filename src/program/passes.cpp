@@ -61,6 +61,47 @@ bool merge(Op& first, Op& second) {
   return true;
 }
 
+void add_in_parts(Program& program, const op::Linear& whole) {
+  const auto quantization_of = [&](const op::Projection& projection) -> const auto& {
+    return program[projection.weight].quantization;
+  };
+  std::vector<op::Linear> parts;
+  for (const op::Projection& projection : whole.projections) {
+    if (parts.empty() ||
+        quantization_of(parts.back().projections[0]) != quantization_of(projection))
+      parts.push_back(
+          {.in = whole.in, .activation = whole.gated ? Activation{} : whole.activation});
+    parts.back().projections.push_back(projection);
+  }
+  if (parts.size() == 1) {
+    program.ops.emplace_back(whole);
+    return;
+  }
+
+  const auto new_value = [&](int width) {
+    program.values.push_back({program[whole.out].rows, width});
+    return ValueId(program.values.size() - 1);
+  };
+  for (op::Linear& part : parts) {
+    int width = 0;
+    for (const op::Projection& projection : part.projections)
+      width += program[projection.weight].rows;
+    part.out = new_value(width);
+    program.ops.emplace_back(part);
+  }
+  if (whole.gated) {
+    program.ops.emplace_back(op::Activate{parts[0].out, whole.activation, parts[1].out, whole.out});
+    return;
+  }
+  ValueId left = parts[0].out;
+  for (const op::Linear& part : std::span(parts).subspan(1)) {
+    const ValueId out = &part == &parts.back()
+                            ? whole.out
+                            : new_value(program[left].width + program[part.out].width);
+    program.ops.emplace_back(op::Join{std::exchange(left, out), part.out, out});
+  }
+}
+
 template <typename... Kinds>
 bool is_any_of(const Op& op) {
   return (std::holds_alternative<Kinds>(op) || ...);
@@ -68,7 +109,7 @@ bool is_any_of(const Op& op) {
 
 bool is_rowwise(const Op& op) {
   return is_any_of<op::Linear, op::HeadLinear, op::Mixture, op::Normalize, op::Add, op::Activate,
-                   op::Slice>(op);
+                   op::Slice, op::Join>(op);
 }
 
 // The residual, if the op may write its result there.
@@ -100,6 +141,16 @@ std::vector<size_t> find_last_uses(const Program& program) {
 }
 
 }  // namespace
+
+void separate_projections(Program& program) {
+  for (Op& op : std::exchange(program.ops, {})) {
+    if (const auto* linear = std::get_if<op::Linear>(&op)) {
+      add_in_parts(program, *linear);
+    } else {
+      program.ops.push_back(std::move(op));
+    }
+  }
+}
 
 void fuse(Program& program) {
   const std::vector<int> readers = count_readers(program);

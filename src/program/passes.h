@@ -6,6 +6,10 @@
 
 namespace quire {
 
+// Cuts each Linear whose projections differ in their quantization into several. It comes before
+// fusion.
+void separate_projections(Program& program);
+
 // Folds a plain norm into the Linear or Mixture after it, and an Add into the op before it, where
 // no other op needs the value between them. A Llama layer is left with five ops.
 void fuse(Program& program);

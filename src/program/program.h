@@ -30,9 +30,11 @@ struct CacheSpec {
   int window = 0;  // Unless 0, a token sees only this many positions, its own among them.
   // Unless 0, a key's last `latent` elements are its value, and a key norm covers only those.
   int latent = 0;
+  std::optional<CacheQuantization> quantization;
 
   bool operator==(const CacheSpec&) const = default;
 
+  size_t element_bytes(DType plain) const { return quantization ? 1 : size_of(plain); }
   int value_dim() const { return latent > 0 ? latent : head_dim; }
 };
 

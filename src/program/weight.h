@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "program/quantization.h"
+
 namespace quire {
 
 // Where a weight lies in a stored tensor of another shape or order. Its outputs are the rows of a
@@ -34,9 +36,17 @@ struct WeightSpec {
   int columns;
   Shard shard = Shard::replicated;
   std::optional<WeightView> view;
+  // Only a table, or a matrix of a Linear or of an expert, can have this. The projections of one
+  // product have the same, and so do the experts of one op, apart from their orders.
+  std::optional<Quantization> quantization;
 
   int outputs() const { return role == Role::matrix ? rows : columns; }
   std::vector<int64_t> stored_shape() const;
+  double bytes(DType plain) const {
+    return (quantization ? quantization->scheme.bits_per_weight() / 8
+                         : static_cast<double>(size_of(plain))) *
+           rows * columns;
+  }
 
   // These two say how the whole tensor is stored, and come first.
   WeightSpec stored_as(std::vector<int64_t> shape) const;

@@ -169,7 +169,7 @@ Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
       {"engine", "0"},
       {"block_size", std::to_string(model.scheduler.limits.page_size)},
       {"num_gpu_blocks", std::to_string(model.scheduler.pages)},
-      {"cache_dtype", "auto"},
+      {"cache_dtype", std::string(model.cache_type)},
       {"enable_prefix_caching", model.scheduler.prefix_caching ? "True" : "False"}};
   series_->add(prometheus::BuildGauge(), "cache_config_info", "The KV cache's settings.", settings)
       .Set(1);

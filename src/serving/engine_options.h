@@ -3,9 +3,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "backends/select.h"
-#include "base/dtype.h"
+#include "base/minifloat.h"
 #include "engine/scheduler_config.h"
 #include "hub/resolve.h"
 #include "program/ops.h"
@@ -37,7 +38,10 @@ struct EngineOptions {
   std::string config_overrides;  // A JSON object whose members replace those of config.json.
   bool random_weights = false;
   std::optional<DType> dtype;
-  std::optional<DType> cache_dtype;  // Only the model's own is supported.
+  // The checkpoint's method, by name. With fp8 or int8, a plain checkpoint is converted.
+  std::string quantization;
+  // Unset: as the checkpoint asks. A plain type must be the model's own.
+  std::optional<std::variant<DType, Fp8>> cache_type;
   PoolingOptions pooling;
 
   Device device = Device::automatic;

@@ -9,6 +9,7 @@
 #include "program/passes.h"
 #include "serving/capacity.h"
 #include "serving/pooling_plan.h"
+#include "serving/quantization_plan.h"
 
 namespace quire::serving {
 namespace {
@@ -35,18 +36,20 @@ uint64_t step_weight_bytes(const Program& program, DType dtype) {
   return static_cast<uint64_t>(cost.bytes);
 }
 
-models::Purpose purpose_of(const std::optional<PoolingPlan>& pooling, std::optional<int> context) {
-  return {pooling ? std::optional(pooling->head) : std::nullopt, context};
+models::Purpose purpose_of(const std::optional<PoolingPlan>& pooling,
+                           const QuantizationPlan& quantization, std::optional<int> context) {
+  return {pooling ? std::optional(pooling->head) : std::nullopt, context, quantization.cache};
 }
 
 std::unique_ptr<models::Weights> open_weights(const std::filesystem::path& folder,
+                                              const models::QuantizationSettings& settings,
                                               const models::Purpose& purpose) {
   std::vector<std::string> subfolders;
   if (purpose.pooling) {
     for (const models::DenseModule& dense : purpose.pooling->dense)
       subfolders.push_back(dense.folder);
   }
-  return models::stored_weights(folder, subfolders);
+  return models::stored_weights(folder, settings, subfolders);
 }
 
 class InterruptibleSource final : public WeightSource {
@@ -60,6 +63,11 @@ class InterruptibleSource final : public WeightSource {
     source_.read(weight, first_row, type, out);
   }
 
+  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
+    if (interrupt_) interrupt_();
+    return source_.read_quantized(weight, first_row, rows);
+  }
+
  private:
   const WeightSource& source_;
   const std::function<void()>& interrupt_;
@@ -70,8 +78,9 @@ class InterruptibleSource final : public WeightSource {
 std::filesystem::path locate_model(const EngineOptions& options) {
   const auto refuse_unsupported = [&](const std::filesystem::path& folder) {
     const auto config = models::Config::read(folder / "config.json", options.config_overrides);
-    models::build_model(config, *models::random_weights(),
-                        purpose_of(plan_pooling(folder, config, options.pooling), {}));
+    models::build_model(
+        config, *models::random_weights(),
+        purpose_of(plan_pooling(folder, config, options.pooling), {config, options}, {}));
   };
   return hub::resolve(options.model, options.random_weights ? hub::Files::text : hub::Files::all,
                       refuse_unsupported);
@@ -82,9 +91,11 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   const auto start = std::chrono::steady_clock::now();
   const auto config = models::Config::read(folder / "config.json", options.config_overrides);
   std::optional<PoolingPlan> pooling = plan_pooling(folder, config, options.pooling);
-  const models::Purpose purpose = purpose_of(pooling, options.max_context);
-  const std::shared_ptr<const models::Weights> weights =
-      options.random_weights ? models::random_weights() : open_weights(folder, purpose);
+  const QuantizationPlan quantization(config, options);
+  const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
+  const std::shared_ptr<const models::Weights> weights = quantization.convert(
+      options.random_weights ? models::random_weights(quantization.stored)
+                             : open_weights(folder, quantization.stored, purpose));
   models::Model built = models::build_model(config, *weights, purpose);
   if (pooling) pooling->finish(config, built);
   Program& program = built.program;
@@ -101,11 +112,14 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   if (model.dtype == DType::f16 && models::overflows_float16(config)) {
     throw Error("this family's activations outgrow float16: use --dtype bfloat16");
   }
-  if (options.cache_dtype && options.cache_dtype != model.dtype) {
+  const DType* cache_dtype =
+      options.cache_type ? std::get_if<DType>(&*options.cache_type) : nullptr;
+  if (cache_dtype != nullptr && *cache_dtype != model.dtype) {
     throw Error(
         "--kv-cache-dtype {} is not supported with a model that runs in {}; set --dtype to match",
-        name_of(*options.cache_dtype), name_of(model.dtype));
+        name_of(*cache_dtype), name_of(model.dtype));
   }
+  model.cache_type = cache_type_name(program);
   model.step_weight_bytes = step_weight_bytes(program, model.dtype);
   StepLimits limits = choose_limits(options, device, built);
   const CompileOptions compile_options{model.dtype, limits, options.graphs,
@@ -139,6 +153,10 @@ LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions&
   log::info("Loaded {}{} in {} on {} in {:.1f} s", options.model.name,
             options.random_weights ? " with random weights" : "", name_of(model.dtype),
             device.description, took.count());
+  if (quantization.conversion ||
+      quantization.stored.method != models::QuantizationSettings::Method::none)
+    log::info("The weights take {}", describe_weights(model.program, model.dtype));
+  if (quantization.cache) log::info("The cache is in {}", model.cache_type);
   const double requests =
       1.0 * cache.pages /
       static_cast<double>(engine::pages_for_request(model.scheduler.layout, limits));

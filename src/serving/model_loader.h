@@ -21,6 +21,7 @@ struct LoadedModel {
   engine::SchedulerConfig scheduler;       // `limits.context` is the longest request served.
   Program program;
   DType dtype;
+  std::string_view cache_type;  // As --kv-cache-dtype has it.
   int vocab_size;
   std::vector<TokenId> eos_tokens;  // Those of config.json.
   uint64_t step_weight_bytes;       // The weights that every step reads.

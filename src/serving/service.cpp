@@ -39,8 +39,9 @@ Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
 
 struct Service::Parts {
   Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults, const Options& options)
-      : info{model.scheduler, model.dtype, model.vocab_size, model.step_weight_bytes,
-             std::move(model.pooling)},
+      : info{model.scheduler,         model.dtype,
+             model.cache_type,        model.vocab_size,
+             model.step_weight_bytes, std::move(model.pooling)},
         codec(std::move(text)),
         planner(planner_model(model, codec, std::move(defaults)), options),
         constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),

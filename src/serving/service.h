@@ -32,6 +32,7 @@ class Unavailable : public Error {
 struct ModelInfo {
   engine::SchedulerConfig scheduler;
   DType dtype;
+  std::string_view cache_type;
   int vocab_size;
   uint64_t step_weight_bytes;
   std::optional<PoolingModel> pooling;  // Unset if it generates.

@@ -17,7 +17,7 @@ foreach(name affinity dtype error machine thread_pool)
 endforeach()
 file(GLOB kernels CONFIGURE_DEPENDS ${root}src/backends/cpu/kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O3)
-set(tests attention linear scan)
+set(tests attention linear quantized scan)
 list(TRANSFORM tests REPLACE .+ ${root}tests/backends/cpu/\\0_test.cpp)
 
 add_executable(cpu_test ${product} ${tests})

@@ -5,6 +5,7 @@
 
 #include "backends/op_programs.h"
 #include "backends/reference/reference_backend.h"
+#include "backends/schemes.h"
 #include "backends/targets.h"
 #include "support/random.h"
 #include "support/run_requests.h"
@@ -39,7 +40,8 @@ double rounding_error(DType dtype) {
 class Forward : public testing::TestWithParam<Target> {
  protected:
   // Generates on the target, then has the reference score the same tokens.
-  static void compare(const Program& program) {
+  // `coarsest` is the error of any rounding that quantization adds.
+  static void compare(const Program& program, double coarsest = 0) {
     const auto weights = models::random_weights();
     Random random(1);
     std::vector<engine::Request> requests;
@@ -70,8 +72,8 @@ class Forward : public testing::TestWithParam<Target> {
       add_errors(answers[i].prompt_scores, truth, prefill);
       add_errors(answers[i].tokens, truth.last(answers[i].tokens.size()), decode);
     }
-    expect_small(prefill, "prefill");
-    expect_small(decode, "decode");
+    expect_small(prefill, "prefill", coarsest);
+    expect_small(decode, "decode", coarsest);
   }
 
   static void add_errors(std::span<const engine::ScoredToken> got,
@@ -83,8 +85,9 @@ class Forward : public testing::TestWithParam<Target> {
   }
 
   // Logits are near 1 in size, and pass through a few dozen independent roundings.
-  static void expect_small(const std::vector<double>& errors, const char* phase) {
-    const double unit = rounding_error(GetParam().dtype);
+  static void expect_small(const std::vector<double>& errors, const char* phase,
+                           double coarsest = 0) {
+    const double unit = std::max(rounding_error(GetParam().dtype), coarsest);
     double mean = 0;
     for (const double error : errors) mean += error / static_cast<double>(errors.size());
     EXPECT_LT(mean, 4 * unit) << phase;
@@ -132,6 +135,43 @@ TEST_P(Forward, Mixtures) {
 TEST_P(Forward, Scans) {
   compare(bare_scan(op::Scan::Rule::delta, 24, 40));
   compare(bare_scan(op::Scan::Rule::selective, 16, 8, 2));
+}
+
+// Outside fp32 the CPU rounds inputs to 8 bits.
+double input_rounding(const Target& target) {
+  return target.dtype == DType::f32 || target.kernels == "cuda" ? 0 : 0x1p-8;
+}
+
+TEST_P(Forward, QuantizedLayersAndTiedTables) {
+  compare(quantized(random_model(kQwen2), {kSchemes[0]}, /*shuffles=*/true, /*tables=*/true),
+          input_rounding(GetParam()));
+}
+
+TEST_P(Forward, ProjectionsInDifferentSchemes) {
+  size_t count = 0;
+  const auto weights = models::random_weights([&](const WeightSpec&, models::Weights::Use) {
+    return ++count % 5 == 0 ? std::nullopt
+                            : std::optional(Quantization{kSchemes[count % kSchemes.size()]});
+  });
+  Program program = models::build_model(models::Config::parse(kLlama), *weights).program;
+  ASSERT_FALSE(program.all<op::Join>().empty());
+  fuse(program);
+  select_early(program);
+  compare(program, input_rounding(GetParam()));
+}
+
+TEST_P(Forward, QuantizedExperts) {
+  compare(quantized(bare_mixture(7, {.chosen = 2}, kSilu, true), {kSchemes[8]}, /*shuffles=*/true),
+          input_rounding(GetParam()));
+}
+
+// The reference rounds alike, but an error in 16 bits moves a few values to the next of fp8.
+TEST_P(Forward, CacheInFp8) {
+  const Program program =
+      bare_attention({.queries = 4, .keys = 2, .size = 48, .window = 37, .has_extras = true});
+  const bool is_exact = GetParam().dtype == DType::f32;
+  compare(with_fp8_cache(program, Fp8::e4m3), is_exact ? 0x1p-11 : 0x1p-8);
+  compare(with_fp8_cache(program, Fp8::e5m2), is_exact ? 0x1p-10 : 0x1p-7);
 }
 
 TEST_P(Forward, EncodersPoolInEveryWay) {

@@ -14,6 +14,7 @@ def instruction_sets():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     needs = {
         "avx512-bf16": {"avx512_bf16", "avx512bw"},
+        "avx512-vnni": {"avx512_vnni", "avx512bw"},
         "avx512": {"avx512bw"},
         "avx2": {"avx2", "fma"},
         "neon-bf16": {"asimd", "bf16"},

@@ -11,6 +11,13 @@ constexpr uint32_t kSlabStrips = 16;
 
 }  // namespace
 
+size_t strip_size(const CacheSpec& spec, size_t element_bytes) {
+  // What a kernel reads past the values must lie in the same strip, as another thread may be
+  // writing the next. The keys are long enough for that in all but toy models.
+  const size_t column = element_bytes * kStrip;
+  return column * spec.value_dim() + std::max(column * spec.head_dim, kMaxColumns * sizeof(float));
+}
+
 Cache::Cache(std::span<const CacheSpec> specs, DType dtype, int page_size, size_t state_floats)
     : page_size_(page_size) {
   if (page_size <= 0 || page_size % kStrip != 0) {
@@ -23,11 +30,7 @@ Cache::Cache(std::span<const CacheSpec> specs, DType dtype, int page_size, size_
     if (spec.head_dim % 2 != 0) {
       throw Error("the CPU cannot use a head size of {}: it must be even", spec.head_dim);
     }
-    // What a kernel reads past the values must lie in the same strip, as another thread may be
-    // writing the next. The keys are long enough for that in all but toy models.
-    const size_t column = size_of(dtype) * kStrip;
-    const size_t strip_bytes =
-        column * spec.value_dim() + std::max(column * spec.head_dim, kMaxColumns * sizeof(float));
+    const size_t strip_bytes = strip_size(spec, spec.element_bytes(dtype));
     layers_.push_back({pieces.size(), strip_bytes});
     pieces.insert(pieces.end(), spec.heads, {spec.window, strips * strip_bytes});
   }

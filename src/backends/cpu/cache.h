@@ -11,6 +11,8 @@
 
 namespace quire::cpu {
 
+size_t strip_size(const CacheSpec& spec, size_t element_bytes);
+
 // The keys and values of all layers, and the recurrent states.
 //
 // A unit of a page is one head's strips. Pages are grouped into slabs, laid out [slab][unit][page].

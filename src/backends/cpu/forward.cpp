@@ -125,6 +125,13 @@ void Forward::run(const op::Slice& op, const Batch& batch) {
   });
 }
 
+void Forward::run(const op::Join& op, const Batch& batch) {
+  fill_rows(op.out, batch, [&](int row, std::span<float> out) {
+    std::ranges::copy(values_[op.right][row],
+                      std::ranges::copy(values_[op.left][row], out.begin()).out);
+  });
+}
+
 void Forward::run(const op::SelectOutputs& op, const Batch& batch) {
   const Matrix& in = values_[op.in];
   fill_rows(op.out, batch, [&](int row, std::span<float> out) {

@@ -39,6 +39,7 @@ class Forward {
   void run(const op::Add& op, const Batch& batch);
   void run(const op::Activate& op, const Batch& batch);
   void run(const op::Slice& op, const Batch& batch);
+  void run(const op::Join& op, const Batch& batch);
   void run(const op::Linear& op, const Batch& batch);
   void run(const op::HeadLinear& op, const Batch& batch);
   void run(const op::Attention& op, const Batch& batch);

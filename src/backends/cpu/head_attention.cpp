@@ -7,8 +7,6 @@
 namespace quire::cpu {
 namespace {
 
-using Strips = std::array<const std::byte*, kBlock / kStrip>;
-
 // Strips outside what the group sees are stood in for, since kernels read a little too far.
 Strips strips_of(const AttentionJob& job, GroupBlock where) {
   const QueryGroup& group = *where.group;
@@ -69,7 +67,7 @@ void Attended::write(const AttentionJob& job, const QueryGroup& group, const Ker
     const int head = group.head * size + row % size;
     const auto [top_score, weight] = softmax_[row];
     const float sink = job.sinks != nullptr ? std::exp(job.sinks[head] - top_score) : 0;
-    kernels.scale(values(0)[row], 1 / (weight + sink),
+    kernels.scale(values(0)[row], job.value_scale() / (weight + sink),
                   head_of(job.out, token, head, head_dim_).data());
   }
 }
@@ -90,8 +88,12 @@ void HeadAttention::store(const AttentionJob& job, const QueryGroup& group) {
       kernels_.normalize(value, job.value_norm, value_.data());
       value = value_;
     }
-    kernels_.store_in_strip(key, value, position % kStrip,
-                            job.cache->strip(job.layer, group.head, *group.tokens.row, position));
+    std::byte* strip = job.cache->strip(job.layer, group.head, *group.tokens.row, position);
+    if (job.spec.quantization) {
+      store_narrow(*job.spec.quantization, kernels_.dtype, key, value, position % kStrip, strip);
+    } else {
+      kernels_.store_in_strip(key, value, position % kStrip, strip);
+    }
   }
 }
 
@@ -143,8 +145,9 @@ void HeadAttention::pack_queries(const AttentionJob& job, const QueryGroup& grou
       const int token = group.tokens.first_token + row / size;
       const auto query =
           transform(job, token, read_head(job, token, group.head * size + row % size),
-                    {.norm = job.query_norm, .scale = job.scale});
-      kernels_.pack_row(query, {}, row - rows.first, rows.size(), query_tile(job, rows.first));
+                    {.norm = job.query_norm, .scale = job.scale * job.key_scale()});
+      kernels_.plain.pack_row(query, {}, row - rows.first, rows.size(),
+                              query_tile(job, rows.first));
     }
   }
 }
@@ -158,7 +161,8 @@ void HeadAttention::attend(const AttentionJob& job, GroupBlock block, GroupBlock
   const int size = job.group_size();
   const int all_rows = group.tokens.length * size;
   const int tiles = ceil_div(all_rows, kernels_.tile_rows);
-  const Strips strips = strips_of(job, block);
+  Strips strips = strips_of(job, block);
+  if (job.spec.quantization) strips = widened_.widen(kernels_, job.spec, strips);
   const Strips upcoming = strips_of(job, next);
   out.resize(all_rows, job.spec.value_dim());
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "backends/cpu/cache.h"
+#include "backends/cpu/narrow_strips.h"
 #include "backends/cpu/rotations.h"
 #include "backends/cpu/rows.h"
 
@@ -30,6 +30,8 @@ struct AttentionJob {
   bool causal = true;
 
   int group_size() const { return heads / spec.heads; }
+  float key_scale() const { return spec.quantization ? spec.quantization->key_scale : 1; }
+  float value_scale() const { return spec.quantization ? spec.quantization->value_scale : 1; }
 };
 
 // Consecutive tokens of a sequence, with all the query heads that read one head of the cache.
@@ -97,6 +99,7 @@ class alignas(kCacheLine) HeadAttention {
   std::vector<float> head_;
   std::vector<float> value_;
   std::vector<Line> queries_;
+  WidenedStrips widened_;
   Attended total_;
   Attended latest_;
 };

@@ -34,12 +34,15 @@ bool has_avx512() {
 std::vector<InstructionSet> supported_instruction_sets() {
   std::vector<InstructionSet> sets;
 #if defined(__x86_64__)
-  if (has_avx512() && __builtin_cpu_supports("avx512bf16"))
-    sets.push_back({"avx512-bf16", avx512_bf16_kernels});
+  if (has_avx512() && __builtin_cpu_supports("avx512vnni")) {
+    if (__builtin_cpu_supports("avx512bf16")) sets.push_back({"avx512-bf16", avx512_bf16_kernels});
+    sets.push_back({"avx512-vnni", avx512_vnni_kernels});
+  }
   if (has_avx512()) sets.push_back({"avx512", avx512_kernels});
   if (has_avx2()) sets.push_back({"avx2", avx2_kernels});
 #elif defined(__aarch64__)
-  if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) sets.push_back({"neon-bf16", neon_bf16_kernels});
+  if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0 && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+    sets.push_back({"neon-bf16", neon_bf16_kernels});
   sets.push_back({"neon", neon_kernels});
 #endif
   sets.push_back({"portable", portable_kernels});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 
@@ -16,11 +17,16 @@ size_t partial_floats(const Kernels& kernels) {
          kernels.panel_columns();
 }
 
-// All of a TileProduct that says where its results go.
+// All of a TileProduct that says what becomes of its sums.
 TileProduct results_of(const LinearJob& job, int first_row, int panel) {
   const PackedMatrix& weights = *job.weights;
   const int column = panel * weights.outputs_per_panel();
-  return {.bias = weights.bias.empty() ? nullptr : &weights.bias[panel * weights.panel_columns],
+  const auto of_panel = [&](const std::vector<float>& all) {
+    return all.empty() ? nullptr : &all[panel * weights.panel_columns];
+  };
+  return {.scheme = weights.quantization ? &weights.quantization->scheme : nullptr,
+          .factors = of_panel(weights.factors),
+          .bias = of_panel(weights.bias),
           .activation = job.activation,
           .gated = weights.gated,
           .residual = job.residual.from(first_row, column),
@@ -31,7 +37,7 @@ TileProduct results_of(const LinearJob& job, int first_row, int panel) {
 
 LinearRunner::LinearRunner(Processor& processor, size_t max_operands)
     : processor_(processor),
-      operands_(processor.kernels.operand_size * max_operands, Reservation::Pages::huge),
+      operands_(sizeof(float) * max_operands, Reservation::Pages::huge),
       partials_(processor.pool.size() * partial_floats(processor.kernels) * sizeof(float)) {}
 
 void LinearRunner::run(std::span<const LinearJob> jobs) {
@@ -48,7 +54,7 @@ void LinearRunner::run(std::span<const LinearJob> jobs) {
     const auto threads =
         static_cast<int>(ceil_div(int64_t{processor_.pool.size()} * job.rows, rows));
     const LinearPlan plan(kernels, threads, *job.weights, job.rows);
-    products_.push_back({&job, plan, operands, tiles, tasks});
+    products_.push_back({&job, &job.weights->multiplier(kernels), plan, operands, tiles, tasks});
     operands = tile_at(products_.back(), job.rows);
     tiles += plan.tiles;
     tasks += plan.tasks();
@@ -74,22 +80,34 @@ void LinearRunner::run(std::span<const LinearJob> jobs) {
   });
 }
 
-std::byte* LinearRunner::tile_at(const Product& product, int first_row) const {
+std::byte* LinearRunner::tile_at(const Product& product, int first_row) {
   return product.operands +
-         processor_.kernels.operand_size * first_row * product.job->weights->depth;
+         product.multiplier->chunk_bytes * first_row * product.job->weights->chunks();
 }
 
 void LinearRunner::pack(const Product& product, int tile) const {
   const LinearJob& job = *product.job;
+  const std::optional<Quantization>& quantization = job.weights->quantization;
   const Share rows = product.plan.rows_of(tile);
   for (int row = rows.first; row < rows.end; ++row) {
-    processor_.kernels.pack_row(job.in[job.picks != nullptr ? job.picks[row] : row], job.norm,
-                                row - rows.first, rows.size(), tile_at(product, rows.first));
+    std::span<const float> in = job.in[job.picks != nullptr ? job.picks[row] : row];
+    RowNorm norm = job.norm;
+    if (quantization && quantization->order) {
+      thread_local std::vector<float> both;
+      both.resize(2 * in.size());
+      float* normed = &both[in.size()];
+      processor_.kernels.normalize(in, std::exchange(norm, {}), normed);
+      std::ranges::transform(*quantization->order, both.begin(),
+                             [&](int input) { return normed[input]; });
+      in = std::span(both).first(in.size());
+    }
+    product.multiplier->pack_row(in, norm, row - rows.first, rows.size(),
+                                 tile_at(product, rows.first));
   }
 }
 
 // For one tile, which the weights pass only once.
-void LinearRunner::stream(const Product& whole, Share panels, float* sums) const {
+void LinearRunner::stream(const Product& whole, Share panels, float* sums) {
   const LinearJob& job = *whole.job;
   const PackedMatrix& weights = *job.weights;
   const int rows = job.rows;
@@ -98,40 +116,46 @@ void LinearRunner::stream(const Product& whole, Share panels, float* sums) const
     product.operands = whole.operands;
     product.rows = rows;
     product.weights = weights.panel(panel);
-    product.chunks = weights.depth / kChunk;
+    product.chunks = weights.chunks();
     product.upcoming = product.weights + kStreamAhead;
     product.upcoming_bytes_per_chunk = static_cast<int>(weights.chunk_bytes());
     product.partial = sums;
     product.finishes = true;
     return product;
   };
-  const int pairs = rows <= kMaxPairedRows ? panels.size() / 2 : 0;
+  const Multiplier& multiplier = *whole.multiplier;
+  const int pairs =
+      rows <= kMaxPairedRows && multiplier.multiply_pair != nullptr ? panels.size() / 2 : 0;
   for (int panel = panels.first; panel < panels.first + pairs; ++panel) {
-    processor_.kernels.multiply_pair(std::array{product_of(panel), product_of(panel + pairs)});
+    multiplier.multiply_pair(std::array{product_of(panel), product_of(panel + pairs)});
   }
   for (int panel = panels.first + 2 * pairs; panel < panels.end; ++panel) {
-    processor_.kernels.multiply(product_of(panel));
+    multiplier.multiply(product_of(panel));
   }
 }
 
-void LinearRunner::multiply(const Product& whole, int task, float* partials) const {
+void LinearRunner::multiply(const Product& whole, int task, float* partials) {
   const LinearJob& job = *whole.job;
   const LinearPlan& plan = whole.plan;
-  const Kernels& kernels = processor_.kernels;
+  const Multiplier& multiplier = *whole.multiplier;
   const PackedMatrix& weights = *job.weights;
   const Share band = plan.tiles_of(task);
   const Share group = plan.panels_of(task);
   const size_t chunk_bytes = weights.chunk_bytes();
 
   for (int stretch = 0; stretch < plan.stretches; ++stretch) {
-    const Share chunks(weights.depth / kChunk, plan.stretches, stretch);
+    const int together = weights.chunks_together();
+    Share chunks(ceil_div(weights.chunks(), together), plan.stretches, stretch);
+    chunks.first *= together;
+    chunks.end = std::min(chunks.end * together, weights.chunks());
     const bool finishes = stretch + 1 == plan.stretches;
     const std::byte* after_group =
-        finishes ? weights.panel(group.end) : weights.panel(group.first) + chunks.end * chunk_bytes;
+        finishes ? weights.panel(group.end)
+                 : weights.panel(group.first) + weights.bytes_before(chunks.end);
     float* partial = partials;
 
     for (int panel = group.first; panel < group.end; ++panel) {
-      const std::byte* current = weights.panel(panel) + chunks.first * chunk_bytes;
+      const std::byte* current = weights.panel(panel) + weights.bytes_before(chunks.first);
       // The band's tiles each request a part of the weights that come next, so that memory works
       // all the while that the multipliers do.
       const std::byte* next = panel + 1 < group.end ? current + weights.panel_bytes() : after_group;
@@ -142,7 +166,7 @@ void LinearRunner::multiply(const Product& whole, int task, float* partials) con
         const Share rows = plan.rows_of(tile);
         TileProduct product = results_of(job, rows.first, panel);
         product.operands =
-            tile_at(whole, rows.first) + kernels.operand_size * kChunk * rows.size() * chunks.first;
+            tile_at(whole, rows.first) + multiplier.chunk_bytes * rows.size() * chunks.first;
         product.rows = rows.size();
         product.weights = current;
         product.chunks = chunks.size();
@@ -151,7 +175,7 @@ void LinearRunner::multiply(const Product& whole, int task, float* partials) con
         product.partial = partial;
         product.resumes = stretch > 0;
         product.finishes = finishes;
-        kernels.multiply(product);
+        multiplier.multiply(product);
         if (plan.stretches > 1) partial += rows.size() * weights.panel_columns;
       }
     }

@@ -37,6 +37,7 @@ class LinearRunner {
  private:
   struct Product {
     const LinearJob* job;
+    const Multiplier* multiplier;
     LinearPlan plan;
     std::byte* operands;
     int first_tile;  // Among those of all products.
@@ -44,9 +45,9 @@ class LinearRunner {
   };
 
   void pack(const Product& product, int tile) const;
-  void multiply(const Product& whole, int task, float* partials) const;
-  void stream(const Product& whole, Share panels, float* sums) const;
-  std::byte* tile_at(const Product& product, int first_row) const;
+  static void multiply(const Product& whole, int task, float* partials);
+  static void stream(const Product& whole, Share panels, float* sums);
+  static std::byte* tile_at(const Product& product, int first_row);
 
   Processor& processor_;
   std::vector<Product> products_;

@@ -25,9 +25,10 @@ LinearPlan::LinearPlan(const Kernels& kernels, int threads, const PackedMatrix& 
 
   // In the cache at once: the band's operands, one panel in use and the next on its way.
   const size_t chunk_bytes =
-      kernels.operand_size * kChunk * ceil_div(rows, bands) + 2 * weights.chunk_bytes();
-  const size_t bytes = chunk_bytes * (weights.depth / kChunk);
-  stretches = tiles == 1 ? 1 : static_cast<int>(ceil_div(bytes, kStretchBytes));
+      weights.multiplier(kernels).chunk_bytes * ceil_div(rows, bands) + 2 * weights.chunk_bytes();
+  const auto fitting = static_cast<int>(ceil_div(chunk_bytes * weights.chunks(), kStretchBytes));
+  stretches =
+      tiles == 1 ? 1 : std::min(fitting, ceil_div(weights.chunks(), weights.chunks_together()));
 }
 
 }  // namespace quire::cpu

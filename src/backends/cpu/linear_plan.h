@@ -1,6 +1,7 @@
 #pragma once
 
-#include "backends/cpu/weights.h"
+#include "backends/cpu/packed_matrix.h"
+#include "backends/cpu/processor.h"
 
 namespace quire::cpu {
 

@@ -52,47 +52,32 @@ std::vector<float> read_vector(const WeightSource& source, const WeightSpec& wei
   return values;
 }
 
-template <typename Element, DType kType>
-void read_packed_column(const PackedMatrix& matrix, int column, std::span<float> out) {
-  const int columns = matrix.panel_columns;
-  const auto* panel = reinterpret_cast<const Element*>(matrix.panel(column / columns));
-  for (int i = 0; i < std::ssize(out); ++i) {
-    out[i] = to_float(panel[packed_index(i, column % columns, columns, pack_of(kType))]);
-  }
-}
-
 }  // namespace
 
-void PackedMatrix::read_column(int column, std::span<float> out) const {
-  switch (dtype) {
-    case DType::f32:
-      return read_packed_column<float, DType::f32>(*this, column, out);
-    case DType::f16:
-      return read_packed_column<F16, DType::f16>(*this, column, out);
-    case DType::bf16:
-      return read_packed_column<Bf16, DType::bf16>(*this, column, out);
-  }
-}
-
-Weights::Weights(const Program& program, const Kernels& kernels) : program_(program) {
+Weights::Weights(const Program& program, const Kernels& kernels)
+    : program_(program), kernels_(kernels) {
   const Overloaded declare_matrices{
-      [&](const op::Linear& op) { declare(op.projections, op.gated, kernels); },
+      [&](const op::Linear& op) { declare(op.projections, op.gated); },
       [&](const op::HeadLinear& op) {
-        for (const WeightId weight : op.weights) declare({{weight}}, false, kernels);
+        for (const WeightId weight : op.weights) declare({{weight}}, false);
       },
       [&](const op::Mixture& op) {
-        declare({op.router}, false, kernels);
+        declare({op.router}, false);
         for (const op::Mixture::Expert& expert : op.experts) {
-          declare({expert.gate, expert.up}, true, kernels);
-          declare({expert.down}, false, kernels);
+          declare({expert.gate, expert.up}, true);
+          declare({expert.down}, false);
         }
       },
       [](const auto&) {},
   };
   for (const Op& op : program.ops) std::visit(declare_matrices, op);
   for (const op::Embed* op : program.all<op::Embed>()) {
-    if (!matrices_.contains(op->table))
+    if (matrices_.contains(op->table)) continue;
+    if (program[op->table].quantization) {
+      declare({{op->table}}, false);
+    } else {
       tables_.try_emplace(op->table, program[op->table], kernels.dtype);
+    }
   }
   for (const auto& [id, entry] : matrices_)
     matrix_bytes_ += entry.packed.panels * entry.packed.panel_bytes();
@@ -100,18 +85,19 @@ Weights::Weights(const Program& program, const Kernels& kernels) : program_(prog
     ones_.resize(std::max<size_t>(ones_.size(), value.width), 1);
 }
 
-void Weights::declare(std::vector<op::Projection> projections, bool gated, const Kernels& kernels) {
+void Weights::declare(std::vector<op::Projection> projections, bool gated) {
   int columns = 0;
   for (const op::Projection& projection : projections) columns += program_[projection.weight].rows;
   const WeightId first = projections.front().weight;
   Entry& entry = matrices_[first];
   QUIRE_CHECK(entry.projections.empty() || entry.projections.size() + projections.size() == 2);
   entry = {std::move(projections),
-           {.dtype = kernels.dtype,
+           {.dtype = kernels_.dtype,
             .gated = gated,
             .depth = round_up(program_[first].columns, kChunk),
-            .panel_columns = kernels.panel_columns(),
-            .panels = ceil_div(columns, kernels.panel_columns())}};
+            .panel_columns = kernels_.panel_columns(),
+            .panels = ceil_div(columns, kernels_.panel_columns()),
+            .quantization = program_[first].quantization}};
 }
 
 size_t Weights::bytes() const {
@@ -123,6 +109,7 @@ size_t Weights::bytes() const {
 void Weights::load(const WeightSource& source, ThreadPool& pool) {
   for (auto& [id, table] : tables_) table.load(source, pool);
   load_matrices(source, pool);
+  load_quantized(source, pool);
   for (auto& [id, entry] : matrices_) pack_bias(entry, source);
   for (int i = 0; i < std::ssize(program_.weights); ++i) {
     const WeightSpec& weight = program_.weights[i];
@@ -149,6 +136,7 @@ void Weights::load_matrices(const WeightSource& source, ThreadPool& pool) {
   for (auto& [id, entry] : matrices_) {
     entry.packed.data = next;
     next = entry.packed.panel(entry.packed.panels);
+    if (entry.packed.quantization) continue;
     for (int panel = 0; panel < entry.packed.panels; ++panel) tasks.push_back({&entry, panel});
   }
 
@@ -160,6 +148,38 @@ void Weights::load_matrices(const WeightSource& source, ThreadPool& pool) {
       const WeightSpec& weight = program_[projections[run.projection].weight];
       load_run(source, weight, run, matrix, panel, buffers[thread]);
     }
+  });
+}
+
+// Many rows at a time, as some formats store a matrix by its columns.
+void Weights::load_quantized(const WeightSource& source, ThreadPool& pool) {
+  constexpr int kRowsPerTask = 512;
+  struct Task {
+    PackedMatrix* matrix;
+    const WeightSpec* weight;
+    int first_row;
+    int place;  // The column of the weight's first row.
+  };
+  std::vector<Task> tasks;
+  for (auto& [id, entry] : matrices_) {
+    PackedMatrix& matrix = entry.packed;
+    if (!matrix.quantization) continue;
+    matrix.factors.resize(static_cast<size_t>(matrix.panels) * matrix.panel_columns);
+    int place = 0;
+    for (const op::Projection& projection : entry.projections) {
+      const WeightSpec& weight = program_[projection.weight];
+      for (int row = 0; row < weight.rows; row += kRowsPerTask)
+        tasks.push_back({&matrix, &weight, row, place});
+      place += matrix.gated ? matrix.outputs_per_panel() : weight.rows;
+    }
+  }
+  pool.for_each(static_cast<int>(tasks.size()), [&](int index, int) {
+    const auto [matrix, weight, first_row, place] = tasks[index];
+    const QuantizedRows rows =
+        source.read_quantized(*weight, first_row, std::min(kRowsPerTask, weight->rows - first_row));
+    const int width = matrix->outputs_per_panel();
+    for (int i = 0, row = first_row; i < rows.rows(); ++i, ++row)
+      matrix->put_column(place + row / width * matrix->panel_columns + row % width, rows, i);
   });
 }
 
@@ -183,7 +203,7 @@ void Weights::pack_bias(Entry& entry, const WeightSource& source) const {
 void Weights::read_row(WeightId table, int row, std::span<float> out) const {
   const auto alone = tables_.find(table);
   if (alone != tables_.end()) return alone->second.read_row(row, out);
-  matrix(table).read_column(row, out);
+  matrix(table).read_column(kernels_, row, out);
 }
 
 const float* Weights::floats(std::optional<WeightId> id) const {

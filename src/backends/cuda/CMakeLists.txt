@@ -22,6 +22,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp kernels/*.cu kernels/hopper/*.cpp)
 list(FILTER sources EXCLUDE REGEX /module.cpp$)
 add_library(quire_cuda_core STATIC ${sources})
+set_source_files_properties(band_packing.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # These use instructions that only sm_90a has, and are called on no other GPU.
 file(GLOB hopper_sources CONFIGURE_DEPENDS kernels/hopper/*.cu)

@@ -6,7 +6,8 @@
 namespace quire::cuda {
 
 Forward::Launch Forward::bind(const op::Embed& op, Weights& weights) {
-  const Table table{weights.tensor(op.table), program_[op.table].rows, op.by, op.scale};
+  const Matrix matrix = weights.matrix({Shelf{op::Projection{op.table}}});
+  const Table table{matrix.data, matrix.bands, program_[op.table].rows, op.by, op.scale};
   return [this, op, table](Extent extent, const Shape&) {
     embed(queue_, extent, state_, table, buffer(op.out));
   };
@@ -44,6 +45,13 @@ Forward::Launch Forward::bind(const op::Slice& op, Weights& /*weights*/) {
   };
 }
 
+Forward::Launch Forward::bind(const op::Join& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    join(queue_, extent, buffer(op.left), program_[op.left].width, buffer(op.right),
+         buffer(op.out));
+  };
+}
+
 Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/) {
   return [this, op](Extent extent, const Shape&) {
     select_outputs(queue_, extent, state_, buffer(op.in), op.pool, buffer(op.out));
@@ -52,18 +60,20 @@ Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/)
 
 Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
   const Stack stack = stack_of(op);
+  const Matrix matrix = weights.matrix(stack, op.gated);
   const size_t index = add_linear({.rows = max_rows(program_[op.out]),
                                    .inputs = program_[op.in].width,
                                    .outputs = program_[op.out].width,
                                    .in = buffer(op.in),
                                    .norm = weights.norm(op.norm),
-                                   .weight = weights.matrix(stack),
+                                   .weight = matrix.data,
                                    .epilogue = {.bias = weights.biases(stack),
                                                 .gated = op.gated,
                                                 .residual = buffer(op.residual),
                                                 .wide = op.out == program_.result,
                                                 .activation = op.activation},
-                                   .out = buffer(op.out)});
+                                   .out = buffer(op.out),
+                                   .bands = matrix.bands});
   return [this, index](Extent extent, const Shape&) { linear(index, extent.rows); };
 }
 
@@ -73,7 +83,7 @@ Forward::Launch Forward::bind(const op::HeadLinear& op, Weights& weights) {
   LinearArgs args{.inputs = program_[op.weights[0]].columns,
                   .outputs = program_[op.weights[0]].rows,
                   .in = buffer(op.in),
-                  .weight = weights.matrix(stack),
+                  .weight = weights.matrix(stack).data,
                   .out = buffer(op.out),
                   .stacked = static_cast<int>(op.weights.size())};
   return [this, args, kept = op.kept](Extent extent, const Shape&) mutable {
@@ -93,7 +103,7 @@ Forward::Launch Forward::bind(const op::Mixture& op, Weights& weights) {
                                    .outputs = args.routing.experts,
                                    .in = buffer(op.router_in.value_or(op.in)),
                                    .norm = op.router_in ? NormArgs{} : args.norm,
-                                   .weight = weights.matrix(router),
+                                   .weight = weights.matrix(router).data,
                                    .epilogue = {.bias = weights.biases(router), .wide = true},
                                    .out = mixture_.logits()});
   return [this, args, index](Extent extent, const Shape&) {
@@ -104,13 +114,14 @@ Forward::Launch Forward::bind(const op::Mixture& op, Weights& weights) {
 
 Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
   const CacheSpec& cache = program_[op.cache];
+  const CacheQuantization narrow = cache.quantization.value_or(CacheQuantization{});
   AttentionArgs args{.heads = op.heads,
                      .key_heads = cache.heads,
                      .head_dim = cache.head_dim,
                      .query_norm = weights.norm(op.query_norm),
                      .key_norm = weights.norm(op.key_norm),
                      .rope = op.rope ? ropes_[raw(*op.rope)] : RopeArgs{},
-                     .scale = op.scale,
+                     .scale = op.scale * narrow.key_scale,
                      .qkv = buffer(op.qkv),
                      .out = buffer(op.out),
                      .window = cache.window,
@@ -120,7 +131,9 @@ Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
                      .causal = op.causal,
                      .value_epsilon = op.value_epsilon,
                      .cap = op.cap,
-                     .sinks = weights.floats(op.sinks)};
+                     .sinks = weights.floats(op.sinks),
+                     .is_narrow = cache.quantization.has_value(),
+                     .narrow = narrow};
   return [this, args, id = op.cache](Extent, const Shape& shape) mutable {
     cache_.locate(id, args);
     attention_.run(args, state_, shape);

@@ -30,7 +30,8 @@ Cache::Cache(const Program& program, const CompileOptions& options) {
 
   std::vector<CachePiece> pieces;
   for (const CacheSpec& cache : program.caches) {
-    const size_t keys = size_of(options.dtype) * options.limits.page_size * cache.head_dim;
+    const size_t keys =
+        cache.element_bytes(options.dtype) * options.limits.page_size * cache.head_dim;
     pieces.push_back({cache.window, keys * cache.heads * (cache.latent > 0 ? 1 : 2)});
     alignment = std::lcm(alignment, keys);
   }
@@ -46,7 +47,8 @@ void Cache::allocate(int pages) {
 void Cache::locate(CacheId layer, AttentionArgs& args) const {
   const CachePlan::Place& place = plan_.places[raw(layer)];
   args.cache = memory_ + plan_.unit_bytes * pages_ * place.unit + place.offset;
-  args.page_elements = static_cast<int64_t>(plan_.unit_bytes / sizeof(uint16_t));
+  args.page_elements =
+      static_cast<int64_t>(plan_.unit_bytes / (args.is_narrow ? 1 : sizeof(uint16_t)));
   args.pages = pages_;
   args.table = place.table;
 }

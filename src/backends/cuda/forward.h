@@ -53,6 +53,7 @@ class Forward {
   Launch bind(const op::Add& op, Weights& weights);
   Launch bind(const op::Activate& op, Weights& weights);
   Launch bind(const op::Slice& op, Weights& weights);
+  Launch bind(const op::Join& op, Weights& weights);
   Launch bind(const op::Linear& op, Weights& weights);
   Launch bind(const op::HeadLinear& op, Weights& weights);
   Launch bind(const op::Attention& op, Weights& weights);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cuda/kernels/grouped.h"
+#include "backends/cuda/kernels/inputs.h"
 #include "backends/cuda/tiling.h"
 #include "base/error.h"
 
@@ -11,6 +13,7 @@ namespace {
 
 // Up to here the streaming Linear wins on Hopper, as it needs no kernel for the norm.
 constexpr int kMostStreamedRows = 3;
+constexpr int kMostStreamedBandRows = 8;
 
 // cuBLASLt adds a bias and a residual itself, if they are of the output's type.
 bool library_can(const Epilogue& epilogue) {
@@ -45,11 +48,12 @@ LinearRunner::LinearRunner(const Queue& queue, bool invariant)
 }
 
 void LinearRunner::reserve(const LinearArgs& args) {
-  if (args.norm.scale != nullptr) {
+  if (args.norm.scale != nullptr || args.bands.orders != nullptr || args.bands.takes_fp8) {
     normed_bytes_ = std::max(normed_bytes_, matrix_bytes(args.rows, args.inputs));
   }
+  if (args.bands.takes_fp8) scaled_rows_ = std::max(scaled_rows_, args.rows);
   if (ends_in_place(args.epilogue) ||
-      (invariant_ ? can_tile(args.epilogue) : library_can(args.epilogue)))
+      (invariant_ || args.is_quantized() ? can_tile(args.epilogue) : library_can(args.epilogue)))
     return;
   const bool mostly_tiled = queue_.gpu.hopper && args.epilogue.gated && can_tile(args.epilogue);
   const int rows = mostly_tiled ? std::min(args.rows, kMostLibraryGatedRows) : args.rows;
@@ -59,10 +63,18 @@ void LinearRunner::reserve(const LinearArgs& args) {
 
 void LinearRunner::allocate() {
   normed_ = arena_.allocate(normed_bytes_, kActivations);
+  token_scales_ = arena_.allocate<float>(scaled_rows_, kActivations);
   product_ = arena_.allocate(product_bytes_, kActivations);
 }
 
 LinearRunner::Kernel LinearRunner::kernel_for(const LinearArgs& args) const {
+  if (args.is_quantized()) {
+    if (!invariant_ && args.rows <= kMostStreamedBandRows && can_stream_bands(queue_.gpu, args))
+      return Kernel::streaming;
+    // A band's gates and values cannot be finished later.
+    return queue_.gpu.hopper && (can_tile(args.epilogue) || !args.epilogue.gated) ? Kernel::tiled
+                                                                                  : Kernel::bands;
+  }
   if (invariant_) return Kernel::tiled;
   const bool streams = can_stream_linear(queue_.gpu, args);
   if (!queue_.gpu.hopper) return streams ? Kernel::streaming : Kernel::library;
@@ -71,24 +83,41 @@ LinearRunner::Kernel LinearRunner::kernel_for(const LinearArgs& args) const {
 }
 
 const Tiling& LinearRunner::tiling_for(const LinearArgs& args) {
-  const auto [place, is_new] =
-      tilings_.try_emplace({args.rows, args.inputs, args.outputs, args.epilogue.gated,
-                            args.epilogue.wide, args.epilogue.residual != nullptr});
+  const auto [place, is_new] = tilings_.try_emplace(
+      {args.rows, args.inputs, args.outputs, args.epilogue.gated, args.epilogue.wide,
+       args.epilogue.residual != nullptr, args.bands.slab_bytes, args.token_scales != nullptr});
   if (is_new) place->second = choose_tiling(queue_.gpu, args, !invariant_);
   return place->second;
 }
 
-void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
-  const bool is_normed = std::exchange(next_is_normed_, false);
-  const Kernel kernel = kernel_for(args);
-  if (kernel == Kernel::streaming) return stream_linear(queue_, args);
+bool LinearRunner::rounds_inputs(const LinearArgs& args) const {
+  return args.bands.takes_fp8 && kernel_for(args) == Kernel::tiled;
+}
 
+// Does to the inputs what the product's kernel will not.
+LinearArgs LinearRunner::prepare_inputs(const LinearArgs& args, bool is_normed, bool keeps_norm) {
   LinearArgs product = args;
-  if (args.norm.scale != nullptr) {
-    if (!is_normed) rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
-    product.in = normed_;
-    product.norm = {};
+  if (rounds_inputs(args)) product.token_scales = token_scales_;
+  if (rounds_inputs(args) || args.bands.orders != nullptr) {
+    stage_inputs(queue_, args, normed_, rounds_inputs(args) ? token_scales_ : nullptr);
+  } else if (args.norm.scale == nullptr || keeps_norm) {
+    return product;
+  } else if (!is_normed) {
+    rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
   }
+  product.in = normed_;
+  product.norm = {};
+  return product;
+}
+
+void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
+  const Kernel kernel = kernel_for(args);
+  LinearArgs product =
+      prepare_inputs(args, std::exchange(next_is_normed_, false), kernel == Kernel::streaming);
+  if (kernel == Kernel::streaming)
+    return (args.is_quantized() ? stream_bands : stream_linear)(queue_, product);
+  if (kernel == Kernel::bands) return multiply_bands(queue_, product);
+
   const bool tiled = kernel == Kernel::tiled;
   // The kernel that adds up splits knows every epilogue.
   if (tiled && (can_tile(args.epilogue) || tiling_for(product).splits > 1))
@@ -99,7 +128,7 @@ void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
   product.epilogue = {.wide = args.epilogue.wide};
   product.out = ends_in_place(args.epilogue) ? args.out : product_;
   if (tiled) {
-    tiled_linear(queue_, product, choose_tiling(queue_.gpu, product, false));
+    run_tiling(queue_, product, choose_tiling(queue_.gpu, product, false), nullptr);
   } else {
     run_library(product);
   }
@@ -108,8 +137,9 @@ void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
 
 void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {
   const Tiling& tiling = tiling_for(args);
-  next_is_normed_ =
-      tiling.splits > 1 && next != nullptr && next->in == args.out && next->norm.scale != nullptr;
+  next_is_normed_ = tiling.splits > 1 && next != nullptr && next->in == args.out &&
+                    next->norm.scale != nullptr && next->bands.orders == nullptr &&
+                    args.token_scales == nullptr;
   run_tiling(queue_, args, tiling, static_cast<float*>(product_),
              next_is_normed_ ? next->norm : NormArgs{}, normed_);
 }

@@ -23,9 +23,11 @@ class LinearRunner {
   void run(const LinearArgs& args, const LinearArgs* next);
 
  private:
-  enum class Kernel { streaming, tiled, library };
+  enum class Kernel { streaming, tiled, library, bands };
 
   Kernel kernel_for(const LinearArgs& args) const;
+  bool rounds_inputs(const LinearArgs& args) const;
+  LinearArgs prepare_inputs(const LinearArgs& args, bool is_normed, bool keeps_norm);
   const Tiling& tiling_for(const LinearArgs& args);
   void run_tiled(const LinearArgs& args, const LinearArgs* next);
   void run_library(const LinearArgs& args);
@@ -34,9 +36,11 @@ class LinearRunner {
   bool invariant_;
   Arena arena_;
   std::optional<Gemm> gemm_;
-  std::map<std::tuple<int, int, int, bool, bool, bool>, Tiling> tilings_;
+  std::map<std::tuple<int, int, int, bool, bool, bool, int, bool>, Tiling> tilings_;
   size_t normed_bytes_ = 0;
   size_t product_bytes_ = 0;
+  int scaled_rows_ = 0;
+  float* token_scales_ = nullptr;
   void* normed_ = nullptr;   // The input of a product.
   void* product_ = nullptr;  // A product that still needs its epilogue, or its partial products.
   bool next_is_normed_ = false;

@@ -15,11 +15,16 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
   int chosen = 0;
   int width = 0;
   int hidden = 0;
+  bool reorders = false;
   for (const op::Mixture* op : ops) {
     experts = std::max(experts, static_cast<int>(op->experts.size()));
     chosen = std::max(chosen, op->routing.chosen);
     width = std::max(width, program[op->out].width);
     hidden = std::max(hidden, program[op->experts[0].up.weight].rows);
+    for (const auto& [gate, up, down] : op->experts) {
+      for (const WeightId id : {up.weight, down.weight})
+        reorders |= program[id].quantization && program[id].quantization->order;
+    }
   }
   const size_t rows = std::max(limits.tokens, limits.outputs);
   const size_t slots = rows * chosen;
@@ -31,6 +36,8 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
   normed_ = arena_.allocate<uint16_t>(rows * pitch_of(width), kActivations);
   slots_ = arena_.allocate<uint16_t>(slots * pitch_of(width), kActivations);
   hidden_ = arena_.allocate<uint16_t>(slots * pitch_of(hidden), kActivations);
+  if (reorders)
+    reordered_ = arena_.allocate<uint16_t>(slots * pitch_of(std::max(width, hidden)), kActivations);
 }
 
 MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, Weights& weights) {
@@ -44,6 +51,8 @@ MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, W
   }
   const WeightSpec& shape = program[op.experts[0].up.weight];
   const Routing& routing = op.routing;
+  const Matrix ups = weights.matrix(up, /*gated=*/true);
+  const Matrix downs = weights.matrix(down);
   return {
       .norm = weights.norm(op.norm),
       .routing = {.experts = experts,
@@ -62,17 +71,29 @@ MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, W
                   .used = used_ + bound_++},
       .up = {.inputs = shape.columns,
              .outputs = shape.rows,
-             .weight = weights.matrix(up),
+             .weight = ups.data,
              .epilogue = {.bias = weights.biases(up), .gated = true, .activation = op.activation},
              .out = hidden_,
-             .stacked = experts},
+             .stacked = experts,
+             .bands = ups.bands},
       .down = {.inputs = shape.rows,
                .outputs = shape.columns,
                .in = hidden_,
-               .weight = weights.matrix(down),
+               .weight = downs.data,
                .epilogue = {.bias = weights.biases(down)},
                .out = slots_,
-               .stacked = experts}};
+               .stacked = experts,
+               .bands = downs.bands}};
+}
+
+void MixtureRunner::multiply(LinearArgs args, Groups groups, bool tiled) const {
+  if (!args.is_quantized()) return (tiled ? tiled_experts : multiply_groups)(queue_, args, groups);
+  if (args.bands.orders != nullptr) {
+    reorder_slots(queue_, args, groups, reordered_);
+    args.in = reordered_;
+    groups.one_input = false;
+  }
+  (tiled ? tiled_expert_bands : multiply_bands)(queue_, args, groups);
 }
 
 void MixtureRunner::run(MixtureArgs args, int rows) const {
@@ -81,6 +102,8 @@ void MixtureRunner::run(MixtureArgs args, int rows) const {
   const bool tiled = queue_.gpu.hopper && can_tile(args.up.epilogue);
   Groups groups = groups_;
   groups.size = tiled ? tiled_group_size(slots / experts) : kPlainGroupSize;
+  if (args.up.is_quantized() || args.down.is_quantized())
+    groups.size = std::min(groups.size, kMostBandSlots);
   groups.most = std::min(slots, experts + slots / groups.size);
   groups.one_input = rows == 1;
 
@@ -90,11 +113,10 @@ void MixtureRunner::run(MixtureArgs args, int rows) const {
   if (!groups.one_input) sort_slots(queue_, extent, args.routing, groups, in, slots_);
   args.up.in = groups.one_input ? in : slots_;
 
-  const auto multiply = tiled ? tiled_experts : multiply_groups;
-  multiply(queue_, args.up, groups);
+  multiply(args.up, groups, tiled);
   groups.one_input = false;
   groups.known_early = true;
-  multiply(queue_, args.down, groups);
+  multiply(args.down, groups, tiled);
   combine(queue_, extent, args.routing, slots_, args.residual, args.out);
 }
 

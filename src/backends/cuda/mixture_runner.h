@@ -35,6 +35,8 @@ class MixtureRunner {
   std::vector<int> experts_used() const;
 
  private:
+  void multiply(LinearArgs args, Groups groups, bool tiled) const;
+
   Queue queue_;
   Arena arena_;
   int bound_ = 0;
@@ -46,6 +48,7 @@ class MixtureRunner {
   void* normed_ = nullptr;
   void* slots_ = nullptr;  // The inputs of the experts, and then their results.
   void* hidden_ = nullptr;
+  void* reordered_ = nullptr;
 };
 
 }  // namespace quire::cuda

@@ -50,6 +50,13 @@ void check_size(std::string_view what, int size, int most = 0) {
 void check_attention(const op::Attention& op, const CacheSpec& cache, bool uses_hopper) {
   check_size("head size", cache.head_dim, cache.latent > 0 ? kMaxWideKeys : kMaxWideValues);
   check_size("latent size", cache.latent, kMaxWideValues);
+  if (cache.quantization && (is_wide(cache.head_dim, cache.latent) || cache.head_dim % 16 != 0)) {
+    throw Error(
+        "the CUDA back end has an fp8 cache only for heads whose size is a multiple of 16 up to "
+        "{}, "
+        "and not for latent attention: set --kv-cache-dtype to the model's type",
+        kMaxHeadDim);
+  }
   if (uses_hopper && !is_wide(cache.head_dim, cache.latent) &&
       op.heads / cache.heads > kTileQueries) {
     throw Error(

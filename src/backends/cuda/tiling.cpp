@@ -14,13 +14,19 @@ double estimate(const Gpu& gpu, const LinearArgs& args, const Tiling& tiling) {
   const double tasks = tiling.tasks(args);
   const double waves = std::ceil(tasks / gpu.multiprocessors);
   const int steps = tiling.split_steps(args);
-  const int step_bytes = (tiling.groups * kGroupRows + tiling.tokens) * kStepColumns * 2;
+  const double weight_bytes = args.is_quantized() ? args.bands.scheme.bits_per_weight() / 8 : 2;
+  const int input_bytes = args.token_scales != nullptr ? 1 : 2;
+  const double step_bytes =
+      (tiling.groups * kGroupRows * weight_bytes + tiling.tokens * input_bytes) *
+      step_columns(args);
   const double rereading = tiling.token_tiles(args) > 1 ? 1.32 : 1;
+  const bool unpacks = args.is_quantized() && input_bytes == 2;
 
   const double arithmetic =
-      waves * steps * std::max(0.12, 1e-3 * tiling.groups * (tiling.tokens + 13));
+      waves * steps * (unpacks ? 2 : 1) *
+      std::max(unpacks ? 0.14 : 0.12, 1e-3 * tiling.groups * (tiling.tokens + 13));
   const double cache = tasks * steps * step_bytes / 12e6;
-  const double memory = rereading * 2 * args.inputs * args.product_width() / 3.1e6;
+  const double memory = rereading * weight_bytes * args.inputs * args.product_width() / 3.1e6;
   // They overlap, though not perfectly.
   const double loop =
       std::pow(std::pow(arithmetic, 4) + std::pow(cache, 4) + std::pow(memory, 4), 0.25);
@@ -39,10 +45,11 @@ std::vector<Tiling> possible_tilings(const Gpu& gpu, const LinearArgs& args, boo
   const int most_splits = splits ? kMaxProductSplits : 1;
   std::vector<Tiling> tilings;
   for (const int tokens : kTileTokens) {
+    if (!has_tile(args, tokens)) continue;
     for (int groups = 1; groups <= kMaxGroups; ++groups) {
       Tiling tiling{tokens, groups};
       do {
-        const int before_last = (tiling.splits - 1) * tiling.split_steps(args) * kStepColumns;
+        const int before_last = (tiling.splits - 1) * tiling.split_steps(args) * step_columns(args);
         if (before_last < args.inputs) tilings.push_back(tiling);
       } while (++tiling.splits <= most_splits && tiling.tasks(args) <= gpu.multiprocessors);
     }
@@ -58,11 +65,14 @@ Tiling choose_tiling(const Gpu& gpu, const LinearArgs& args, bool may_split) {
 
 void run_tiling(const Queue& queue, const LinearArgs& args, const Tiling& tiling, float* partials,
                 NormArgs norm, void* normed) {
-  if (tiling.splits == 1) return tiled_linear(queue, args, tiling);
+  const auto multiply = args.token_scales != nullptr ? tiled_fp8
+                        : args.is_quantized()        ? tiled_bands
+                                                     : tiled_linear;
+  if (tiling.splits == 1) return multiply(queue, args, tiling);
   LinearArgs partial = args;
   partial.epilogue = {.wide = true};
   partial.out = partials;
-  tiled_linear(queue, partial, tiling);
+  multiply(queue, partial, tiling);
   finish_splits(queue, {args.rows, args.outputs}, {partials, tiling.splits}, args.epilogue,
                 args.out, norm, normed);
 }

@@ -1,16 +1,18 @@
 #include "backends/cuda/weights.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
+#include <cstring>
+#include <numeric>
+
+#include "backends/cuda/band_packing.h"
 
 namespace quire::cuda {
 namespace {
 
 // Large enough for the bus, and small enough to pin quickly and to stay in the host's cache.
 constexpr size_t kTransferBytes = 2 << 20;
-constexpr size_t kMaxLoaders = 16;
+// Some formats store a matrix by its columns, and each column then takes a read.
+constexpr int kQuantizedRowsAtOnce = 512;
 constexpr std::string_view kPurpose = "the weights";
 
 // Calls `visit(projection, first_row)`, and returns the number of rows.
@@ -28,6 +30,56 @@ size_t lay_out(const Program& program, const Stack& stack, Visit visit) {
   return rows;
 }
 
+void copy_up(void* to, const void* from, size_t bytes, cudaStream_t stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "copying weights");
+}
+
+// The outputs of a quantized matrix from `first` to `end`, which start a band.
+struct BandUpload {
+  struct Layer {
+    Shelf shelf;
+    float* factors;
+  };
+
+  const Program* program;
+  std::vector<Layer> layers;  // Two, if it is gated.
+  Bands bands;
+  int first;
+  int end;
+  std::byte* to;
+
+  int band_outputs() const { return kBandRows / static_cast<int>(layers.size()); }
+  size_t band_bytes() const { return bands.offset(ceil_div(end - first, band_outputs()), 0); }
+  size_t bytes() const { return band_bytes() + layers.size() * (end - first) * sizeof(float); }
+
+  void operator()(const WeightSource& source, std::byte* buffer, cudaStream_t stream) const {
+    std::memset(buffer, 0, bytes());
+    auto* factors = reinterpret_cast<float*>(buffer + band_bytes());
+    int place = 0;
+    for (const Layer& layer : layers) {
+      int start = 0;
+      for (const op::Projection& projection : layer.shelf) {
+        const WeightSpec& weight = (*program)[projection.weight];
+        const int from = std::max(first, start);
+        const int count = std::min(end, start + weight.rows) - from;
+        if (count > 0) {
+          const QuantizedRows rows = source.read_quantized(weight, from - start, count);
+          for (int row = 0, output = from - first; row < count; ++row, ++output) {
+            factors[output] = rows.factor(row);
+            put_in_band(rows, row, place + output % band_outputs(),
+                        buffer + bands.offset(output / band_outputs(), 0));
+          }
+        }
+        start += weight.rows;
+      }
+      copy_up(layer.factors + first, factors, (end - first) * sizeof(float), stream);
+      factors += end - first;
+      place += band_outputs();
+    }
+    copy_up(to + bands.offset(first / band_outputs(), 0), buffer, band_bytes(), stream);
+  }
+};
+
 }  // namespace
 
 Stack stack_of(const op::Linear& linear) {
@@ -37,23 +89,70 @@ Stack stack_of(const op::Linear& linear) {
 
 Weights::Weights(const Program& program, DType dtype, Arena& arena)
     : program_(program), dtype_(dtype), arena_(arena) {
-  size_t bytes = 0;
-  for (const WeightSpec& weight : program.weights)
-    bytes += size_of(dtype) * weight.rows * weight.columns;
-  require_memory(bytes, kPurpose);
+  double bytes = 0;
+  for (const WeightSpec& weight : program.weights) bytes += weight.bytes(dtype);
+  require_memory(static_cast<size_t>(bytes), kPurpose);
 }
 
-const void* Weights::matrix(const Stack& stack) {
+Matrix Weights::matrix(const Stack& stack, bool gated) {
   std::vector<WeightId> ids;
   const size_t rows = lay_out(
       program_, stack, [&](const op::Projection& one, size_t) { ids.push_back(one.weight); });
   if (const auto found = placed_.find(ids); found != placed_.end()) return found->second;
+  if (program_[ids.front()].quantization) return placed_[ids] = quantized(stack, gated, rows);
   const size_t pitch = pitch_bytes(program_[ids.front()].columns);
   std::byte* memory = arena_.allocate(rows * pitch, kPurpose);
   lay_out(program_, stack, [&](const op::Projection& one, size_t row) {
     schedule(one.weight, dtype_, memory + row * pitch, pitch);
   });
-  return placed_[ids] = memory;
+  return placed_[ids] = {memory};
+}
+
+Matrix Weights::quantized(const Stack& stack, bool gated, size_t padded_rows) {
+  const WeightSpec& leader = program_[stack[0][0].weight];
+  const Scheme& scheme = leader.quantization->scheme;
+  const size_t matrices = stack.size() / (gated ? 2 : 1);
+  const auto pitch = static_cast<int>(padded_rows / stack.size());
+  auto* factors = arena_.allocate<float>(padded_rows, kPurpose);
+  const Bands bands{.scheme = scheme,
+                    .common = static_cast<int>(std::ranges::find(kCommonSchemes, scheme) -
+                                               kCommonSchemes.begin()),
+                    .slab_bytes = slab_bytes(scheme),
+                    .slabs = ceil_div(leader.columns, kSlab),
+                    .count = ceil_div(pitch, gated ? kBandRows / 2 : kBandRows),
+                    .factors = factors,
+                    .orders = orders(std::span(stack).first(matrices)),
+                    .takes_fp8 = leader.quantization->rounds_inputs && scheme == Scheme{Code::fp8}};
+  const size_t matrix_bytes = bands.offset(bands.count, 0);
+  std::byte* memory = arena_.allocate(matrices * matrix_bytes, kPurpose);
+  for (size_t matrix = 0; matrix < matrices; ++matrix) {
+    BandUpload upload{.program = &program_, .bands = bands, .to = memory + matrix * matrix_bytes};
+    for (size_t shelf = matrix; shelf < stack.size(); shelf += matrices)
+      upload.layers.push_back({stack[shelf], factors + shelf * pitch});
+    for (upload.first = 0; upload.first < pitch; upload.first = upload.end) {
+      upload.end = std::min(pitch, upload.first + kQuantizedRowsAtOnce);
+      uploads_.push_back({upload.bytes(), upload});
+    }
+  }
+  return {memory, bands};
+}
+
+const int* Weights::orders(std::span<const Shelf> shelves) {
+  const auto order_of = [&](const Shelf& shelf) {
+    return program_[shelf[0].weight].quantization->order.get();
+  };
+  if (std::ranges::none_of(shelves, order_of)) return nullptr;
+  std::vector<int> usual(program_[shelves[0][0].weight].columns);
+  std::iota(usual.begin(), usual.end(), 0);
+  std::vector<int> all;
+  for (const Shelf& shelf : shelves) {
+    const std::vector<int>& order = order_of(shelf) != nullptr ? *order_of(shelf) : usual;
+    all.insert(all.end(), order.begin(), order.end());
+  }
+  int* memory = arena_.allocate<int>(all.size(), kPurpose);
+  check(cudaMemcpy(memory, all.data(), all.size() * sizeof(int), cudaMemcpyHostToDevice),
+        "copying weights");
+  return memory;
 }
 
 const void* Weights::biases(const Stack& stack) {
@@ -70,7 +169,7 @@ const void* Weights::biases(const Stack& stack) {
 }
 
 const void* Weights::tensor(std::optional<WeightId> id) {
-  return id ? matrix({Shelf{op::Projection{*id}}}) : nullptr;
+  return id ? matrix({Shelf{op::Projection{*id}}}).data : nullptr;
 }
 
 const float* Weights::floats(std::optional<WeightId> id) {
@@ -87,50 +186,18 @@ NormArgs Weights::norm(const std::optional<Norm>& norm) {
 
 void Weights::schedule(WeightId id, DType type, std::byte* to, size_t pitch) {
   const WeightSpec& weight = program_[id];
-  const int rows = std::max(1, static_cast<int>(kTransferBytes / (weight.columns * size_of(type))));
-  for (int first = 0; first < weight.rows; first += rows) {
-    transfers_.push_back(
-        {&weight, first, std::min(rows, weight.rows - first), type, to + first * pitch, pitch});
+  const size_t width = weight.columns * size_of(type);
+  const int most = std::max(1, static_cast<int>(kTransferBytes / width));
+  for (int first = 0; first < weight.rows; first += most) {
+    const size_t rows = std::min(most, weight.rows - first);
+    uploads_.push_back({rows * width, [=, &weight](const WeightSource& source, std::byte* buffer,
+                                                   cudaStream_t stream) {
+                          source.read(weight, first, type, {buffer, rows * width});
+                          check(cudaMemcpy2DAsync(to + first * pitch, pitch, buffer, width, width,
+                                                  rows, cudaMemcpyHostToDevice, stream),
+                                "copying weights");
+                        }});
   }
-}
-
-void Weights::carry_out(const Transfer& transfer, const WeightSource& source, std::byte* buffer,
-                        cudaStream_t stream) {
-  const size_t width = transfer.row_bytes();
-  source.read(*transfer.weight, transfer.first_row, transfer.type, {buffer, transfer.rows * width});
-  check(cudaMemcpy2DAsync(transfer.to, transfer.pitch, buffer, width, width, transfer.rows,
-                          cudaMemcpyHostToDevice, stream),
-        "copying weights");
-  check(cudaStreamSynchronize(stream), "copying weights");
-}
-
-void Weights::load(const WeightSource& source) const {
-  size_t buffer_bytes = 0;
-  for (const Transfer& transfer : transfers_) {
-    buffer_bytes = std::max(buffer_bytes, transfer.rows * transfer.row_bytes());
-  }
-  buffer_bytes = round_up(buffer_bytes, 4096);
-  const size_t count = std::clamp<size_t>(std::thread::hardware_concurrency(), 2, kMaxLoaders);
-  const PinnedMemory buffers = allocate_pinned(count * buffer_bytes);
-
-  std::atomic<size_t> next = 0;
-  const auto work = [&](std::byte* buffer) {
-    try {
-      const Stream stream = make_stream();
-      for (size_t i = next++; i < transfers_.size(); i = next++) {
-        carry_out(transfers_[i], source, buffer, stream.get());
-      }
-    } catch (...) {
-      next = transfers_.size();  // Stops the others.
-      throw;
-    }
-  };
-  std::vector<std::future<void>> loaders;
-  loaders.reserve(count);
-  for (size_t i = 0; i < count; ++i) {
-    loaders.push_back(std::async(std::launch::async, work, buffers.get() + i * buffer_bytes));
-  }
-  for (std::future<void>& loader : loaders) loader.get();
 }
 
 }  // namespace quire::cuda

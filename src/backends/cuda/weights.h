@@ -4,9 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cuda/kernels/rowwise.h"
-#include "backends/cuda/runtime.h"
-#include "program/backend.h"
+#include "backends/cuda/kernels/linear.h"
+#include "backends/cuda/uploads.h"
 
 namespace quire::cuda {
 
@@ -15,14 +14,19 @@ namespace quire::cuda {
 using Shelf = std::vector<op::Projection>;
 using Stack = std::vector<Shelf>;
 
+struct Matrix {
+  const void* data;
+  Bands bands{};  // If it is quantized.
+};
+
 // Finds places for a program's weights, and then loads them all at once.
 class Weights {
  public:
   // Throws an Error if they cannot fit.
   Weights(const Program& program, DType dtype, Arena& arena);
 
-  // Ops that ask for the same stack share it.
-  const void* matrix(const Stack& stack);
+  // Ops that ask for the same stack share it. If `gated`, its first half are gates.
+  Matrix matrix(const Stack& stack, bool gated = false);
   // A bias for each row of the stack, or null if it has none.
   const void* biases(const Stack& stack);
 
@@ -31,31 +35,19 @@ class Weights {
   const float* floats(std::optional<WeightId> id);  // With no padding.
   NormArgs norm(const std::optional<Norm>& norm);
 
-  void load(const WeightSource& source) const;
+  void load(const WeightSource& source) const { carry_out(uploads_, source); }
 
  private:
-  // Whole rows of one tensor.
-  struct Transfer {
-    const WeightSpec* weight;
-    int first_row;
-    int rows;
-    DType type;
-    std::byte* to;
-    size_t pitch;
-
-    size_t row_bytes() const { return weight->columns * size_of(type); }
-  };
-
   size_t pitch_bytes(int columns) const { return pitch_of(columns) * size_of(dtype_); }
   void schedule(WeightId id, DType type, std::byte* to, size_t pitch);
-  static void carry_out(const Transfer& transfer, const WeightSource& source, std::byte* buffer,
-                        cudaStream_t stream);
+  Matrix quantized(const Stack& stack, bool gated, size_t padded_rows);
+  const int* orders(std::span<const Shelf> shelves);
 
   const Program& program_;
   DType dtype_;
   Arena& arena_;
-  std::map<std::vector<WeightId>, const void*> placed_;
-  std::vector<Transfer> transfers_;
+  std::map<std::vector<WeightId>, Matrix> placed_;
+  std::vector<Upload> uploads_;
 };
 
 // Gates and their values are separate shelves. Other projections are one.

@@ -11,6 +11,12 @@ std::vector<Matrix> load(const Program& program, const WeightSource& source, DTy
   std::vector<Matrix> weights;
   for (const WeightSpec& weight : program.weights) {
     Matrix& matrix = weights.emplace_back(weight.rows, Vector(weight.columns));
+    if (weight.quantization) {
+      const QuantizedRows rows = source.read_quantized(weight, 0, weight.rows);
+      for (int row = 0; row < weight.rows; ++row)
+        rows.dequantize(row, weight.quantization->order.get(), matrix[row]);
+      continue;
+    }
     std::vector<std::byte> stored(weight.columns * size_of(type));
     for (int row = 0; row < weight.rows; ++row) {
       source.read(weight, row, type, stored);
@@ -103,6 +109,12 @@ Matrix Forward::run(const op::Slice& op) const {
   return out;
 }
 
+Matrix Forward::run(const op::Join& op) const {
+  Matrix out = value(op.left);
+  for (size_t t = 0; t < out.size(); ++t) append(out[t], value(op.right)[t]);
+  return out;
+}
+
 Matrix Forward::run(const op::Linear& op) const {
   Matrix out;
   for (Vector x : value(op.in)) {
@@ -146,6 +158,13 @@ void Forward::store(const op::Attention& op, const Token& token, Vector keys_and
     if (op.value_epsilon == 0) continue;
     layers_.normalize(Norm{.epsilon = op.value_epsilon},
                       part_of(keys_and_values, cache.heads + h, cache.head_dim));
+  }
+  if (cache.quantization) {
+    const auto [type, key_scale, value_scale] = *cache.quantization;
+    for (int i = 0; i < std::ssize(keys_and_values); ++i) {
+      const float scale = i < cache.heads * cache.head_dim ? key_scale : value_scale;
+      keys_and_values[i] = scale * from_fp8(to_fp8(keys_and_values[i] / scale, type), type);
+    }
   }
   cache_[slot(op.cache, *token.row, token.position)] = std::move(keys_and_values);
 }

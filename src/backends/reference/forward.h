@@ -46,6 +46,7 @@ class Forward {
   Matrix run(const op::Add& op) const { return plus(value(op.left), op.right); }
   Matrix run(const op::Activate& op) const;
   Matrix run(const op::Slice& op) const;
+  Matrix run(const op::Join& op) const;
   Matrix run(const op::Linear& op) const;
   Matrix run(const op::HeadLinear& op) const;
   Matrix run(const op::Attention& op);

@@ -46,6 +46,7 @@ std::string name_of(const Program& program, const Op& op) {
                         [](const op::Normalize&) { return std::string("norm"); },
                         [](const op::Activate&) { return std::string("activate"); },
                         [](const op::Slice&) { return std::string("slice"); },
+                        [](const op::Join&) { return std::string("join"); },
                         [](const op::HeadLinear&) { return std::string("linear by head"); },
                         [](const op::Mixture&) { return std::string("experts"); },
                         [](const op::Convolve&) { return std::string("convolve"); },

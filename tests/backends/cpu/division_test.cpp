@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "backends/cpu/linear_plan.h"
+#include "backends/cpu/memory.h"
 #include "base/affinity.h"
 #include "base/machine.h"
 
@@ -25,7 +26,7 @@ double busy_share(const LinearPlan& plan, int threads) {
 }
 
 double busy_share(int threads, int rows, int columns) {
-  const Kernels kernels{.dtype = DType::bf16, .lanes = 16, .tile_rows = 12, .operand_size = 2};
+  const Kernels kernels{.dtype = DType::bf16, .lanes = 16, .tile_rows = 12, .plain = {2 * kChunk}};
   const PackedMatrix weights{DType::bf16, false, 4096, 32, columns / 32};
   return busy_share(LinearPlan(kernels, threads, weights, rows), threads);
 }

@@ -55,6 +55,9 @@ class Twins {
     for (int row = 0; row < limits_.rows; ++row) set_up(row);
   }
 
+  // For a program that rounds to fewer bits than its type has.
+  void allow_rounding(double error) { rounding_ = error; }
+
   // Makes `row` start after the first pages of `owner`, which it shares.
   void share(int row, int owner, int pages) {
     positions_[row] = pages * limits_.page_size;

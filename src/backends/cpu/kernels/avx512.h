@@ -1,6 +1,6 @@
 #pragma once
 
-// What the two AVX-512 instruction sets share. It is included inside their regions.
+// What the AVX-512 instruction sets share. It is included inside their regions.
 
 #include "backends/cpu/kernels/kernels.h"
 
@@ -27,7 +27,42 @@ struct Avx512Floats {
     _mm256_storeu_epi16(to, _mm512_maskz_cvtps_ph(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT));
   }
 
+  static Ints widen_bytes(const std::byte* from) {
+    return reinterpret_cast<Ints>(_mm512_maskz_cvtepu8_epi32(kAllLanes, _mm_loadu_epi8(from)));
+  }
+
+  static void narrow_bytes(Ints values, int8_t* to) {
+    _mm_storeu_epi8(to, _mm512_maskz_cvtepi32_epi8(kAllLanes, raw(values)));
+  }
+
+  static Words look_up(const uint64_t (&table)[2], Words codes) {
+    return reinterpret_cast<Words>(_mm512_shuffle_epi8(
+        _mm512_maskz_broadcast_i32x4(kAllLanes, _mm_loadu_epi8(table)), raw(codes)));
+  }
+
+  template <typename Vector>
+  static __m512i raw(Vector vector) {
+    return reinterpret_cast<__m512i>(vector);
+  }
+
   static bool any(Ints held) { return _mm512_movepi32_mask(reinterpret_cast<__m512i>(held)) != 0; }
+};
+
+template <typename Local>
+struct Avx512Vnni : Avx512Floats<Local> {
+  using Base = Avx512Floats<Local>;
+
+  static constexpr int kByteZero = 0;
+
+  template <int kMost, size_t kCount>
+  [[gnu::always_inline]] static auto dot_bytes(const typename Base::Words (&codes)[kCount],
+                                               const typename Base::Words (&inputs)[kCount]) {
+    __m512i sums{};
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kCount; ++i)
+      sums = _mm512_dpbusd_epi32(sums, Base::raw(codes[i]), Base::raw(inputs[i]));
+    return reinterpret_cast<typename Base::Ints>(sums);
+  }
 };
 
 }  // namespace quire::cpu::kernel

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/target.h"
 
-QUIRE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")
+QUIRE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")
 
 #include "backends/cpu/kernels/avx512.h"
 #include "backends/cpu/kernels/table.h"
@@ -12,7 +12,7 @@ QUIRE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16"
 namespace quire::cpu {
 namespace {
 
-struct Avx512Bf16 : kernel::Avx512Floats<struct Local> {
+struct Avx512Bf16 : kernel::Avx512Vnni<struct Local> {
   static constexpr bool kHasDot = true;
 
   static Floats dot(Floats sums, Words left, Words right) {
@@ -31,7 +31,8 @@ struct Avx512Bf16 : kernel::Avx512Floats<struct Local> {
 QUIRE_END_TARGET
 
 quire::cpu::Kernels quire::cpu::avx512_bf16_kernels(DType dtype) {
-  return dtype == DType::bf16 ? kernel::table_of<Avx512Bf16, Bf16>(dtype) : avx512_kernels(dtype);
+  return dtype == DType::bf16 ? kernel::table_of<Avx512Bf16, Bf16>(dtype)
+                              : avx512_vnni_kernels(dtype);
 }
 
 #endif

@@ -8,6 +8,7 @@
 
 // The kernels' headers include only this one and each other. See target.h.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -21,6 +22,7 @@
 #include "base/dtype.h"
 #include "base/rounding.h"
 #include "program/activation.h"
+#include "program/quantization.h"
 
 namespace quire::cpu {
 
@@ -42,6 +44,22 @@ constexpr size_t packed_index(int depth, int column, int columns, int pack) {
 
 // A matrix of weights is cut into panels of this many vectors of columns.
 inline constexpr int kPanelVectors = 2;
+
+// A quantized panel has for each slab of the depth its columns' fp16 numbers, [index][column], then
+// their bytes likewise, and then its chunks. A chunk is [vector][word][lane], of `squeezed` words.
+inline constexpr int kSlabChunks = kSlab / kChunk;
+
+constexpr size_t slab_header_bytes(const Scheme& scheme, int columns) {
+  return round_up(size_t{2} * scheme.halves() + scheme.bytes(), 2) * columns;
+}
+
+// A chunk of one row's activations, rounded to bytes for integer products.
+struct alignas(16) RoundedChunk {
+  int8_t codes[kChunk];
+  float scale;
+  float sum;           // Of the rounded activations.
+  float half_sums[2];  // Of the first 16, and of the rest.
+};
 
 // So few rows take two panels at once, or each multiplication would wait for the one before it.
 inline constexpr int kMaxPairedRows = 2;
@@ -91,6 +109,7 @@ struct TileProduct {
   int rows;
   const std::byte* weights;
   int chunks;
+  const Scheme* scheme;  // Of quantized weights, which start at a slab.
 
   // Memory to request for a later product, evenly over the course of this one.
   const std::byte* upcoming;
@@ -100,7 +119,8 @@ struct TileProduct {
   bool resumes;    // Starts from `partial`.
   bool finishes;   // Ends in `out`, and otherwise in `partial`.
 
-  const float* bias;  // May be null.
+  const float* factors;  // Of quantized weights.
+  const float* bias;     // May be null.
   Activation activation;
   bool gated;       // The first vector gates the second.
   Matrix residual;  // Its data may be null.
@@ -158,6 +178,16 @@ struct Recurrence {
   Matrix out;
 };
 
+// One way to multiply activations with weights.
+struct Multiplier {
+  size_t chunk_bytes;  // Of one row's operands.
+  void (*pack_row)(std::span<const float> in, RowNorm norm, int row, int rows, std::byte* tile);
+  void (*multiply)(const TileProduct& product);
+  // Over the whole depth. Only the weights, the bias and the results of the second count. It may be
+  // null.
+  void (*multiply_pair)(std::span<const TileProduct, 2> products);
+};
+
 struct Kernels {
   DType dtype;
   int lanes;      // Floats in a vector.
@@ -174,12 +204,19 @@ struct Kernels {
   // out = left * left_factor + right * right_factor
   void (*blend)(std::span<const float> left, float left_factor, const float* right,
                 float right_factor, float* out);
-  void (*pack_row)(std::span<const float> in, RowNorm norm, int row, int rows, std::byte* tile);
 
-  // linear.h
-  void (*multiply)(const TileProduct& product);
-  // Over the whole depth. Only the weights, the bias and the results of the second count.
-  void (*multiply_pair)(std::span<const TileProduct, 2> products);
+  // linear.h. Attention takes the same operands.
+  Multiplier plain;
+
+  // integer_linear.h. It takes any code but fp8.
+  Multiplier rounded;
+
+  // dequantize.h
+  Multiplier exact;
+  // Up to a slab of a panel, as [depth][column], without the factors.
+  void (*dequantize)(const Scheme& scheme, const std::byte* slab, int chunks, float* out);
+  // From fp8 to `dtype`, exactly. The count is a multiple of 16.
+  void (*widen_fp8)(Fp8 type, std::span<const std::byte> in, std::byte* out);
 
   // attention.h
   void (*transform_head)(std::span<const float> in, const HeadTransform& transform, float* out);
@@ -218,6 +255,7 @@ Kernels portable_kernels(DType dtype);
 #if defined(__x86_64__)
 Kernels avx2_kernels(DType dtype);
 Kernels avx512_kernels(DType dtype);
+Kernels avx512_vnni_kernels(DType dtype);
 Kernels avx512_bf16_kernels(DType dtype);
 #elif defined(__aarch64__)
 Kernels neon_kernels(DType dtype);

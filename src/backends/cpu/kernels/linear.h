@@ -17,8 +17,8 @@ template <typename S>
   }
 }
 
-// Turns a tile's sums into results: bias, then activation, then residual. A row of sums has
-// `row_vectors`.
+// Turns a tile's sums into results: factor, then bias, then activation, then residual. A row of
+// sums has `row_vectors`.
 template <typename S>
 [[gnu::noinline]] void finish_product(const TileProduct& product, const float* sums,
                                       int row_vectors) {
@@ -28,6 +28,7 @@ template <typename S>
     typename S::Floats results[kPanelVectors];
     for (int v = 0; v < kPanelVectors; ++v) {
       results[v] = S::load(sums + (row * row_vectors + v) * S::kLanes);
+      if (product.factors != nullptr) results[v] *= S::load(product.factors + v * S::kLanes);
       if (product.bias != nullptr) results[v] += S::load(product.bias + v * S::kLanes);
     }
     if (product.gated) {

@@ -16,6 +16,7 @@ struct NeonFloats {
   using Words = uint32_t __attribute__((vector_size(16)));
 
   static constexpr int kTileRows = 12;
+  static constexpr int kByteZero = 128;
 
   static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
@@ -28,6 +29,24 @@ struct NeonFloats {
   }
 
   static bool any(Ints held) { return vmaxvq_u32(reinterpret_cast<uint32x4_t>(held)) != 0; }
+
+  static Ints widen_bytes(const std::byte* from) {
+    uint32_t word = 0;
+    std::memcpy(&word, from, sizeof word);
+    return reinterpret_cast<Ints>(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word)))));
+  }
+
+  static void narrow_bytes(Ints values, int8_t* to) {
+    const int16x4_t shorts = vmovn_s32(values);
+    const int32_t word =
+        vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(shorts, shorts))), 0);
+    std::memcpy(to, &word, sizeof word);
+  }
+
+  static Words look_up(const uint64_t (&table)[2], Words codes) {
+    return vreinterpretq_u32_u8(
+        vqtbl1q_u8(vreinterpretq_u8_u64(vld1q_u64(table)), vreinterpretq_u8_u32(codes)));
+  }
 };
 
 }  // namespace quire::cpu::kernel

@@ -6,11 +6,11 @@
 
 // The instructions need Armv8.2, and the region must not be narrower than the rest of the build.
 #if defined(__clang__)
-QUIRE_BEGIN_TARGET("bf16")
+QUIRE_BEGIN_TARGET("bf16,dotprod")
 #elif defined(__ARM_FEATURE_QRDMX)
-QUIRE_BEGIN_TARGET("+bf16")
+QUIRE_BEGIN_TARGET("+bf16+dotprod")
 #else
-QUIRE_BEGIN_TARGET("arch=armv8.2-a+bf16")
+QUIRE_BEGIN_TARGET("arch=armv8.2-a+bf16+dotprod")
 #endif
 
 #include "backends/cpu/kernels/neon.h"
@@ -24,6 +24,14 @@ struct NeonBf16 : kernel::NeonFloats<struct Local> {
 
   static Floats dot(Floats sums, Words left, Words right) {
     return vbfdotq_f32(sums, vreinterpretq_bf16_u32(right), vreinterpretq_bf16_u32(left));
+  }
+
+  template <int kMost, size_t kCount>
+  static Ints dot_bytes(const Words (&codes)[kCount], const Words (&inputs)[kCount]) {
+    Ints sums{};
+    for (size_t i = 0; i < kCount; ++i)
+      sums = vdotq_s32(sums, vreinterpretq_s8_u32(codes[i]), vreinterpretq_s8_u32(inputs[i]));
+    return sums;
   }
 
   static void narrow(Floats values, Bf16* to) {

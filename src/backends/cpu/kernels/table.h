@@ -1,6 +1,8 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/dequantize.h"
+#include "backends/cpu/kernels/integer_linear.h"
 #include "backends/cpu/kernels/linear.h"
 #include "backends/cpu/kernels/peaks.h"
 #include "backends/cpu/kernels/recurrence.h"
@@ -13,6 +15,7 @@ template <typename Isa, typename Element>
 Kernels table_of(DType dtype) {
   using S = Simd<Isa>;
   using F = Format<Isa, Element>;
+  using Exact = Format<Isa, float>;
   static_assert(Isa::kTileRows <= kMaxTileRows && 4 * S::kLanes <= kMaxColumns);
   return {
       .dtype = dtype,
@@ -24,9 +27,11 @@ Kernels table_of(DType dtype) {
       .activate = activate<S>,
       .scale = scale<S>,
       .blend = blend<S>,
-      .pack_row = pack_row<F>,
-      .multiply = multiply<F>,
-      .multiply_pair = multiply_pair<F>,
+      .plain = {sizeof(typename F::Operand) * kChunk, pack_row<F>, multiply<F>, multiply_pair<F>},
+      .rounded = integer_multiplier<S>(),
+      .exact = {sizeof(float) * kChunk, pack_row<Exact>, multiply_exactly<Exact>, nullptr},
+      .dequantize = dequantize<S>,
+      .widen_fp8 = widen_fp8<F>,
       .transform_head = transform_head<S>,
       .store_in_strip = store_in_strip<F>,
       .attend = attend<F>,

@@ -9,6 +9,7 @@ namespace quire::cpu::kernel {
 // How an instruction set multiplies with weights, keys or values of one type.
 template <typename Isa, typename ElementType>
 struct Format : Simd<Isa> {
+  using InstructionSet = Isa;
   using Element = ElementType;
   using Floats = typename Isa::Floats;
   using Words = typename Isa::Words;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/rowwise.h"
+#include "program/quantization.h"
 
 namespace quire::cuda {
 
@@ -52,6 +53,10 @@ struct AttentionArgs {
   float value_epsilon;
   float cap;
   const float* sinks;
+
+  // If set, `scale` includes that of the keys.
+  bool is_narrow = false;
+  CacheQuantization narrow{};
 
   constexpr int group() const { return heads / key_heads; }
   constexpr int qkv_heads() const {

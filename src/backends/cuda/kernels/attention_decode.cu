@@ -5,9 +5,11 @@
 namespace quire::cuda {
 namespace {
 
-template <typename T, int kDim>
+template <typename T, int kDim, typename Element>
 class Feed {
  public:
+  static constexpr bool kNarrow = sizeof(Element) == 1;
+
   struct Source {};
   struct Signals {};
 
@@ -30,16 +32,18 @@ class Feed {
   __device__ void fetch(int pages, int key, Stage& stage, int /*turn*/) const {
     if (key < part_.end_key) {
       const int first = key - setback(part_, key);
-      cache_.template fetch<kDim, Fetch::ahead>(pages, first, key_head_, Half::keys,
-                                                stage.keys.at(0, 0));
-      cache_.template fetch<kDim, Fetch::ahead>(pages, first, key_head_, Half::values,
-                                                stage.values.at(0, 0));
+      cache_.template fetch<kDim, Element, Fetch::ahead>(pages, first, key_head_, Half::keys,
+                                                         stage.keys.at(0, 0));
+      cache_.template fetch<kDim, Element, Fetch::ahead>(pages, first, key_head_, Half::values,
+                                                         stage.values.at(0, 0));
     }
     commit_copies();
   }
 
-  __device__ void await(int /*turn*/) const {
+  __device__ void await(int /*turn*/, Stage& stage) const {
     await_copies<kDecodeStages - 1>();
+    cache_.template widen<kDim, Element>(stage.keys.at(0, 0));
+    cache_.template widen<kDim, Element>(stage.values.at(0, 0));
     __syncwarp();
   }
 
@@ -53,9 +57,9 @@ class Feed {
 
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                       SplitScratch scratch, int parts, bool crowded) {
-  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
-    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim>>>(queue, {}, args, state, scratch, parts,
-                                                       crowded);
+  with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
+    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>>>(queue, {}, args, state, scratch,
+                                                                parts, crowded);
   });
 }
 

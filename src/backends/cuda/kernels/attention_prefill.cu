@@ -36,7 +36,7 @@ __device__ void fetch_queries(const AttentionArgs& args, const Queries& queries,
   }
 }
 
-template <typename T, int kDim, typename Block>
+template <typename T, int kDim, typename Element, typename Block>
 __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
     const __grid_constant__ AttentionArgs args, State state) {
   release_next();
@@ -56,8 +56,13 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
   int pages = 0;
   const auto look_up = [&](int key) { pages = cache.look_up(key + own_key, begin, end); };
   const auto fetch = [&](int key, Half half, auto& to) {
-    cache.template fetch<kDim>(pages, key + own_key, key_head, half, to.at(own_key, 0));
+    cache.template fetch<kDim, Element>(pages, key + own_key, key_head, half, to.at(own_key, 0));
     commit_copies();
+  };
+  const auto await = [&](auto& heads) {
+    await_copies();
+    cache.template widen<kDim, Element>(heads.at(own_key, 0));
+    __syncthreads();
   };
   look_up(start);
 
@@ -68,14 +73,12 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
   // Values arrive while keys are scored, and the next keys while values are mixed.
   Flash<T, kDim, Block::kRowTiles, kKeys> flash(args);
   for (int key = start; key < end; key += kKeys) {
-    await_copies();
-    __syncthreads();
+    await(keys);
     fetch(key, Half::values, values);
     look_up(key + kKeys);
     flash.score(block_queries.at(own_query, 0), keys);
 
-    await_copies();
-    __syncthreads();
+    await(values);
     if (key + kKeys < end) fetch(key + kKeys, Half::keys, keys);
     if (key + kKeys - 1 > queries.last_key(args, first) || key < queries.first_key(args, last)) {
       flash.mask([&](int r, int column) {
@@ -92,11 +95,11 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
 
 void prefill_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                        int tiles) {
-  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
+  with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
     using Block = Team<kDim>;
     const dim3 blocks(args.key_heads * ceil_div(args.group() * kPrefillTileTokens, Block::kQueries),
                       tiles);
-    launch<prefill_kernel<T, kDim, Block>>(
+    launch<prefill_kernel<T, kDim, Element, Block>>(
         queue, {blocks, Block::kThreads, sizeof(Shared<T, kDim>)}, args, state);
   });
 }

@@ -26,11 +26,12 @@ __global__ __launch_bounds__(kThreads,
 
   await_previous();
   T* qkv = static_cast<T*>(args.qkv) + int64_t{blockIdx.x} * args.qkv_width();
-  const auto place_of = [&](int head) {
-    if (head < args.heads) return qkv + head * args.head_dim;
+  const auto put = [&](int head, const Pack<T>& pack) {
+    if (head < args.heads)
+      return store_pack(qkv + head * args.head_dim + Transform::column(), pack);
     const bool is_key = head < args.heads + args.key_heads;
-    return cache.head_at(page, place.position, head - args.heads - (is_key ? 0 : args.key_heads),
-                         is_key ? Half::keys : Half::values);
+    cache.store(page, place.position, head - args.heads - (is_key ? 0 : args.key_heads),
+                is_key ? Half::keys : Half::values, Transform::column(), pack);
   };
   const int heads = args.qkv_heads();
   for (int done = 0; done < heads; done += kAtOnce * kStride) {
@@ -44,8 +45,7 @@ __global__ __launch_bounds__(kThreads,
 #pragma unroll
     for (int i = 0, head = first; i < kAtOnce; ++i, head += kStride) {
       const Pack<T> pack = transform.apply(args, head, pieces[i]);
-      if (head < heads && Transform::column() < args.head_dim)
-        store_pack(place_of(head) + Transform::column(), pack);
+      if (head < heads && Transform::column() < args.head_dim) put(head, pack);
     }
   }
 }

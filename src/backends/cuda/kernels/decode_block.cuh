@@ -9,7 +9,8 @@
 //   Source, Stage, Signals   a kernel argument, the `keys` and `values` of a tile, and shared state
 //   look_up(key)             starts to find the pages of a tile, for `fetch`
 //   fetch(pages, key, stage, turn)
-//   await(turn)
+//   await(turn, stage)
+//   kNarrow                  whether the cache is in fp8
 
 #include <algorithm>
 #include <iterator>
@@ -121,23 +122,20 @@ class DecodeBlock {
     __syncthreads();
   }
 
-  // By one warp, to `key_at(column)` and `value_at(column)`.
-  template <typename KeyAt, typename ValueAt>
-  __device__ void copy_own_heads(KeyAt key_at, ValueAt value_at) const {
+  // By one warp. Calls `visit(half, column, pack)` for the token's key and value.
+  template <typename Visit>
+  __device__ void each_own_pack(Visit visit) const {
     const int column = lane_index() * kPack;
     if (column >= args_.head_dim) return;
-    store_pack(key_at(column), load_pack(&shared_.heads[kOwnKey][column]));
-    store_pack(value_at(column), load_pack(&shared_.heads[kOwnValue][column]));
+    visit(Half::keys, column, load_pack(&shared_.heads[kOwnKey][column]));
+    visit(Half::values, column, load_pack(&shared_.heads[kOwnValue][column]));
   }
 
   __device__ void store_own_heads(int page) const {
     if (warp_index() != kWarps - 1) return;
-    const auto in_cache = [&](Half half) {
-      return [head = cache_.head_at(page, part_.position, key_head_, half)](int column) {
-        return head + column;
-      };
-    };
-    copy_own_heads(in_cache(Half::keys), in_cache(Half::values));
+    each_own_pack([&](Half half, int column, const Pack<T>& pack) {
+      cache_.store(page, part_.position, key_head_, half, column, pack);
+    });
   }
 
   // Leaves this warp's partial results in place of its ring.
@@ -148,11 +146,14 @@ class DecodeBlock {
       auto& stage = ring()[turn % kDecodeStages];
       const int pages = feed_.look_up(key + kDecodeStages * kStride);
       const bool is_last = part_.position - key < kKeyTile;
-      feed_.await(turn);
+      feed_.await(turn, stage);
       // The token's own key and value were not in the cache yet.
       if (is_last && args_.stores) {
-        copy_own_heads([&](int column) { return stage.keys.at(kKeyTile - 1, column); },
-                       [&](int column) { return stage.values.at(kKeyTile - 1, column); });
+        each_own_pack([&](Half half, int column, Pack<T> pack) {
+          if (Feed::kNarrow) pack = widened<T>(cache_.narrow(half, pack), args_.narrow.type);
+          store_pack((half == Half::keys ? stage.keys : stage.values).at(kKeyTile - 1, column),
+                     pack);
+        });
       }
       __syncwarp();
       flash.score(shared_.heads[0], stage.keys);

@@ -1,5 +1,6 @@
 #include "backends/cuda/kernels/gather.h"
 #include "backends/cuda/kernels/packs.cuh"
+#include "backends/cuda/kernels/unpack.cuh"
 #include "program/program.h"
 
 namespace quire::cuda {
@@ -19,6 +20,37 @@ __global__ void embed_kernel(int pitch, State state, Table table, void* out) {
   Pack<float> x{};
   accumulate<T>(x, table.data, own_offset(pitch, row), table.scale);
   store_floats(static_cast<T*>(out) + own_offset(pitch), x);
+}
+
+// A warp unpacks a slab, and keeps one row of it.
+template <typename T>
+__global__ void embed_bands_kernel(int width, State state, const __grid_constant__ Table table,
+                                   void* out) {
+  release_next();
+  const Bands& bands = table.bands;
+  const int row = row_in_table(table, state.rows, state.places[blockIdx.x]);
+  __shared__ __align__(16) std::byte slab[kMostSlabBytes];
+  copy_slab(slab,
+            static_cast<const std::byte*>(table.data) + bands.offset(row / kBandRows, blockIdx.y),
+            bands.slab_bytes);
+  commit_copies();
+  await_copies();
+  __syncwarp();
+  Fragments weights[kSlabSteps];
+  SlabUnpacker<T>::run(bands, slab, weights);
+  if (lane_index() / 4 != row % 8) return;
+  const float factor = bands.factors[row] * table.scale;
+  T* own = static_cast<T*>(out) + int64_t{blockIdx.x} * pitch_of(width);
+#pragma unroll
+  for (int i = 0; i < 4 * kSlabSteps; ++i) {
+    const uint32_t* halves = &weights[i / 4].at[i / 2 % 2 * 2];
+    const uint32_t pair = row % kBandRows < 8 ? halves[0] : halves[1];
+    const int column = blockIdx.y * kSlab + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+    const float x = factor * static_cast<float>(reinterpret_cast<const T*>(&pair)[i % 2]);
+    if (column < pitch_of(width))
+      own[bands.orders != nullptr && column < width ? bands.orders[column] : column] =
+          static_cast<T>(column < width ? x : 0);
+  }
 }
 
 template <typename T>
@@ -47,6 +79,22 @@ __global__ void slice_kernel(int width, const uint16_t* in, int in_pitch, uint16
   store_pack(out + own_offset(pitch_of(width)), x);
 }
 
+__global__ void join_kernel(int width, const uint16_t* left, int left_width, const uint16_t* right,
+                            uint16_t* out) {
+  release_next();
+  await_previous();
+  if (own_column() >= width) return;
+  Pack<uint16_t> x;
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) {
+    const int column = own_column() + i;
+    x.at[i] = column < left_width ? left[own_offset(pitch_of(left_width)) + i]
+              : column < width    ? right[own_offset(pitch_of(width - left_width)) + i - left_width]
+                                  : 0;
+  }
+  store_pack(out + own_offset(pitch_of(width)), x);
+}
+
 template <typename T>
 __global__ void send_kernel(int width, State state, const void* in) {
   await_previous();
@@ -61,6 +109,11 @@ __global__ void send_kernel(int width, State state, const void* in) {
 // A forward pass opens with this serial launch, so all its kernels may read the State at any time.
 void embed(const Queue& queue, Extent extent, const State& state, Table table, void* out) {
   with_type(queue, [&]<typename T>() {
+    if (table.bands.factors != nullptr) {
+      return launch<embed_bands_kernel<T>>(queue.serial(),
+                                           {dim3(extent.rows, table.bands.slabs), kWarp},
+                                           extent.width, state, table, out);
+    }
     launch<embed_kernel<T>>(queue.serial(), grid_over(extent), pitch_of(extent.width), state, table,
                             out);
   });
@@ -78,6 +131,12 @@ void slice(const Queue& queue, Extent extent, const void* in, int in_width, int 
   launch<slice_kernel>(queue, grid_over(extent), extent.width,
                        static_cast<const uint16_t*>(in) + first, pitch_of(in_width),
                        static_cast<uint16_t*>(out));
+}
+
+void join(const Queue& queue, Extent extent, const void* left, int left_width, const void* right,
+          void* out) {
+  launch<join_kernel>(queue, grid_over(extent), extent.width, static_cast<const uint16_t*>(left),
+                      left_width, static_cast<const uint16_t*>(right), static_cast<uint16_t*>(out));
 }
 
 void send_vectors(const Queue& queue, Extent extent, const State& state, const void* in,

@@ -30,6 +30,13 @@ inline constexpr int kPlainGroupSize = 64;
 // not depend on its group. Groups have at most kPlainGroupSize slots.
 void multiply_groups(const Queue& queue, const LinearArgs& args, const Groups& groups);
 
+// The same for quantized weights, with any epilogue. With no list of groups, it multiplies all rows
+// by one matrix.
+void multiply_bands(const Queue& queue, const LinearArgs& args, const Groups& groups = {});
+
+// Puts each slot's inputs in the order of its expert's columns.
+void reorder_slots(const Queue& queue, const LinearArgs& args, const Groups& groups, void* out);
+
 // A HeadLinear op, with a matrix stacked for each head. Sizes are of one matrix, and with `kept`
 // are multiples of kPack.
 void multiply_heads(const Queue& queue, const LinearArgs& args, int kept);

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/launch.cuh"
+#include "backends/cuda/kernels/narrow.cuh"
 #include "backends/cuda/kernels/tensor_core.cuh"
 #include "program/program.h"
 
@@ -31,6 +32,15 @@ void with_head(const Queue& queue, int head_dim, Body body) {
     } else {
       body.template operator()<T, kMaxHeadDim>();
     }
+  });
+}
+
+// The same, with the type of the cache's elements too.
+template <typename Body>
+void with_cache(const Queue& queue, const AttentionArgs& args, Body body) {
+  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
+    args.is_narrow ? body.template operator()<T, kDim, uint8_t>()
+                   : body.template operator()<T, kDim, T>();
   });
 }
 
@@ -198,11 +208,24 @@ class PagedCache {
   __device__ const AttentionArgs& args() const { return args_; }
   __device__ int page_at(int position) const { return raw(pages_[position >> shift_]); }
 
-  __device__ T* head_at(int page, int position, int key_head, Half half) const {
+  template <typename Element = T>
+  __device__ Element* head_at(int page, int position, int key_head, Half half) const {
     const int page_size = 1 << shift_;
     const int row =
         (2 * key_head + static_cast<int>(half)) * page_size + (position & page_size - 1);
-    return static_cast<T*>(args_.cache) + page * args_.page_elements + row * args_.head_dim;
+    return static_cast<Element*>(args_.cache) + page * args_.page_elements + row * args_.head_dim;
+  }
+
+  __device__ void store(int page, int position, int key_head, Half half, int column,
+                        const Pack<T>& pack) const {
+    if (!args_.is_narrow) return store_pack(head_at(page, position, key_head, half) + column, pack);
+    *reinterpret_cast<uint2*>(head_at<uint8_t>(page, position, key_head, half) + column) =
+        narrow(half, pack);
+  }
+
+  __device__ uint2 narrow(Half half, const Pack<T>& pack) const {
+    const auto [type, key_scale, value_scale] = args_.narrow;
+    return narrowed(pack, type, half == Half::keys ? key_scale : value_scale);
   }
 
   // The page of each of the kKeyTile positions from `first` on, one to a lane, or -1 for those
@@ -214,28 +237,56 @@ class PagedCache {
 
   // A warp starts to copy those positions to shared memory. Zeros stand in for whatever lies past
   // the end, which may be NaN and would survive a weight of zero.
-  template <int kDim, Fetch kFetch = Fetch::least>
+  template <int kDim, typename Element, Fetch kFetch = Fetch::least>
   __device__ void fetch(int pages, int first, int key_head, Half half, T* tile) const {
-    constexpr int kLanesPerRow = 8;  // One cache line.
     const int lane = lane_index();
     const auto own_head = reinterpret_cast<uintptr_t>(
-        head_at(max(pages, 0), first + lane % kKeyTile, key_head, half));
+        head_at<Element>(max(pages, 0), first + lane % kKeyTile, key_head, half));
     const unsigned present = __ballot_sync(kAllLanes, pages >= 0);
-#pragma unroll
-    for (int rows = 0; rows < kKeyTile; rows += kWarp / kLanesPerRow) {
-      const int row = rows + lane / kLanesPerRow;
-      const T* head = reinterpret_cast<const T*>(__shfl_sync(kAllLanes, own_head, row));
-#pragma unroll
-      for (int columns = 0; columns < kDim; columns += kLanesPerRow * kPack) {
-        const int column = columns + lane % kLanesPerRow * kPack;
-        const bool inside = column < args_.head_dim;
-        copy_async<kFetch>(tile + row * kHeadPitch<kDim> + column, head + (inside ? column : 0),
-                           inside && (present >> row & 1) != 0);
-      }
+    each_piece<kDim, Element>([&](int /*index*/, int row, int column) {
+      const auto* head = reinterpret_cast<const Element*>(__shfl_sync(kAllLanes, own_head, row));
+      const bool inside = column < args_.head_dim;
+      copy_async<kFetch>(reinterpret_cast<Element*>(tile + row * kHeadPitch<kDim>) + column,
+                         head + (inside ? column : 0), inside && (present >> row & 1) != 0);
+    });
+  }
+
+  // Once they have arrived, the same warp makes fp8 elements whole, in place.
+  template <int kDim, typename Element>
+  __device__ void widen(T* tile) const {
+    if constexpr (sizeof(Element) == 1) {
+      uint4 pieces[kKeyTile * kDim / sizeof(uint4) / kWarp];
+      each_piece<kDim, Element>([&](int index, int row, int column) {
+        pieces[index] = *reinterpret_cast<const uint4*>(
+            reinterpret_cast<Element*>(tile + row * kHeadPitch<kDim>) + column);
+      });
+      __syncwarp();
+      each_piece<kDim, Element>([&](int index, int row, int column) {
+        // Half of the lanes store their second pack first, which spreads a store over all banks.
+        const bool swaps = lane_index() % 8 >= 4 && kDim > 64;
+        const uint2 first{pieces[index].x, pieces[index].y};
+        const uint2 second{pieces[index].z, pieces[index].w};
+        T* to = tile + row * kHeadPitch<kDim> + column;
+        store_pack(to + (swaps ? kPack : 0), widened<T>(swaps ? second : first, args_.narrow.type));
+        store_pack(to + (swaps ? 0 : kPack), widened<T>(swaps ? first : second, args_.narrow.type));
+      });
     }
   }
 
  private:
+  // A lane's share of a tile, 16 bytes at a time. Neighbouring lanes fill a cache line.
+  template <int kDim, typename Element, typename Visit>
+  __device__ static void each_piece(Visit visit) {
+    constexpr int kPiece = sizeof(uint4) / sizeof(Element);
+    constexpr int kLanes = kDim / kPiece < 8 ? kDim / kPiece : 8;
+    constexpr int kAcross = kDim / kPiece / kLanes;
+#pragma unroll
+    for (int i = 0; i < kKeyTile * kDim / kPiece / kWarp; ++i) {
+      visit(i, i / kAcross * (kWarp / kLanes) + lane_index() / kLanes,
+            (i % kAcross * kLanes + lane_index() % kLanes) * kPiece);
+    }
+  }
+
   const AttentionArgs& args_;
   const PageId* pages_;
   int shift_;

@@ -39,7 +39,7 @@ struct Partial {
 
   template <typename T>
   __device__ void finish(const AttentionArgs& args, int head, T* out) const {
-    const float factor = 1 / (total + sink_weight(args, head, top));
+    const float factor = args.narrow.value_scale / (total + sink_weight(args, head, top));
     *reinterpret_cast<uint2*>(out) = {pair_of<T>(mixed.x * factor, mixed.y * factor),
                                       pair_of<T>(mixed.z * factor, mixed.w * factor)};
   }

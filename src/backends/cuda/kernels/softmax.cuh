@@ -92,11 +92,12 @@ class RunningSoftmax {
   // Writes the results to `place_of(row)`, for the rows where that is not null. Neighbouring lanes
   // swap pairs first, so that each store fills whole sectors.
   template <typename T, int kCount, typename PlaceOf>
-  __device__ void write(const float (&mixed)[kCount], int columns, PlaceOf place_of) const {
+  __device__ void write(const float (&mixed)[kCount], int columns, PlaceOf place_of,
+                        float scale = 1) const {
     const bool odd = lane_index() % 2 != 0;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = 1 / total(half);
+      const float factor = scale / total(half);
       T* out = place_of(8 * half + lane_index() / 4);
 #pragma unroll
       for (int i = 2 * half; i < kCount; i += 8) {

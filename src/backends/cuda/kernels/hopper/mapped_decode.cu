@@ -13,6 +13,8 @@ class Feed {
   using Source = MappedCache;
   using Tile = SwizzledHeads<T, kKeyTile, kDim>;
 
+  static constexpr bool kNarrow = false;
+
   struct Signals {
     uint64_t filled[kDecodeStages];
   };
@@ -50,7 +52,7 @@ class Feed {
     copy(Half::values, stage.values);
   }
 
-  __device__ void await(int turn) const { filled(turn).await(turn / kDecodeStages % 2); }
+  __device__ void await(int turn, Stage&) const { filled(turn).await(turn / kDecodeStages % 2); }
 
  private:
   __device__ Barrier filled(int turn) const {

@@ -29,8 +29,8 @@ struct Task {
   int first_input;
   int end_input;
   int end_token;
-  int input_token;       // The row of the input that goes with `token`.
-  int first_weight = 0;  // The row at which its matrix starts.
+  int input_token;  // The row of the input that goes with `token`.
+  int matrix = 0;   // Among the stacked ones.
 };
 
 constexpr int group_outputs(const LinearArgs& args) {
@@ -45,7 +45,7 @@ class Schedule {
         tokens_(tiling.tokens),
         tasks_(tiling.tasks(args)),
         inputs_(args.inputs),
-        split_inputs_(tiling.split_steps(args) * kStepColumns),
+        split_inputs_(tiling.split_steps(args) * step_columns(args)),
         block_outputs_(tiling.groups * group_outputs(args)),
         whole_bands_(tiling.token_tiles(args) / kBandTiles),
         splits_(tiling.splits),

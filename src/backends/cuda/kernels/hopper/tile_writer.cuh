@@ -17,62 +17,71 @@ enum class Ending { plain, residual, gated, wide };
 
 // Applies the epilogue to a warpgroup's tile, and stores it. A thread takes four sums from each
 // half of a token's 64. If the product is gated, these are gates and their values.
-template <typename T, Ending kEnding>
+template <typename T, Ending kEnding, bool kQuantized>
 class TileWriter {
  public:
   __device__ TileWriter(const LinearArgs& args, const Task& task, int group)
       : args_(args), pitch_(pitch_of(args.outputs)), gate_(args.epilogue.activation) {
     const int column = task.output + group * group_outputs(args) + thread() % 8 * 4;
     const int token = task.token + thread() / 8;
+    token_ = token;
     offset_ = (int64_t{task.split} * args.rows + token) * pitch_ + column;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const bool inside = column + (kGated ? 0 : half * kHalf) < pitch_;
       tokens_[half] = inside ? task.end_token - token : 0;
-      if (inside && args.epilogue.bias != nullptr) {
-        biases_.at[half] =
-            load(args.epilogue.bias,
-                 task.first_weight + column + half * (kGated ? args.layer_rows() : kHalf));
-      }
+      const int row = task.matrix * pitch_ + column + half * (kGated ? args.layer_rows() : kHalf);
+      if (inside && args.epilogue.bias != nullptr) biases_.at[half] = load(args.epilogue.bias, row);
+      if (kQuantized && inside)
+        factors_[half] = *reinterpret_cast<const float4*>(args.bands.factors + row);
     }
   }
 
   template <int kSums>
   __device__ void write(const float (&sums)[kSums], TurningSpace& space) const {
     constexpr int kChunks = 2 * kSums / kChunkTokens;
-    constexpr int kAhead = 2;
     Halves residuals[kChunks + kAhead];
 #pragma unroll
     for (int chunk = 0; chunk < min(kAhead, kChunks); ++chunk) residuals[chunk] = residual(chunk);
     sync_warpgroup();
     turn(sums, space[0]);
-#pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      sync_warpgroup();
-      const float* own = &space[chunk % 2][thread() / 8][thread() % 8 * 4];
-      float4 x[2] = {*reinterpret_cast<const float4*>(own),
-                     *reinterpret_cast<const float4*>(own + kHalf)};
-      if (chunk + 1 < kChunks) turn(sums + 8 * (chunk + 1), space[(chunk + 1) % 2]);
-      if (chunk + kAhead < kChunks) residuals[chunk + kAhead] = residual(chunk + kAhead);
-      finish(chunk, x, residuals[chunk]);
-    }
+    write_from<0>(sums, space, residuals);
   }
 
  private:
+  static constexpr int kAhead = 2;  // Chunks whose residuals are on their way.
   static constexpr int kHalf = kGroupRows / 2;
   static constexpr bool kGated = kEnding == Ending::gated;
+  static constexpr bool kPaired = kGated && kQuantized;  // Each warp has gates and their values.
 
   struct Halves {
     uint2 at[2];  // Four elements each.
+    float token_scale;
   };
+
+  // Not a loop: a pragma gives up on so much code, and the sums would then leave their registers.
+  template <int kChunk, int kSums>
+  __device__ __forceinline__ void write_from(const float (&sums)[kSums], TurningSpace& space,
+                                             Halves* residuals) const {
+    constexpr int kChunks = 2 * kSums / kChunkTokens;
+    sync_warpgroup();
+    const float* own = &space[kChunk % 2][thread() / 8][thread() % 8 * 4];
+    float4 x[2] = {*reinterpret_cast<const float4*>(own),
+                   *reinterpret_cast<const float4*>(own + kHalf)};
+    if constexpr (kChunk + 1 < kChunks) turn(sums + 8 * (kChunk + 1), space[(kChunk + 1) % 2]);
+    if constexpr (kChunk + kAhead < kChunks) residuals[kChunk + kAhead] = residual(kChunk + kAhead);
+    finish(kChunk, x, residuals[kChunk]);
+    if constexpr (kChunk + 1 < kChunks) write_from<kChunk + 1>(sums, space, residuals);
+  }
 
   __device__ static int thread() { return threadIdx.x % kWarpgroup; }
 
   __device__ static void turn(const float* sums, float (&to)[kChunkTokens][kGroupRows + 4]) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      to[i / 4 * 8 + thread() % 4 * 2 + i % 2]
-        [thread() / kWarp * 16 + lane_index() / 4 + i / 2 % 2 * 8] = sums[i];
+      to[i / 4 * 8 + thread() % 4 * 2 + i % 2][thread() / kWarp * (kPaired ? 8 : 16) +
+                                               lane_index() / 4 +
+                                               i / 2 % 2 * (kPaired ? kHalf : 8)] = sums[i];
     }
   }
 
@@ -93,7 +102,9 @@ class TileWriter {
   }
 
   __device__ Halves residual(int chunk) const {
-    Halves terms{};
+    Halves terms{.token_scale = 1};
+    if (kQuantized && args_.token_scales != nullptr && has(chunk, 0))
+      terms.token_scale = __ldcg(args_.token_scales + token_ + chunk * kChunkTokens);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (kEnding != Ending::residual || !has(chunk, half)) continue;
@@ -103,6 +114,13 @@ class TileWriter {
   }
 
   __device__ void finish(int chunk, float4 (&x)[2], const Halves& residual) const {
+#pragma unroll
+    for (int half = 0; kQuantized && half < 2; ++half) {
+      const float4 f = factors_[half];
+      const float s = residual.token_scale;
+      x[half] = {x[half].x * s * f.x, x[half].y * s * f.y, x[half].z * s * f.z,
+                 x[half].w * s * f.w};
+    }
     add(x[0], biases_.at[0]);
     add(x[1], biases_.at[1]);
     if constexpr (kGated) {
@@ -143,20 +161,22 @@ class TileWriter {
   SigmoidGate gate_;
   int64_t offset_;
   int tokens_[2];  // From this thread's first on. None for a half that lies outside the output.
+  int token_;
   Halves biases_{};
+  float4 factors_[2] = {};
 };
 
-template <typename T, int kSums>
+template <typename T, bool kQuantized, int kSums>
 __device__ void write_tile(const LinearArgs& args, const Task& task, int group,
                            const float (&sums)[kSums], TurningSpace& space) {
   if (args.epilogue.gated) {
-    TileWriter<T, Ending::gated>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::gated, kQuantized>(args, task, group).write(sums, space);
   } else if (args.epilogue.wide) {
-    TileWriter<T, Ending::wide>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::wide, kQuantized>(args, task, group).write(sums, space);
   } else if (args.epilogue.residual != nullptr) {
-    TileWriter<T, Ending::residual>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::residual, kQuantized>(args, task, group).write(sums, space);
   } else {
-    TileWriter<T, Ending::plain>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::plain, kQuantized>(args, task, group).write(sums, space);
   }
 }
 

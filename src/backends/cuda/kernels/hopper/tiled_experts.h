@@ -13,4 +13,8 @@ constexpr int tiled_group_size(int slots) {
 // depend on its group.
 void tiled_experts(const Queue& queue, const LinearArgs& args, const Groups& groups);
 
+// The same for quantized weights.
+inline constexpr int kMostBandSlots = 128;
+void tiled_expert_bands(const Queue& queue, const LinearArgs& args, const Groups& groups);
+
 }  // namespace quire::cuda

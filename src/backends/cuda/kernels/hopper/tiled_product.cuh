@@ -3,6 +3,12 @@
 // The product for any number of rows. Weights are the rows of the matrix instruction and tokens its
 // columns, so a tile can be as narrow as the batch. In each block one thread keeps a ring in shared
 // memory full, and one or two warpgroups multiply what arrives.
+//
+// A `Product` knows how the weights and the inputs are stored. It has:
+//   kQuantized, kStep                          the latter in columns
+//   describe(job, input_rows)                  fills in the tensor maps and the sizes of a step
+//   load_weights(job, task, input, stage, policy), load_tokens(job, task, input, stage)
+//   multiply<T>(job, task, group, stage, sums) over all of a task, giving back its stages
 
 #include <algorithm>
 
@@ -15,15 +21,17 @@ namespace quire::cuda::tiled {
 
 inline constexpr int kMaxStages = 24;
 inline constexpr int kRowBytes = kStepColumns * sizeof(uint16_t);
-inline constexpr int kGroupBytes = kGroupRows * kRowBytes;
 
 struct Job {
   CUtensorMap weight;  // A gated one has two layers: the gates and their values.
   CUtensorMap in;
   LinearArgs args;
   Tiling tiling;
+  int group_bytes;  // Of a group's weights in a step.
+  int token_bytes;
+  int group_pitch;  // A stage has each group's weights, and then the tokens.
+  int stage_pitch;
   int stages;
-  int stage_bytes;  // Each group's weights, then the tokens.
 };
 
 // Shared memory holds this, and then the ring.
@@ -44,7 +52,7 @@ class Stage {
   __device__ Barrier emptied() const { return barrier(1); }
   __device__ uint32_t tokens() const { return weights(job_.tiling.groups); }
   __device__ uint32_t weights(int group) const {
-    return base_ + sizeof(Shared) + index_ * job_.stage_bytes + group * kGroupBytes;
+    return base_ + sizeof(Shared) + index_ * job_.stage_pitch + group * job_.group_pitch;
   }
 
   __device__ void advance() {
@@ -65,6 +73,7 @@ class Stage {
   uint32_t lap_parity_ = 0;
 };
 
+template <typename Product>
 class Loader {
  public:
   __device__ explicit Loader(const Job& job)
@@ -79,12 +88,12 @@ class Loader {
     Stage stage(job_);
     schedule.each([&](const Task& task) {
 #pragma unroll 1
-      for (int input = task.first_input; input < task.end_input; input += kStepColumns) {
+      for (int input = task.first_input; input < task.end_input; input += Product::kStep) {
         if (--started < 0) {
           stage.emptied().await(stage.lap_parity() ^ 1);  // On the first lap, this does not wait.
           load_weights(task, input, stage);
         }
-        Box{&job_.in, input, task.input_token}.copy(stage.tokens(), stage.filled());
+        Product::load_tokens(job_, task, input, stage);
         stage.advance();
       }
     });
@@ -93,64 +102,68 @@ class Loader {
  private:
   // The first weights are on their way while the kernel before this one still runs.
   __device__ int start_early(const Task& task) const {
-    const int steps = min(job_.stages, ceil_div(task.end_input - task.first_input, kStepColumns));
+    const int steps = min(job_.stages, ceil_div(task.end_input - task.first_input, Product::kStep));
 #pragma unroll 1
     for (int i = 0; i < steps; ++i)
-      load_weights(task, task.first_input + i * kStepColumns, Stage(job_, i));
+      load_weights(task, task.first_input + i * Product::kStep, Stage(job_, i));
     return steps;
   }
 
   __device__ void load_weights(const Task& task, int input, const Stage& stage) const {
-    stage.filled().arrive_expecting(job_.stage_bytes);
-    Box box{&job_.weight, input, task.first_weight + task.output};
-    box.copy(stage.weights(0), stage.filled(), weight_policy_);
-    box.row += group_outputs(job_.args);
-    if (job_.tiling.groups > 1) box.copy(stage.weights(1), stage.filled(), weight_policy_);
+    stage.filled().arrive_expecting(job_.tiling.groups * job_.group_bytes + job_.token_bytes);
+    Product::load_weights(job_, task, input, stage, weight_policy_);
   }
 
   const Job& job_;
   uint64_t weight_policy_;
 };
 
-template <typename T, int kTokens, typename Tasks>
+// For weights that go from shared memory straight to the tensor cores.
+template <typename T, int kStep, int kSums>
+__device__ void multiply_in_place(const Task& task, int group, Stage& stage, float (&sums)[kSums]) {
+  const bool tells = lane_index() == 0;
+  Barrier in_use{};
+#pragma unroll 1
+  for (int input = task.first_input; input < task.end_input; input += kStep) {
+    const Operand weights(stage.weights(group));
+    const Operand tokens(stage.tokens());
+    stage.filled().await(stage.lap_parity());
+    begin_products();
+#pragma unroll
+    for (int column = 0; column < kStepColumns; column += 16) {
+      start_product<T>(sums, weights.at(column), tokens.at(column));
+    }
+    commit_products();
+    await_products<1>();
+    if (tells && input > task.first_input) in_use.arrive();
+    in_use = stage.emptied();
+    stage.advance();
+  }
+  await_products<0>();
+  pin(sums);
+  if (tells) in_use.arrive();
+}
+
+template <typename T, typename Product, int kTokens, typename Tasks>
 __device__ void multiply(const Job& job, const Tasks& schedule, int group) {
   await_previous();
-  const bool tells = lane_index() == 0;
   Stage stage(job);
   schedule.each([&](const Task& task) {
     float sums[kTokens / 2] = {};
     pin(sums);
-    Barrier in_use{};
-#pragma unroll 1
-    for (int input = task.first_input; input < task.end_input; input += kStepColumns) {
-      const Operand weights(stage.weights(group));
-      const Operand tokens(stage.tokens());
-      stage.filled().await(stage.lap_parity());
-      begin_products();
-#pragma unroll
-      for (int column = 0; column < kStepColumns; column += 16) {
-        start_product<T>(sums, weights.at(column), tokens.at(column));
-      }
-      commit_products();
-      await_products<1>();
-      if (tells && input > task.first_input) in_use.arrive();
-      in_use = stage.emptied();
-      stage.advance();
-    }
-    await_products<0>();
-    pin(sums);
-    if (tells) in_use.arrive();
-    write_tile<T>(job.args, task, group, sums, aligned_shared<Shared>().turning[group]);
+    Product::template multiply<T>(job, task, group, stage, sums);
+    write_tile<T, Product::kQuantized>(job.args, task, group, sums,
+                                       aligned_shared<Shared>().turning[group]);
   });
 }
 
-template <typename T, int kTokens, typename Tasks>
+template <typename T, typename Product, int kTokens, typename Tasks>
 __global__ __launch_bounds__(kMaxGroups* kWarpgroup + kWarp,
                              1) void tiled_kernel(const __grid_constant__ Job job,
                                                   const __grid_constant__ Tasks schedule) {
   if (schedule.is_known_early()) release_next();
   if (threadIdx.x < job.stages) {
-    warm(job.weight);
+    if (!Product::kQuantized) warm(job.weight);
     const Stage stage(job, threadIdx.x);
     stage.filled().init(1);
     stage.emptied().init(job.tiling.groups * kWarpgroup / kWarp);
@@ -165,38 +178,32 @@ __global__ __launch_bounds__(kMaxGroups* kWarpgroup + kWarp,
 
   const int group = warpgroup_index();
   if (group < job.tiling.groups) {
-    multiply<T, kTokens>(job, schedule, group);
+    multiply<T, Product, kTokens>(job, schedule, group);
   } else if (is_elected()) {
-    Loader(job).run(schedule);
+    Loader<Product>(job).run(schedule);
   }
 }
 
 // `tiling.tokens` is one of kTokens.
-template <int... kTokens, typename Tasks>
+template <typename Product, int... kTokens, typename Tasks>
 void run(const Queue& queue, const LinearArgs& args, int input_rows, const Tiling& tiling,
          const Tasks& schedule, int blocks) {
   // With a little room left, the small kernel after this one starts beside it.
   constexpr size_t kSpareBytes = 4096;
-  const int stage_bytes = tiling.groups * kGroupBytes + tiling.tokens * kRowBytes;
-  const int stages = std::min<int>(
-      kMaxStages, (queue.gpu.shared_bytes - kSpareBytes - sizeof(Shared)) / stage_bytes);
-  const int columns = pitch_of(args.inputs);
-  const int layers = args.epilogue.gated ? 2 : 1;
-  const Job job{
-      .weight = map_tensor(args.weight, {columns, args.layer_rows(), layers},
-                           {kStepColumns, group_outputs(args), layers}),
-      .in = map_tensor(args.in, {columns, input_rows, 1}, {kStepColumns, tiling.tokens, 1}),
-      .args = args,
-      .tiling = tiling,
-      .stages = stages,
-      .stage_bytes = stage_bytes};
+  Job job{.args = args, .tiling = tiling};
+  Product::describe(job, input_rows);
+  job.group_pitch = round_up(job.group_bytes, alignof(Shared));
+  job.stage_pitch = tiling.groups * job.group_pitch + job.token_bytes;
+  job.stages = std::min<int>(
+      kMaxStages, (queue.gpu.shared_bytes - kSpareBytes - sizeof(Shared)) / job.stage_pitch);
 
   const Grid grid{.blocks = dim3(blocks),
                   .threads = dim3(tiling.groups * kWarpgroup + kWarp),
-                  .shared_bytes = sizeof(Shared) + stages * stage_bytes};
+                  .shared_bytes = sizeof(Shared) + job.stages * job.stage_pitch};
   with_type(queue, [&]<typename T>() {
-    ((tiling.tokens == kTokens ? launch<tiled_kernel<T, kTokens, Tasks>>(queue, grid, job, schedule)
-                               : void()),
+    ((tiling.tokens == kTokens
+          ? launch<tiled_kernel<T, Product, kTokens, Tasks>>(queue, grid, job, schedule)
+          : void()),
      ...);
   });
 }

@@ -91,6 +91,16 @@ struct Box {
   }
 };
 
+// Bytes that lie together, in a multiple of 16.
+__device__ inline void copy_bulk(uint32_t to, const void* from, int bytes, Barrier landed,
+                                 uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(landed.address), "l"(policy)
+      : "memory");
+}
+
 __device__ inline void warm(const CUtensorMap& tensor) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&tensor));
 }

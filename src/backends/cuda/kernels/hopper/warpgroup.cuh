@@ -8,6 +8,7 @@
 #include <boost/preprocessor/stringize.hpp>
 
 #include "backends/cuda/kernels/tensor_core.cuh"
+#include "base/minifloat.h"
 
 namespace quire::cuda {
 
@@ -36,7 +37,8 @@ class Operand {
   uint32_t place_;
 };
 
-// `start_product` starts sums (64 x n) += a (64 x 16) * b^T, or = unless kAdds. `start_mix` starts
+// `start_product` starts sums (64 x n) += a (64 x 16) * b^T, or = unless kAdds. `a` may be in
+// registers, and otherwise T may be Fp8, for E4M3 and twice the columns. `start_mix` starts
 // sums += a * b, with `a` in registers. A thread has n / 2 of the sums. A warp has 16 rows, and
 // each four sums are of 8 columns, as in `multiply_add`. The instruction names every register,
 // hence the macros.
@@ -44,31 +46,41 @@ class Operand {
 #define QUIRE_SUM(z, i, unused) "+f"(sums[i])
 #define QUIRE_INPUT(count, i) "%" BOOST_PP_STRINGIZE(BOOST_PP_ADD(count, i))
 // clang-format off
-#define QUIRE_WGMMA_OF(type, n, count, rest, ...)                                       \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {%0"   \
+#define QUIRE_WGMMA_OF(types, n, count, rest, ...)                                      \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {%0"                      \
                BOOST_PP_REPEAT_FROM_TO(1, count, QUIRE_SUM_NAME, ) "}, " rest           \
                : BOOST_PP_ENUM(count, QUIRE_SUM, ) : __VA_ARGS__)
-#define QUIRE_WGMMA(...)                      \
-  if constexpr (std::is_same_v<T, __half>) {  \
-    QUIRE_WGMMA_OF("f16", __VA_ARGS__);       \
-  } else {                                    \
-    QUIRE_WGMMA_OF("bf16", __VA_ARGS__);      \
+#define QUIRE_WGMMA(...)                              \
+  if constexpr (std::is_same_v<T, __half>) {          \
+    QUIRE_WGMMA_OF("k16.f32.f16.f16", __VA_ARGS__);   \
+  } else {                                            \
+    QUIRE_WGMMA_OF("k16.f32.bf16.bf16", __VA_ARGS__); \
   }
+#define QUIRE_FROM_REGISTERS(count, flags)                                                      \
+  "{" QUIRE_INPUT(count, 0) ", " QUIRE_INPUT(count, 1) ", " QUIRE_INPUT(count, 2) ", "          \
+  QUIRE_INPUT(count, 3) "}, " QUIRE_INPUT(count, 4) flags,                                      \
+  "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b)
+#define QUIRE_FROM_MEMORY(count, flags)                                                         \
+  QUIRE_INPUT(count, 0) ", " QUIRE_INPUT(count, 1) ", " QUIRE_INPUT(count, 2) flags,            \
+  "l"(a), "l"(b), "n"(int{kAdds})
+#define QUIRE_EXPANDED(macro, ...) macro(__VA_ARGS__)
 #define QUIRE_START_PRODUCT(n, count)                                                           \
   template <typename T, bool kAdds = true>                                                      \
   __device__ void start_product(float (&sums)[count], uint64_t a, uint64_t b) {                 \
-    QUIRE_WGMMA(n, count,                                                                       \
-                QUIRE_INPUT(count, 0) ", " QUIRE_INPUT(count, 1) ", " QUIRE_INPUT(count, 2)     \
-                ", 1, 1, 0, 0;",                                                                \
-                "l"(a), "l"(b), "n"(int{kAdds}))                                                \
+    if constexpr (std::is_same_v<T, Fp8>) {                                                     \
+      QUIRE_EXPANDED(QUIRE_WGMMA_OF, "k32.f32.e4m3.e4m3", n, count,                             \
+                     QUIRE_FROM_MEMORY(count, ", 1, 1;"));                                      \
+    } else QUIRE_WGMMA(n, count, QUIRE_FROM_MEMORY(count, ", 1, 1, 0, 0;"))                     \
   }
 #define QUIRE_START_MIX(n, count)                                                               \
   template <typename T>                                                                         \
   __device__ void start_mix(float (&sums)[count], const Fragments& a, uint64_t b) {             \
-    QUIRE_WGMMA(n, count,                                                                       \
-                "{" QUIRE_INPUT(count, 0) ", " QUIRE_INPUT(count, 1) ", " QUIRE_INPUT(count, 2) \
-                ", " QUIRE_INPUT(count, 3) "}, " QUIRE_INPUT(count, 4) ", 1, 1, 1, 1;",         \
-                "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b))                 \
+    QUIRE_WGMMA(n, count, QUIRE_FROM_REGISTERS(count, ", 1, 1, 1, 1;"))                         \
+  }
+#define QUIRE_START_HELD(n, count)                                                              \
+  template <typename T>                                                                         \
+  __device__ void start_product(float (&sums)[count], const Fragments& a, uint64_t b) {         \
+    QUIRE_WGMMA(n, count, QUIRE_FROM_REGISTERS(count, ", 1, 1, 1, 0;"))                         \
   }
 // clang-format on
 
@@ -80,10 +92,18 @@ QUIRE_START_PRODUCT(128, 64)
 QUIRE_START_PRODUCT(160, 80)
 QUIRE_START_PRODUCT(208, 104)
 QUIRE_START_PRODUCT(256, 128)
+QUIRE_START_HELD(16, 8)
+QUIRE_START_HELD(32, 16)
+QUIRE_START_HELD(64, 32)
+QUIRE_START_HELD(128, 64)
 QUIRE_START_MIX(64, 32)
 QUIRE_START_MIX(128, 64)
 QUIRE_START_MIX(256, 128)
 
+#undef QUIRE_EXPANDED
+#undef QUIRE_FROM_MEMORY
+#undef QUIRE_FROM_REGISTERS
+#undef QUIRE_START_HELD
 #undef QUIRE_START_MIX
 #undef QUIRE_START_PRODUCT
 #undef QUIRE_WGMMA

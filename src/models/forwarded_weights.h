@@ -1,0 +1,42 @@
+#pragma once
+
+#include <utility>
+
+#include "models/weights.h"
+
+namespace quire::models {
+
+// The base of Weights that differ from others in a few ways.
+class ForwardedWeights : public Weights {
+ public:
+  explicit ForwardedWeights(std::unique_ptr<Weights> inner) : inner_(std::move(inner)) {}
+
+  void read(const WeightSpec& weight, int first_row, DType type,
+            std::span<std::byte> out) const override {
+    inner_->read(weight, first_row, type, out);
+  }
+  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
+    return inner_->read_quantized(weight, first_row, rows);
+  }
+  std::optional<std::string> tied_table(const std::string& head, const std::string& embedding,
+                                        bool declared) const override {
+    return inner_->tied_table(head, embedding, declared);
+  }
+  bool has(const std::string& name) const override { return inner_->has(name); }
+  std::optional<DType> type_of(const WeightSpec& weight) const override {
+    return inner_->type_of(weight);
+  }
+  std::optional<Quantization> quantization_of(const WeightSpec& weight, Use use) const override {
+    return inner_->quantization_of(weight, use);
+  }
+  std::optional<float> find_scale(const std::string& name) const override {
+    return inner_->find_scale(name);
+  }
+  void check(const Program& program) const override { inner_->check(program); }
+  void check(const WeightSpec& weight) const override { inner_->check(weight); }
+
+ private:
+  std::unique_ptr<Weights> inner_;
+};
+
+}  // namespace quire::models

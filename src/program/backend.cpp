@@ -1,0 +1,12 @@
+#include "program/backend.h"
+
+#include "base/error.h"
+
+namespace quire {
+
+QuantizedRows WeightSource::read_quantized(const WeightSpec& weight, int /*first_row*/,
+                                           int /*rows*/) const {
+  throw Error("{} is not quantized", weight.name);
+}
+
+}  // namespace quire

@@ -1,0 +1,90 @@
+#include "backends/cuda/twins.h"
+#include "backends/op_programs.h"
+#include "backends/schemes.h"
+
+namespace quire::test {
+namespace {
+
+using CudaQuantized = GpuTest;
+
+constexpr StepLimits kLimits{
+    .rows = 300, .tokens = 300, .outputs = 300, .context = 32, .page_size = 16};
+
+// Every epilogue, with sizes that fill no slab and no band.
+Program products(Activation gate, int width = 168, int inner = 1100) {
+  return around(width, [=](const Scope& root, Value x) {
+    x = linear(
+        x, {test_layer(root / "a", width - 30, width, true), test_layer(root / "b", 30, width)});
+    const Value hidden = gated_linear(normalize(x, (root / "first").norm(width, 1e-6F)), gate,
+                                      test_layer(root / "gate", inner, width, true),
+                                      test_layer(root / "up", inner, width));
+    x += linear(hidden, {test_layer(root / "down", width, inner, true)});
+    return linear(normalize(x, (root / "second").norm(width, 1e-6F)),
+                  {test_layer(root / "last", width, width)}, kTanh);
+  });
+}
+
+void compare(const Program& program, DType dtype, const cuda::Gpu& gpu, double rounding = 0) {
+  Twins twins(program, {.dtype = dtype, .limits = kLimits}, 0, gpu);
+  if (rounding > 0) twins.allow_rounding(rounding);
+  for (const int rows : {1, 3, 8, 9, 17, 50, 130, 300}) twins.decode(rows);
+}
+
+std::vector<cuda::Gpu> gpus() { return {cuda::describe(cuda::find_gpu()), plain_gpu()}; }
+
+TEST_F(CudaQuantized, EverySchemeAndBatch) {
+  for (const Scheme& scheme : kSchemes) {
+    SCOPED_TRACE(describe(scheme));
+    const Program program =
+        quantized(products(kSilu), {scheme}, /*shuffles=*/false, /*tables=*/true);
+    compare(program, DType::bf16, gpus()[0]);
+    compare(program, DType::f16, gpus()[scheme.group == 32 ? 0 : 1]);
+  }
+}
+
+TEST_F(CudaQuantized, OrdersAndAnUnusualGate) {
+  for (const cuda::Gpu& gpu : gpus()) {
+    for (const Activation gate : {kSilu, {Activation::Kind::gelu}})
+      compare(quantized(products(gate), {kSchemes[0]}, /*shuffles=*/true, /*tables=*/true),
+              DType::f16, gpu);
+  }
+}
+
+TEST_F(CudaQuantized, DeepProducts) {
+  compare(quantized(products(kSilu, 72, 9000), {kSchemes[0]}), DType::f16, gpus()[0]);
+}
+
+// E4M3 has three bits after the point, and the reference does not round.
+TEST_F(CudaQuantized, InputsInFp8) {
+  for (const DType dtype : {DType::bf16, DType::f16})
+    compare(quantized(products(kSilu), {{Code::fp8}, true}), dtype, gpus()[0], 0x1p-5);
+}
+
+TEST_F(CudaQuantized, Experts) {
+  for (const cuda::Gpu& gpu : gpus()) {
+    for (const int scheme : {0, 1, 13}) {
+      SCOPED_TRACE(scheme);
+      compare(quantized(bare_mixture(5, {.chosen = 2}, kSilu, true, 136, 140), {kSchemes[scheme]},
+                        /*shuffles=*/scheme == 0),
+              DType::f16, gpu);
+    }
+  }
+}
+
+TEST_F(CudaQuantized, CacheInFp8AtEveryHeadSize) {
+  for (const int size : {48, 128, 256}) {
+    SCOPED_TRACE(size);
+    const Program program =
+        bare_attention({.queries = 6, .keys = 2, .size = size, .rotated_pairs = 16});
+    Twins twins(with_fp8_cache(program, Fp8::e4m3),
+                {.dtype = DType::f16, .limits = {3, 700, 3, 720, 16}});
+    twins.allow_rounding(0x1p-8);
+    twins.step({{0, 601}, {1, 17}, {2, 1}});
+    twins.decode(3);
+    twins.step({{0, 1}, {1, 150}, {2, 14}});
+    for (int i = 0; i < 3; ++i) twins.decode(3);
+  }
+}
+
+}  // namespace
+}  // namespace quire::test
