@@ -48,21 +48,6 @@ bool is_module_config(std::string_view name) {
          name[digits] == '_' && std::isalpha(static_cast<unsigned char>(name[digits + 1])) != 0;
 }
 
-// For "model-00002-of-00003.safetensors", all three shards. For any other name, that name.
-FileNames with_sibling_shards(const std::string& name) {
-  constexpr size_t kDigits = 5;
-  const size_t of = name.rfind("-of-");
-  if (of == std::string::npos || of < kDigits) return {name};
-  const std::string_view total = std::string_view(name).substr(of + 4, kDigits);
-  int count = 0;
-  std::from_chars(total.data(), total.data() + total.size(), count);
-  FileNames shards;
-  for (int shard = 1; shard <= count; ++shard) {
-    shards.insert(fmt::format("{}{:05}{}", name.substr(0, of - kDigits), shard, name.substr(of)));
-  }
-  return shards.contains(name) ? shards : FileNames{name};
-}
-
 FileNames find_shards(const FileNames& files, bool (*is_shard)(std::string_view)) {
   FileNames shards;
   for (const std::string& name : files) {
@@ -75,7 +60,6 @@ std::string explain_no_weights(const FileNames& files) {
   for (const std::string& name : files) {
     if (is_adapter(name)) return name + " is an adapter, which needs its base model";
     if (is_consolidated(name)) return name + " is in Mistral's own format, which is not supported";
-    if (name.ends_with(".gguf")) return name + " is in GGUF format, which is not supported";
   }
   return fmt::format("it has neither {} nor {}, nor an index of shards", kSingleFile,
                      kSingleTorchFile);
@@ -99,6 +83,20 @@ FileNames list_folder(const fs::path& folder) {
   }
   if (fault) throw Error("cannot read the folder {}: {}", folder.string(), fault.message());
   return names;
+}
+
+FileNames with_sibling_shards(const std::string& name) {
+  constexpr size_t kDigits = 5;
+  const size_t of = name.rfind("-of-");
+  if (of == std::string::npos || of < kDigits) return {name};
+  const std::string_view total = std::string_view(name).substr(of + 4, kDigits);
+  int count = 0;
+  std::from_chars(total.data(), total.data() + total.size(), count);
+  FileNames shards;
+  for (int shard = 1; shard <= count; ++shard) {
+    shards.insert(fmt::format("{}{:05}{}", name.substr(0, of - kDigits), shard, name.substr(of)));
+  }
+  return shards.contains(name) ? shards : FileNames{name};
 }
 
 bool is_text_file(std::string_view name) {
@@ -155,6 +153,11 @@ std::optional<std::string> find_weight_index(const FileNames& files) {
     if (files.contains(kTorchIndex)) return std::string(kTorchIndex);
   }
   return files.contains(kIndex) ? std::optional<std::string>(kIndex) : std::nullopt;
+}
+
+bool has_weights(const FileNames& files) {
+  return files.contains(kSingleTorchFile) || std::ranges::any_of(files, is_safetensors_shard) ||
+         std::ranges::any_of(files, is_torch_shard) || find_weight_index(files);
 }
 
 WeightFiles read_weight_index(const fs::path& index) {

@@ -19,6 +19,9 @@ bool stays_inside(std::string_view name);
 // The names of a folder's entries, without those of its subfolders.
 FileNames list_folder(const std::filesystem::path& folder);
 
+// For "model-00002-of-00003.safetensors", all three shards. For any other name, that name.
+FileNames with_sibling_shards(const std::string& name);
+
 // Whether Quire reads this file for the model's settings, tokenizer or chat templates.
 bool is_text_file(std::string_view name);
 
@@ -39,6 +42,9 @@ struct WeightFiles {
 
 // The index that says where a model with these files has its weights, if one does.
 std::optional<std::string> find_weight_index(const FileNames& files);
+
+// In safetensors or PyTorch's format.
+bool has_weights(const FileNames& files);
 
 WeightFiles read_weight_index(const std::filesystem::path& index);
 

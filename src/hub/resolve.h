@@ -7,7 +7,9 @@
 namespace quire::hub {
 
 struct ModelReference {
-  std::string name;  // A folder, or a repository of the Hugging Face Hub.
+  // A folder, a GGUF file, or a repository of the Hugging Face Hub. Among GGUF files, ":Q4_K_M" or
+  // "/FILE.gguf" after the name chooses.
+  std::string name;
   std::string revision = "main";
   std::filesystem::path cache;  // Empty takes the Hugging Face cache.
   std::string token;            // Empty takes the one that Hugging Face's tools would.
@@ -16,12 +18,14 @@ struct ModelReference {
 enum class Files {
   text,  // Configs, tokenizer and chat templates.
   all,   // Weights too.
+  gguf,  // A GGUF file, even if there are other weights.
 };
 
 // Sees a folder's text files before any weights are downloaded, and throws to refuse them.
 using Inspection = std::function<void(const std::filesystem::path&)>;
 
-// The folder that holds the model's files, downloading those that are missing.
+// The folder that holds the model's files, downloading those that are missing. A model in GGUF
+// format is all in one file, or in parts of one, and its path is that of the file.
 std::filesystem::path resolve(const ModelReference& model, Files files,
                               const Inspection& inspect = {});
 

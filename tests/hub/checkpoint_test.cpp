@@ -181,8 +181,7 @@ TEST_F(CheckpointTest, NamesWhatIsNotAFile) {
 
 TEST_F(CheckpointTest, SaysWhatAFolderHasInsteadOfWeights) {
   EXPECT_THAT(fault(), HasSubstr("neither model.safetensors nor"));
-  for (const auto& [name, cause] : {std::pair{"q4.gguf", "GGUF"},
-                                    {"consolidated.safetensors", "Mistral"},
+  for (const auto& [name, cause] : {std::pair{"consolidated.safetensors", "Mistral"},
                                     {"adapter_model.safetensors", "base model"}}) {
     write(name, one_scalar("a"));
     EXPECT_THAT(fault(), AllOf(HasSubstr(name), HasSubstr(cause)));

@@ -17,7 +17,7 @@ Seen = collections.namedtuple("Seen", "target headers")
 def describe(path, content):
     blob = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     entry = {"type": "file", "path": path, "size": len(content), "oid": blob}
-    if path.endswith((".safetensors", ".bin")):
+    if path.endswith((".safetensors", ".bin", ".gguf")):
         digest = hashlib.sha256(content).hexdigest()
         entry["lfs"] = {"oid": digest, "size": len(content), "pointerSize": 134}
     return entry

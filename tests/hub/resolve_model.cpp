@@ -1,4 +1,4 @@
-// resolve_model NAME text|all REVISION prints the model's folder, for the tests in Python.
+// resolve_model NAME text|all|gguf REVISION prints the model's path, for the tests in Python.
 
 #include <cstdio>
 #include <string_view>
@@ -10,7 +10,8 @@ int main(int argc, char** argv) {
   using quire::hub::Files;
   QUIRE_CHECK(argc == 4);
   try {
-    const Files files = std::string_view(argv[2]) == "all" ? Files::all : Files::text;
+    const std::string_view wanted = argv[2];
+    const Files files = wanted == "all" ? Files::all : wanted == "gguf" ? Files::gguf : Files::text;
     std::puts(quire::hub::resolve({.name = argv[1], .revision = argv[3]}, files).c_str());
     return 0;
   } catch (const quire::Error& fault) {

@@ -396,19 +396,16 @@ def test_messages_about_the_repository(hub, resolve):
     for _ in range(2):
         assert f"gated; accept its terms at {hub.url}/{NAME}, then set HF_TOKEN" in resolve.error()
 
-    hub.publish({"tiny-q4.gguf": b"GGUF"})
-    assert "GGUF" in resolve.error(files="text")
     hub.publish({"config.json": b"{}", "training_args.bin": b"pickle", "optimizer.bin": b"more"})
     assert "neither model.safetensors nor pytorch_model.bin" in resolve.error()
 
 
 def test_paths_never_reach_the_hub(hub, resolve):
     (resolve.home / NAME).mkdir(parents=True)
-    (resolve.home / "tiny.gguf").touch()
+    (resolve.home / "tiny.bin").touch()
     assert resolve() == Path(NAME)
     assert resolve("~/heron") == resolve.home / "heron"
-    assert "tiny.gguf is a file" in resolve.error("tiny.gguf")
-    assert "tiny.gguf is in GGUF format" in resolve.error(".")
+    assert "tiny.bin is a file" in resolve.error("tiny.bin")
     for path in ("./tiny", "/models/tiny", "a/b/c", "tiny/", "my model"):
         assert f"there is no folder '{path}'" in resolve.error(path)
     assert not hub.seen
