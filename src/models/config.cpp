@@ -152,12 +152,16 @@ Config Config::read(const std::filesystem::path& file, std::string_view override
   Json config = flattened(read_json(file));
   if (!config.is_object()) throw Error("{} does not hold a JSON object", file.string());
   add_quantizer_file(config, file.parent_path());
+  return from(std::move(config), file.string(), overrides);
+}
+
+Config Config::from(Json object, const std::string& name, std::string_view overrides) {
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides);
-    if (!changes.is_object()) throw Error("overrides of {} must be a JSON object", file.string());
-    apply_overrides(config, flattened(changes));
+    if (!changes.is_object()) throw Error("overrides of {} must be a JSON object", name);
+    apply_overrides(object, flattened(changes));
   }
-  return {std::make_shared<const Json>(std::move(config)), file.string() + ": "};
+  return {std::make_shared<const Json>(std::move(object)), name + ": "};
 }
 
 Config Config::parse(std::string_view text) {

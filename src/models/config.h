@@ -19,6 +19,8 @@ class Config {
   // `model_type` becomes `text_model_type`. If it has no `quantization_config`, a quantizer's own
   // file beside it becomes that.
   static Config read(const std::filesystem::path& file, std::string_view overrides = {});
+  // For an object that is in that form already. Errors call it `name`.
+  static Config from(Json object, const std::string& name, std::string_view overrides = {});
   static Config parse(std::string_view text);
 
   // Adds those members of a JSON object that this lacks.
