@@ -39,6 +39,14 @@ Value quantization_method(std::string& target) {
                 [&target, names](size_t index) { target = index > 0 ? names[index] : ""; });
 }
 
+Value load_format(serving::EngineOptions& engine) {
+  const Words names{"auto", "safetensors", "pt", "gguf", "dummy"};
+  return one_of(names, "auto", [&engine, names](size_t index) {
+    engine.needs_gguf = names[index] == "gguf";
+    engine.random_weights = names[index] == "dummy";
+  });
+}
+
 Value share(std::optional<double>& target) {
   return word("SHARE", "", [&target](const std::string& given) {
     target = parse_number(given);
@@ -150,7 +158,8 @@ FlagGroup EngineFlags::model_group() {
       "Model",
       {
           {kModelFlag, any_text(engine.model.name, "MODEL"),
-           "A folder, or a name on the Hugging Face Hub. It can also be given without the flag."},
+           "A folder, a GGUF file, or a name on the Hugging Face Hub. It can also be given without "
+           "the flag."},
           {kConfigFlag, any_text(config_file_, "FILE"),
            "A YAML file of flags. The command line wins over it."},
           {"--revision", any_text(engine.model.revision, "REVISION"),
@@ -168,11 +177,9 @@ FlagGroup EngineFlags::model_group() {
            "With fp8 or int8, a plain checkpoint is converted as it loads. A quantized one needs "
            "no "
            "flag, and must match it."},
-          {"--load-format",
-           choice(engine.random_weights,
-                  {{"auto", false}, {"safetensors", false}, {"pt", false}, {"dummy", true}}),
-           "With dummy, the weights are random and only config.json is needed. The others all read "
-           "safetensors, or else pytorch_model.bin."},
+          {"--load-format", load_format(engine),
+           "With dummy, the weights are random and only config.json is needed. gguf takes a GGUF "
+           "file. The others all read safetensors, or else pytorch_model.bin, or else GGUF."},
           {"--dtype",
            choice(engine.dtype, {{"auto", std::nullopt},
                                  {"bfloat16", DType::bf16},
@@ -185,6 +192,8 @@ FlagGroup EngineFlags::model_group() {
           {"--max-model-len", context_length(engine.max_context),
            "The most tokens of prompt plus output. auto or -1 takes the model's limit, or the "
            "longest that fits."},
+          {"--hf-config-path", any_text(engine.config_source, "MODEL"),
+           "Take config.json from another model, also in place of a GGUF file's metadata."},
           {"--hf-overrides", json_object(engine.config_overrides),
            "Members that replace those of config.json."},
           {"--rope-scaling", json_object(rope_scaling_), "Short for --hf-overrides.rope_scaling."},

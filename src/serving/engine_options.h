@@ -36,7 +36,9 @@ struct PoolingOptions {
 struct EngineOptions {
   hub::ModelReference model;
   std::string config_overrides;  // A JSON object whose members replace those of config.json.
+  std::string config_source;     // A folder or a Hub name, whose config.json is taken instead.
   bool random_weights = false;
+  bool needs_gguf = false;  // Even if the model has other weights too.
   std::optional<DType> dtype;
   // The checkpoint's method, by name. With fp8 or int8, a plain checkpoint is converted.
   std::string quantization;

@@ -1,6 +1,7 @@
 #include "serving/generation_defaults.h"
 
 #include <limits>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "hub/gguf.h"
 
 namespace quire::serving {
 namespace {
@@ -100,17 +102,39 @@ Settings parse_overrides(const std::string& text) {
   return {std::move(overrides), name};
 }
 
+// The converter copies these from generation_config.json.
+Settings read_gguf_settings(const std::filesystem::path& file) {
+  constexpr std::string_view kPrefix = "general.sampling.";
+  const std::map<std::string, std::string> names{{"temp", "temperature"},
+                                                 {"top_p", "top_p"},
+                                                 {"top_k", "top_k"},
+                                                 {"min_p", "min_p"},
+                                                 {"penalty_repeat", "repetition_penalty"}};
+  const Json stated = hub::Gguf(file).metadata(kPrefix);
+  Json settings = Json::object();
+  for (const auto& [key, value] : stated.get_ref<const Json::object_t&>()) {
+    if (const auto name = names.find(key.substr(kPrefix.size())); name != names.end()) {
+      settings[name->second] = value;
+    } else {
+      log::warning("{:.100} in {} has no effect", key, file.string());
+    }
+  }
+  return {std::move(settings), file.string()};
+}
+
 }  // namespace
 
-GenerationDefaults read_generation_defaults(const std::filesystem::path& model_folder,
+GenerationDefaults read_generation_defaults(const std::filesystem::path& model,
                                             const GenerationOptions& options) {
   GenerationDefaults defaults;
   const bool custom = !options.folder.empty();
-  const auto file = (custom ? options.folder : model_folder) / "generation_config.json";
+  const auto file = (custom ? options.folder : model) / "generation_config.json";
   if (custom || std::filesystem::exists(file)) {
     Settings config(read_json(file), file.string());
     config.read_eos_tokens(defaults);
     if (options.use_config) config.read_sampling(defaults, custom);
+  } else if (options.use_config && hub::is_gguf(model)) {
+    read_gguf_settings(model).read_sampling(defaults, false);
   }
   if (!options.overrides.empty()) {
     Settings overrides = parse_overrides(options.overrides);

@@ -18,9 +18,9 @@ struct GenerationDefaults {
   std::vector<TokenId> eos_tokens;
 };
 
-// Reads generation_config.json, which a model need not have. Throws an Error that names the file
-// and the value at fault.
-GenerationDefaults read_generation_defaults(const std::filesystem::path& model_folder,
+// Reads generation_config.json, which a model need not have, or a GGUF file's keys for it. Throws
+// an Error that names the file and the value at fault.
+GenerationDefaults read_generation_defaults(const std::filesystem::path& model,
                                             const GenerationOptions& options);
 
 }  // namespace quire::serving

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "models/gguf/gguf_model.h"
 #include "models/model.h"
 #include "program/cost.h"
 #include "program/passes.h"
@@ -39,6 +40,21 @@ uint64_t step_weight_bytes(const Program& program, DType dtype) {
 models::Purpose purpose_of(const std::optional<PoolingPlan>& pooling,
                            const QuantizationPlan& quantization, std::optional<int> context) {
   return {pooling ? std::optional(pooling->head) : std::nullopt, context, quantization.cache};
+}
+
+// `gguf` is null for a folder.
+models::Config read_config(const std::filesystem::path& path, const hub::Gguf* gguf,
+                           const EngineOptions& options) {
+  const std::string& overrides = options.config_overrides;
+  if (options.config_source.empty()) {
+    return gguf != nullptr ? models::gguf_config(*gguf, overrides)
+                           : models::Config::read(path / "config.json", overrides);
+  }
+  const hub::ModelReference source{
+      .name = options.config_source, .cache = options.model.cache, .token = options.model.token};
+  const std::filesystem::path file = hub::resolve(source, hub::Files::text) / "config.json";
+  return gguf != nullptr ? models::gguf_config(*gguf, file, overrides)
+                         : models::Config::read(file, overrides);
 }
 
 std::unique_ptr<models::Weights> open_weights(const std::filesystem::path& folder,
@@ -77,25 +93,28 @@ class InterruptibleSource final : public WeightSource {
 
 std::filesystem::path locate_model(const EngineOptions& options) {
   const auto refuse_unsupported = [&](const std::filesystem::path& folder) {
-    const auto config = models::Config::read(folder / "config.json", options.config_overrides);
+    const models::Config config = read_config(folder, nullptr, options);
     models::build_model(
         config, *models::random_weights(),
         purpose_of(plan_pooling(folder, config, options.pooling), {config, options}, {}));
   };
-  return hub::resolve(options.model, options.random_weights ? hub::Files::text : hub::Files::all,
-                      refuse_unsupported);
+  using enum hub::Files;
+  const hub::Files files = options.random_weights ? text : options.needs_gguf ? gguf : all;
+  return hub::resolve(options.model, files, refuse_unsupported);
 }
 
-LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options,
+LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& options,
                        const std::function<void()>& interrupt) {
   const auto start = std::chrono::steady_clock::now();
-  const auto config = models::Config::read(folder / "config.json", options.config_overrides);
-  std::optional<PoolingPlan> pooling = plan_pooling(folder, config, options.pooling);
+  const auto gguf = hub::is_gguf(path) ? std::make_shared<const hub::Gguf>(path) : nullptr;
+  const models::Config config = read_config(path, gguf.get(), options);
+  std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
   const QuantizationPlan quantization(config, options);
   const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
-  const std::shared_ptr<const models::Weights> weights = quantization.convert(
-      options.random_weights ? models::random_weights(quantization.stored)
-                             : open_weights(folder, quantization.stored, purpose));
+  const std::shared_ptr<const models::Weights> weights =
+      quantization.convert(options.random_weights ? models::random_weights(quantization.stored)
+                           : gguf ? models::gguf_weights(gguf, config)
+                                  : open_weights(path, quantization.stored, purpose));
   models::Model built = models::build_model(config, *weights, purpose);
   if (pooling) pooling->finish(config, built);
   Program& program = built.program;

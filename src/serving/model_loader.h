@@ -30,12 +30,12 @@ struct LoadedModel {
   std::optional<PoolingModel> pooling;  // Unset if it generates.
 };
 
-// Finds the model's folder, downloading what is missing.
+// Finds the model's folder or its GGUF file, downloading what is missing.
 std::filesystem::path locate_model(const EngineOptions& options);
 
-// Loads the model in `folder`. Throws an Error that names the file or the option at fault.
+// Loads the model at `path`. Throws an Error that names the file or the option at fault.
 // `interrupt` is called often while the weights load, from any thread, and may throw to give up.
-LoadedModel load_model(const std::filesystem::path& folder, const EngineOptions& options,
+LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& options,
                        const std::function<void()>& interrupt = {});
 
 }  // namespace quire::serving

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "hub/cache.h"
 #include "models/sentence_settings.h"
+#include "serving/model_text.h"
 #include "serving/pooling.h"
-#include "text/tokenizer.h"
 
 namespace quire::serving {
 namespace {
@@ -77,7 +77,7 @@ void take_class_tokens(const fs::path& folder, const Config& config, PoolingPlan
   if (plan.model.subtracts && words.size() != 2) {
     config.refuse(kClassTokens, "from_2_way_softmax needs two tokens, for no and for yes");
   }
-  const text::Tokenizer tokenizer(folder);
+  const text::Tokenizer tokenizer = read_tokenizer(folder);
   for (const std::string& word : words) {
     int id = 0;
     while (id < tokenizer.size() && tokenizer.spelling(TokenId{id}) != word) ++id;

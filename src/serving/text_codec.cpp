@@ -7,16 +7,16 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "hub/resolve.h"
+#include "serving/model_text.h"
 #include "text/detokenizer.h"
 #include "text/parsers/format.h"
 
 namespace quire::serving {
 namespace {
 
-std::filesystem::path tokenizer_folder(const std::filesystem::path& model_folder,
-                                       const Options& options) {
+std::filesystem::path tokenizer_path(const std::filesystem::path& model, const Options& options) {
   hub::ModelReference reference = options.engine.model;
-  if (options.tokenizer.empty() || options.tokenizer == reference.name) return model_folder;
+  if (options.tokenizer.empty() || options.tokenizer == reference.name) return model;
   reference.name = options.tokenizer;
   reference.revision = "main";
   return hub::resolve(reference, hub::Files::text);
@@ -24,13 +24,12 @@ std::filesystem::path tokenizer_folder(const std::filesystem::path& model_folder
 
 // Text with no brace cannot be a useful template, so it is a path even if the file is missing,
 // unless it names one of the model's templates.
-std::optional<std::string> template_source(const std::filesystem::path& folder,
+std::optional<std::string> template_source(const text::ChatTemplateFiles& files,
                                            const std::optional<std::string>& given) {
   if (!given) return std::nullopt;
   std::error_code ignored;
-  const bool is_path =
-      std::filesystem::exists(*given, ignored) ||
-      (given->find('{') == std::string::npos && !text::ChatTemplate::has_named(folder, *given));
+  const bool is_path = std::filesystem::exists(*given, ignored) ||
+                       (given->find('{') == std::string::npos && !files.templates.contains(*given));
   return is_path ? read_file(*given) : *given;
 }
 
@@ -55,7 +54,7 @@ void log_parser(std::string_view kind, const std::string& given, const auto* for
 
 }  // namespace
 
-TextCodec::TextCodec(const std::filesystem::path& model_folder, const Options& options)
+TextCodec::TextCodec(const std::filesystem::path& model, const Options& options)
     : default_variables_(std::make_shared<Json>(parse_variables(options.template_variables))),
       choices_{options.content_format, options.tool_parser, options.reasoning_parser},
       chat_format_(std::nullopt, choices_),
@@ -64,10 +63,12 @@ TextCodec::TextCodec(const std::filesystem::path& model_folder, const Options& o
     throw Error("the chat template's default variables cannot hold {}", *name);
   }
   if (options.skip_tokenizer) return;
-  folder_ = tokenizer_folder(model_folder, options);
-  tokenizer_ = std::make_unique<text::Tokenizer>(folder_);
+  const std::filesystem::path path = tokenizer_path(model, options);
+  tokenizer_ = std::make_unique<text::Tokenizer>(read_tokenizer(path));
+  templates_ = read_chat_templates(path);
   chat_format_ = {
-      text::ChatTemplate::load(folder_, template_source(folder_, options.chat_template)), choices_};
+      text::ChatTemplate::load(templates_, template_source(templates_, options.chat_template)),
+      choices_};
   log_parser("tool call", choices_.tool_parser, chat_format_.tools());
   log_parser("reasoning", choices_.reasoning_parser, chat_format_.reasoning());
 }
@@ -94,7 +95,7 @@ ChatFormat TextCodec::chat_format(const std::optional<std::string>& template_sou
   tokenizer_for("messages");
   if (!template_source) return chat_format_;
   try {
-    return {text::ChatTemplate::load(folder_, template_source), choices_};
+    return {text::ChatTemplate::load(templates_, template_source), choices_};
   } catch (const Error& fault) {
     throw RequestError("chat_template", "chat_template is not valid: {}", fault.what());
   }

@@ -18,8 +18,8 @@ namespace quire::serving {
 // A model's tokenizer and chat template. Any number of threads may use it.
 class TextCodec {
  public:
-  // Throws an Error that names the file or the option at fault.
-  TextCodec(const std::filesystem::path& model_folder, const Options& options);
+  // `model` is a folder or a GGUF file. Throws an Error that names the file or the option at fault.
+  TextCodec(const std::filesystem::path& model, const Options& options);
 
   // Null if the tokenizer is skipped.
   const text::Tokenizer* tokenizer() const { return tokenizer_.get(); }
@@ -46,7 +46,7 @@ class TextCodec {
   ChatFormat::Choices choices_;
   ChatFormat chat_format_;
   bool has_given_template_;
-  std::filesystem::path folder_;
+  text::ChatTemplateFiles templates_;
   std::unique_ptr<const text::Tokenizer> tokenizer_;
 };
 

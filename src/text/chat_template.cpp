@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "text/chat/content.h"
-#include "text/chat/files.h"
 #include "text/chat/harmony.h"
 #include "text/chat/variables.h"
 #include "text/jinja/interpreter.h"
@@ -68,7 +67,12 @@ struct ChatTemplate::Parts {
 
 std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& folder,
                                                const std::optional<std::string>& source) {
-  auto [templates, special_tokens] = ChatTemplateFiles::read(folder);
+  return load(ChatTemplateFiles::read(folder), source);
+}
+
+std::optional<ChatTemplate> ChatTemplate::load(ChatTemplateFiles files,
+                                               const std::optional<std::string>& source) {
+  auto [templates, special_tokens] = std::move(files);
   if (source) {
     const auto named = templates.find(*source);
     const TemplateSource chosen =
@@ -89,10 +93,6 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
   parts->takes_content_parts =
       prefers_content_parts([&](const Json& variables) { return result.render_sample(variables); });
   return result;
-}
-
-bool ChatTemplate::has_named(const std::filesystem::path& folder, const std::string& name) {
-  return ChatTemplateFiles::read(folder).templates.contains(name);
 }
 
 std::string ChatTemplate::render(const Json& variables, Options options) const {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/json.h"
+#include "text/chat/files.h"
 
 namespace quire::text {
 
@@ -19,8 +20,8 @@ class ChatTemplate {
   // one for Harmony. Throws an Error that names the file and line of a syntax error.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& source = {});
-
-  static bool has_named(const std::filesystem::path& folder, const std::string& name);
+  static std::optional<ChatTemplate> load(ChatTemplateFiles files,
+                                          const std::optional<std::string>& source = {});
 
   struct Options {
     bool add_generation_prompt = true;

@@ -23,7 +23,10 @@ std::string_view checked(std::string_view text) {
 }  // namespace
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder)
-    : pipeline_(std::make_unique<const tokenizer::Pipeline>(tokenizer::Settings(folder))) {}
+    : Tokenizer(tokenizer::Settings(folder)) {}
+
+Tokenizer::Tokenizer(const tokenizer::Settings& settings)
+    : pipeline_(std::make_unique<const tokenizer::Pipeline>(settings)) {}
 
 Tokenizer::Tokenizer(Tokenizer&& other) noexcept = default;
 Tokenizer::~Tokenizer() = default;

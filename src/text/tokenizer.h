@@ -16,7 +16,8 @@ namespace quire::text {
 
 namespace tokenizer {
 class Pipeline;
-}
+class Settings;
+}  // namespace tokenizer
 
 class TooManyTokens : public Error {
  public:
@@ -40,6 +41,7 @@ class Tokenizer {
   // Reads tokenizer.json, or else vocab.json with merges.txt or vocab.txt, and the settings beside
   // them. Throws an Error that names the file and what is damaged or unsupported.
   explicit Tokenizer(const std::filesystem::path& folder);
+  explicit Tokenizer(const tokenizer::Settings& settings);
   Tokenizer(Tokenizer&& other) noexcept;
   ~Tokenizer();
 

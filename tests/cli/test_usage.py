@@ -41,11 +41,11 @@ ACCEPTED = """
 --exclude-tools-when-tool-choice-none --kv-events-config {}
 --root-path /v --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3
 --structured-outputs-config.backend guidance --enable-sleep-mode --trust-request-chat-template
---enable-server-load-tracking
+--enable-server-load-tracking --load-format gguf --hf-config-path c
 """
 
 REFUSED = """
---tokenizer-mode mistral; --load-format gguf; --runner draft; --convert reward; --task reward
+--tokenizer-mode mistral; --load-format tensorizer; --runner draft; --convert reward; --task reward
 --pooler-config.pooling_type STEP; --override-pooler-config.step_tag_id 1; --quantization fp8
 --kv-cache-dtype fp8; --tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
 --enable-expert-parallel; --nnodes 2; --node-rank 1; --headless; --cpu-offload-gb 1

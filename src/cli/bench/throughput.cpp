@@ -6,6 +6,7 @@
 #include "cli/flags/values.h"
 #include "cli/terminal.h"
 #include "hub/settings.h"
+#include "serving/model_text.h"
 
 namespace quire::cli {
 namespace bench {
@@ -71,7 +72,7 @@ class Throughput final : public BenchCommand {
       folder = hub::resolve({.name = options.tokenizer, .cache = model.cache, .token = model.token},
                             hub::Files::text);
     }
-    return sharegpt_jobs({count_}, hub::expand_home(dataset_path_), text::Tokenizer(folder),
+    return sharegpt_jobs({count_}, hub::expand_home(dataset_path_), serving::read_tokenizer(folder),
                          output_tokens_, random);
   }
 

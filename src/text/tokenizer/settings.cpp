@@ -6,6 +6,8 @@
 #include <map>
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "text/tokenizer/unicode.h"
@@ -86,6 +88,14 @@ Settings::Settings(const std::filesystem::path& folder)
       config_["clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"];
   if (clean_up.boolean_or(false)) clean_up.fail("is not supported");
 }
+
+Settings::Settings(const std::string& name, Json tokenizer, Json config)
+    : tokenizer_(name, std::move(tokenizer)),
+      config_(name, std::move(config)),
+      special_tokens_map_(name, Json::object()),
+      added_tokens_(name, Json::object()),
+      model_config_(name, Json::object()),
+      amendments_(name, Json::object()) {}
 
 std::string_view Settings::class_name() const {
   return config_["tokenizer_class"].string_or(

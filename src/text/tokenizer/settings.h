@@ -21,6 +21,8 @@ namespace quire::text::tokenizer {
 class Settings {
  public:
   explicit Settings(const std::filesystem::path& folder);
+  // From what tokenizer.json and tokenizer_config.json would hold. Errors call both `name`.
+  Settings(const std::string& name, Json tokenizer, Json config);
 
   ModelSource model() const;
   Node normalizer() const;

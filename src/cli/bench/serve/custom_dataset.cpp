@@ -9,6 +9,7 @@
 #include "cli/bench/serve/datasets.h"
 #include "hub/settings.h"
 #include "server/batch/files.h"
+#include "serving/model_text.h"
 #include "text/chat_template.h"
 
 namespace quire::cli::bench {
@@ -57,7 +58,7 @@ std::vector<Job> read_jobs(const std::string& path, int output_tokens) {
 
 void apply_template(std::vector<Job>& jobs, const std::filesystem::path& folder,
                     const std::string& further_variables) {
-  const auto chat_template = text::ChatTemplate::load(folder);
+  const auto chat_template = text::ChatTemplate::load(serving::read_chat_templates(folder));
   if (!chat_template) throw UsageError("the model has no chat template: give --skip-chat-template");
   Json variables = further_variables.empty() ? Json::object() : parse_json(further_variables);
   for (Job& job : jobs) {

@@ -8,8 +8,10 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/utf8.h"
+#include "hub/gguf.h"
 #include "hub/resolve.h"
 #include "hub/settings.h"
+#include "serving/model_text.h"
 
 namespace quire::cli::bench {
 namespace {
@@ -31,8 +33,9 @@ std::filesystem::path find_folder(const ServerSettings& server) {
 
 bool has_tokenizer(const std::filesystem::path& folder) {
   constexpr std::array kFiles{"tokenizer.json", "vocab.json", "vocab.txt"};
-  return std::ranges::any_of(
-      kFiles, [&](const char* name) { return std::filesystem::exists(folder / name); });
+  return hub::is_gguf(folder) || std::ranges::any_of(kFiles, [&](const char* name) {
+           return std::filesystem::exists(folder / name);
+         });
 }
 
 int configured_size(const std::filesystem::path& folder) {
@@ -50,7 +53,7 @@ int configured_size(const std::filesystem::path& folder) {
 Vocabulary::Vocabulary(const ServerSettings& server) : folder_(find_folder(server)) {
   if (!server.skip_tokenizer) {
     if (!server.tokenizer.empty() || has_tokenizer(folder_)) {
-      tokenizer_.emplace(folder_);
+      tokenizer_.emplace(serving::read_tokenizer(folder_));
     } else {
       log::info("{} has no tokenizer, so random prompts are token ids", server.model);
     }
