@@ -121,19 +121,25 @@ class StoredWeights final : public Weights {
   void check(const WeightSpec& weight) const override {
     const hub::StoredTensor* tensor = find(weight.name);
     if (tensor == nullptr) {
-      throw Error("the weights in {} lack {}, which config.json calls for", folder_, weight.name);
+      throw Error("the weights in {} lack {}, which {} calls for", folder_, weight.name,
+                  config_name());
     }
     const std::string file = tensor->file->path().string();
     if (!tensor->type) {
       matrix_of(weight);
     } else if (tensor->shape != weight.stored_shape()) {
-      throw Error("{}: {} has shape [{}], but config.json calls for [{}]", file, weight.name,
-                  fmt::join(tensor->shape, ", "), fmt::join(weight.stored_shape(), ", "));
+      throw Error("{}: {} has shape [{}], but {} calls for [{}]", file, weight.name,
+                  fmt::join(tensor->shape, ", "), config_name(),
+                  fmt::join(weight.stored_shape(), ", "));
     }
   }
 
  private:
   using Entry = hub::Checkpoint::Tensors::const_iterator;
+
+  std::string_view config_name() const {
+    return settings_.method == QuantizationSettings::Method::gguf ? "the metadata" : "config.json";
+  }
 
   Entry locate(std::string_view name) const {
     if (const auto found = tensors_.find(name); found != tensors_.end()) return found;
@@ -179,8 +185,8 @@ class StoredWeights final : public Weights {
       if (settings_.method == QuantizationSettings::Method::gptq && is_idle_bias(name, tensor))
         continue;
       if (modules.contains(module_of(name)) || module_of(name) == "lm_head") {
-        throw Error("{} holds {}, which the model that config.json describes has no place for",
-                    tensor.file->path().string(), name);
+        throw Error("{} holds {}, which the model that {} describes has no place for",
+                    tensor.file->path().string(), name, config_name());
       }
       unused.emplace_back(name);
     }

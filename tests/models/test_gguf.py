@@ -170,7 +170,7 @@ def add_tensor(name):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    case = Case("llama", {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1})
+    case = Case("llama", {"hidden_size": 96, "intermediate_size": 32, "num_hidden_layers": 1})
     return case.write(tmp_path_factory.mktemp("tiny"))
 
 
