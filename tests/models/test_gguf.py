@@ -272,6 +272,17 @@ def test_real_vocabularies(build_dir, tmp_path, name, pre):
         assert_same_tokens(server, original, ["<|endoftext|>", "<|im_end|>"])
 
 
+@pytest.mark.parametrize(
+    "pre", ["llama-bpe", "dbrx", "qwen2", "tekken", "gpt-4o", "deepseek-coder"]
+)
+def test_other_ways_of_cutting_words_lose_no_text(build_dir, tmp_path, tiny, pre):
+    write_gguf(tmp_path / "model.gguf", tiny, tokenizer=(tiny, pre))
+    with serve(build_dir, tmp_path / "model.gguf", *QUICK) as server:
+        for text in sample_texts(["</s>"])[:5]:
+            reply = server.post("/tokenize", prompt=text, add_special_tokens=False).json()
+            assert server.post("/detokenize", tokens=reply["tokens"]).json()["prompt"] == text
+
+
 @pytest.mark.parametrize("adds_space", [True, False])
 def test_sentencepiece(build_dir, tmp_path, tiny, adds_space):
     markers = ["<unk>", "<s>", "</s>"]
