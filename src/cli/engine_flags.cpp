@@ -35,8 +35,10 @@ Value quantization_method(std::string& target) {
                     "gptq_marlin", "moe_wna16",  "compressed-tensors",
                     "fbgemm_fp8",  "modelopt",   "modelopt_fp4",
                     "mxfp4",       "gguf"};
-  return one_of(names, "none",
-                [&target, names](size_t index) { target = index > 0 ? names[index] : ""; });
+  Value value = one_of(names, "none",
+                       [&target, names](size_t index) { target = index > 0 ? names[index] : ""; });
+  value.placeholder = "METHOD";
+  return value;
 }
 
 Value load_format(serving::EngineOptions& engine) {

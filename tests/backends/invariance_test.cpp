@@ -2,6 +2,7 @@
 // work is arranged.
 
 #include "backends/op_programs.h"
+#include "backends/schemes.h"
 #include "backends/targets.h"
 #include "support/random.h"
 #include "support/run_requests.h"
@@ -97,6 +98,12 @@ TEST_P(Invariance, WithWindowsLatentsExpertsAndStates) {
     SCOPED_TRACE(config);
     expect_invariance(GetParam(), random_model(config));
   }
+}
+
+TEST_P(Invariance, WithQuantizedWeightsAndCache) {
+  expect_invariance(GetParam(), quantized(random_model(kModel), {kSchemes[0]}, /*shuffles=*/true));
+  expect_invariance(
+      GetParam(), with_fp8_cache(quantized(random_model(kModel), {{Code::fp8}, true}), Fp8::e4m3));
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(invariant_targets()),

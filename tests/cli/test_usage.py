@@ -46,8 +46,8 @@ ACCEPTED = """
 
 REFUSED = """
 --tokenizer-mode mistral; --load-format tensorizer; --runner draft; --convert reward; --task reward
---pooler-config.pooling_type STEP; --override-pooler-config.step_tag_id 1; --quantization fp8
---kv-cache-dtype fp8; --tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
+--pooler-config.pooling_type STEP; --override-pooler-config.step_tag_id 1; --calculate-kv-scales
+--tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
 --enable-expert-parallel; --nnodes 2; --node-rank 1; --headless; --cpu-offload-gb 1
 --kv-offloading-size 1; --enable-lora; --lora-modules a=b; --kv-events-config.publisher zmq
 --model-impl transformers; --disable-sliding-window; --config-format mistral

@@ -185,7 +185,7 @@ def test_dummy_weights_need_no_checkpoint(score, base, folder):
         ({"architectures": ["MambaForCausalLM"]}, ["MambaForCausalLM", "LlamaForCausalLM"]),
         ({"rope_parameters": {"rope_type": "spiral"}}, ["rope_parameters.rope_type", "spiral"]),
         ({"rope_parameters": {"rope_type": "llama3"}}, ["rope_parameters.factor", "missing"]),
-        ({"quantization_config": {"quant_method": "awq"}}, ["quant_method", "awq"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, ["quant_method", "hqq"]),
         ({"hidden_act": "mish"}, ["hidden_act", "mish"]),
         ({"layer_types": ["sliding_attention"] * 3}, ["layer_types", "sliding_window"]),
         ({"layer_types": ["chunked_attention"] * 3}, ["layer_types", "chunked_attention"]),

@@ -112,11 +112,12 @@ QUIRE_START_MIX(256, 128)
 #undef QUIRE_SUM
 #undef QUIRE_SUM_NAME
 
-// Keeps the compiler from moving uses of the sums past this point.
+// Keeps the compiler from moving uses of the sums past this point. A loop over a range is not
+// always unrolled, and the sums would then leave their registers.
 template <int kCount>
 __device__ void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 template <int kCount>

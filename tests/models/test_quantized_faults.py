@@ -1,0 +1,118 @@
+"""What only resembles a supported format is refused by name, and what loads stays small."""
+
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support.checkpoints import copy_checkpoint, edit_json, write_checkpoint
+from support.quantizers import Awq, CompressedTensors, Gptq, write_pair
+from support.server import launch, serve
+
+LAYER = "model.layers.0.mlp.down_proj."
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}
+
+
+def compressed(weights, **rest):
+    return {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"a": {"weights": weights}},
+        **rest,
+    }
+
+
+def refusal(build_dir, folder, *flags):
+    with launch(build_dir, folder, "--device", "cpu", *flags) as server:
+        assert server.process.wait(120) == 1, server.log()
+        return server.log()
+
+
+@pytest.fixture(scope="module")
+def gptq(tmp_path_factory):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "head_dim": 32, "num_attention_heads": 2}
+    plain = write_checkpoint(tmp_path_factory.mktemp("plain"), num_hidden_layers=1, **sizes)
+    return write_pair(plain, tmp_path_factory.mktemp("gptq"), Gptq(4, 32))[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"quant_method": "bitsandbytes"}, 'quant_method is "bitsandbytes"'),
+        (GPTQ | {"bits": 3}, "bits is 3"),
+        (GPTQ | {"group_size": 16}, "group_size is 16"),
+        (GPTQ | {"group_size": 64}, "scales along"),
+        (GPTQ | {"checkpoint_format": "marlin"}, 'checkpoint_format is "marlin"'),
+        (GPTQ | {"dynamic": {"+:.*": {"bits": 2}}}, "bits is 2"),
+        (GPTQ | {"quant_method": "awq", "version": "gemv"}, 'version is "gemv"'),
+        (GPTQ | {"quant_method": "awq"}, "has shape"),
+        ({"quant_method": "fp8"}, "has type I32"),
+        ({"quant_method": "fp8", "fmt": "e5m2"}, 'fmt is "e5m2"'),
+        ({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "W4A8_AWQ"),
+        (compressed({"num_bits": 4}, format="marlin-24"), "marlin-24"),
+        (compressed({"num_bits": 4}, transform_config={"config_groups": {}}), "transform_config"),
+        (compressed({"num_bits": 6, "type": "float"}), "num_bits is 6"),
+        (compressed({"num_bits": 4, "type": "codebook"}), "codebook"),
+        (None, "names no quantization"),
+    ],
+)
+def test_settings(build_dir, gptq, tmp_path, settings, words):
+    edit_json(copy_checkpoint(gptq, tmp_path) / "config.json", quantization_config=settings)
+    assert words in refusal(build_dir, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("qzeros", lambda _: None, "no tensor .qzeros"),
+        ("qzeros", lambda tensor: tensor[:2], "zeros of shape"),
+        ("qweight", lambda tensor: tensor[:, :32], "has shape"),
+        ("scales", lambda tensor: tensor[:, :7], "7 scales"),
+        ("scales", lambda tensor: tensor * torch.inf, "scale of inf"),
+        ("g_idx", lambda tensor: tensor + 1, "g_idx"),
+        ("bias", lambda _: torch.ones(64), "down_proj.bias"),
+        ("pre_quant_scale", lambda _: torch.ones(96), "pre_quant_scale"),
+    ],
+)
+def test_tensors(build_dir, gptq, tmp_path, name, change, words):
+    file = copy_checkpoint(gptq, tmp_path) / "model.safetensors"
+    tensors = load_file(file)
+    tensors[LAYER + name] = change(tensors.get(LAYER + name))
+    save_file({k: v.contiguous().clone() for k, v in tensors.items() if v is not None}, file)
+    assert words in refusal(build_dir, tmp_path)
+
+
+def test_the_flag_must_match(build_dir, gptq, small_model):
+    assert "which is in gptq" in refusal(build_dir, gptq, "-q", "fp8")
+    assert "not quantized" in refusal(build_dir, small_model, "-q", "awq")
+
+
+def test_older_checkpoints_have_a_file_of_their_own_and_idle_biases(build_dir, gptq, tmp_path):
+    folder = copy_checkpoint(gptq, tmp_path)
+    edit_json(folder / "config.json", remove=["quantization_config"])
+    (folder / "quantize_config.json").write_text('{"bits": 4, "group_size": 32}')
+    tensors = load_file(gptq / "model.safetensors") | {LAYER + "bias": torch.zeros(64)}
+    save_file(tensors, folder / "model.safetensors")
+
+    def answer(model):
+        with serve(build_dir, model, "--device", "cpu", "-q", "gptq_marlin") as server:
+            reply = server.post("/v1/completions", prompt=[5, 6], logprobs=1, seed=1)
+            return reply.json()["choices"]
+
+    assert answer(folder) == answer(gptq)
+
+
+def test_weights_take_about_the_size_of_their_file(build_dir, tmp_path):
+    sizes = {
+        "hidden_size": 512,
+        "intermediate_size": 1024,
+        "num_attention_heads": 4,
+        "head_dim": 128,
+    }
+    plain = write_checkpoint(tmp_path / "plain", num_hidden_layers=2, **sizes)
+    for number, quantizer in enumerate(
+        [Awq(32), CompressedTensors("NVFP4A16", "nvfp4-pack-quantized")]
+    ):
+        folder = write_pair(plain, tmp_path / str(number), quantizer)[0]
+        with serve(build_dir, folder, "--device", "cpu") as server:
+            taken = sum(map(float, re.findall(r"([\d.]+) MiB as", server.log()))) * 2**20
+        assert taken == pytest.approx((folder / "model.safetensors").stat().st_size, rel=0.1)
