@@ -137,9 +137,10 @@ TEST_P(Forward, Scans) {
   compare(bare_scan(op::Scan::Rule::selective, 16, 8, 2));
 }
 
-// Outside fp32 the CPU rounds inputs to 8 bits.
+// Outside fp32 the CPU rounds inputs to 8 bits, and the reference does not. Half a step is 1/254 of
+// the largest of 32 values, which is over twice a typical one.
 double input_rounding(const Target& target) {
-  return target.dtype == DType::f32 || target.kernels == "cuda" ? 0 : 0x1p-8;
+  return target.dtype == DType::f32 || target.kernels == "cuda" ? 0 : 0x1p-7;
 }
 
 TEST_P(Forward, QuantizedLayersAndTiedTables) {

@@ -102,8 +102,8 @@ TEST_P(Invariance, WithWindowsLatentsExpertsAndStates) {
 
 TEST_P(Invariance, WithQuantizedWeightsAndCache) {
   expect_invariance(GetParam(), quantized(random_model(kModel), {kSchemes[0]}, /*shuffles=*/true));
-  expect_invariance(
-      GetParam(), with_fp8_cache(quantized(random_model(kModel), {{Code::fp8}, true}), Fp8::e4m3));
+  expect_invariance(GetParam(),
+                    with_fp8_cache(quantized(random_model(kWide), {{Code::fp8}, true}), Fp8::e4m3));
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(invariant_targets()),

@@ -19,7 +19,7 @@ inline const std::vector<Scheme> kSchemes{
     {Code::int4, Scaling::zero_point, 64},  {Code::int4, Scaling::nested_affine, 32},
     {Code::int5, Scaling::group, 32},       {Code::int8},
     {Code::int8, Scaling::zero_point, 32},  {Code::fp4, Scaling::group, 32},
-    {Code::fp8, Scaling::group, 128},
+    {Code::fp8, Scaling::group, 128},       {Code::int4, Scaling::group, 128},
 };
 
 inline std::shared_ptr<const std::vector<int>> shuffled_order(int size, Random& random) {

@@ -14,6 +14,7 @@ struct Slices {
   static constexpr int kWarps = 8;
   static constexpr int kColumns = 64;
   static constexpr int kStages = kDepth;
+  static constexpr int kLimbs = 1;
 
   static constexpr int bytes(const LinearArgs&) {
     return streaming::kTileRows * kColumns * sizeof(T);
@@ -38,8 +39,10 @@ struct Slices {
     }
   }
 
-  __device__ static void multiply(const LinearArgs&, int /*slice*/, const std::byte* weights,
-                                  const Fragments* x, float (&products)[2][4]) {
+  __device__ static void multiply(const LinearArgs&, const streaming::Inputs<T>& inputs, int slice,
+                                  const std::byte* weights, float (&products)[2][4]) {
+    Fragments x[kColumns / 32];
+    inputs.template load<kColumns>(slice, x);
     const int lane = lane_index();
 #pragma unroll
     for (int i = 0; i < kColumns / 16; ++i) {

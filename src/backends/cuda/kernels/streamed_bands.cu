@@ -1,5 +1,6 @@
 // The streaming Linear, for quantized weights. Unpacking keeps a warp busy, so a block has more.
 
+#include "backends/cuda/kernels/streamed_integers.h"
 #include "backends/cuda/kernels/streaming.cuh"
 #include "backends/cuda/kernels/unpack.cuh"
 
@@ -11,6 +12,7 @@ struct Slabs {
   static constexpr int kWarps = 16;
   static constexpr int kColumns = kSlab;
   static constexpr int kStages = kDepth;
+  static constexpr int kLimbs = 1;
 
   static constexpr int bytes(const LinearArgs& args) { return args.bands.slab_bytes; }
 
@@ -20,9 +22,11 @@ struct Slabs {
               bytes(args));
   }
 
-  __device__ static void multiply(const LinearArgs& args, int slab, const std::byte* codes,
-                                  const Fragments* x, float (&products)[2][4]) {
+  __device__ static void multiply(const LinearArgs& args, const streaming::Inputs<T>& inputs,
+                                  int slab, const std::byte* codes, float (&products)[2][4]) {
     if (slab >= args.bands.slabs) return;
+    Fragments x[kColumns / 32];
+    inputs.template load<kColumns>(slab, x);
     Fragments weights[kSlabSteps];
     SlabUnpacker<T>::run(args.bands, codes, weights);
 #pragma unroll
@@ -38,6 +42,7 @@ bool can_stream_bands(const Gpu& gpu, const LinearArgs& args) {
 }
 
 void stream_bands(const Queue& queue, const LinearArgs& args) {
+  if (try_streaming_integers(queue, args)) return;
   const size_t room = queue.gpu.shared_bytes * 7 / 8;
   with_type(queue, [&]<typename T>() {
     if (streaming::fits<Slabs<T, 8>>(args, room))

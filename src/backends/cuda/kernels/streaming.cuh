@@ -4,11 +4,13 @@
 // tile's columns. Each warp pulls its slices through a ring in shared memory, which it fills while
 // the previous kernel still runs: memory stays busy across the gap between two kernels.
 //
-// `Slices` says how the weights are stored. It has:
+// `Slices` says how the weights are stored and multiplied. It has:
 //   kWarps, kColumns, kStages      of a block, of a slice, and of a ring
+//   kLimbs                         the columns of a product that one input row takes
 //   bytes(args)                    of a slice
 //   fetch(args, tile, slice, to)   a warp starts to copy one, which may lie past the last
-//   multiply(args, slice, weights, columns, products)
+//   prepare(inputs, slice)         only with several limbs: a warp recodes the inputs of a slice
+//   multiply(args, inputs, slice, weights, products)
 
 #include <algorithm>
 
@@ -34,7 +36,25 @@ __device__ inline int weight_row(const LinearArgs& args, int tile, int row) {
   return min(tile * kTileRows + row, pitch - 1);
 }
 
-// Shared memory holds the rings, then the input rows and the norm's scale, then each warp's sums.
+// The input rows in shared memory.
+template <typename T>
+struct Inputs {
+  T* rows;
+  int pitch;
+  int count;
+  float2* notes;  // For `prepare`, by slice and row.
+
+  // The right sides of a warp's products with kColumns columns.
+  template <int kColumns>
+  __device__ void load(int slice, Fragments (&x)[kColumns / 32]) const {
+    const T* own = rows + min(lane_index() % 8, count - 1) * pitch + lane_index() / 8 * kPack +
+                   slice * kColumns;
+#pragma unroll
+    for (int i = 0; i < kColumns / 32; ++i) x[i] = load_fragments(own + 32 * i);
+  }
+};
+
+// Shared memory holds the rings, the input rows and the norm's scale, each warp's sums, and notes.
 template <typename Slices>
 struct Layout {
   static constexpr int kSweepColumns = Slices::kWarps * Slices::kColumns;
@@ -44,16 +64,18 @@ struct Layout {
   int sweeps;
   int input_pitch;  // The extra pack puts each row in other banks.
   int input_size;
+  int notes;
 
   constexpr explicit Layout(const LinearArgs& args)
       : ring_bytes(Slices::kStages * Slices::bytes(args)),
         sweeps(ceil_div(args.inputs, kSweepColumns)),
         input_pitch(sweeps * kSweepColumns + kPack),
-        input_size((args.rows + (args.norm.scale != nullptr ? 1 : 0)) * input_pitch) {}
+        input_size((args.rows + (args.norm.scale != nullptr ? 1 : 0)) * input_pitch),
+        notes(Slices::kLimbs > 1 ? sweeps * Slices::kWarps * args.rows : 0) {}
 
   constexpr size_t bytes() const {
     return Slices::kWarps * ring_bytes + input_size * sizeof(uint16_t) +
-           Slices::kWarps * kThreads * sizeof(float);
+           Slices::kWarps * kThreads * sizeof(float) + notes * sizeof(float2);
   }
 };
 
@@ -124,24 +146,18 @@ __device__ void normalize(const LinearArgs& args, int pitch, T* input, float* su
 
 // Adds up this warp's share of one tile, and leaves it in `sums` by input row and tile row.
 template <typename T, typename Slices>
-__device__ void multiply_tile(const LinearArgs& args, SliceStream<Slices>& slices, const T* input,
-                              const Layout<Slices>& layout, float* sums) {
-  const int lane = lane_index();
-  const T* columns = input + min(lane % 8, args.rows - 1) * layout.input_pitch +
-                     warp_index() * Slices::kColumns + lane / 8 * kPack;
+__device__ void multiply_tile(const LinearArgs& args, SliceStream<Slices>& slices,
+                              const Inputs<T>& inputs, int sweeps, float* sums) {
   float products[2][4] = {};
-  for (int sweep = 0; sweep < layout.sweeps; ++sweep, columns += layout.kSweepColumns) {
-    Fragments x[Slices::kColumns / 32];
-#pragma unroll
-    for (int i = 0; i < Slices::kColumns / 32; ++i) x[i] = load_fragments(columns + 32 * i);
-    Slices::multiply(args, sweep * Slices::kWarps + warp_index(), slices.front(), x, products);
+  for (int sweep = 0; sweep < sweeps; ++sweep) {
+    Slices::multiply(args, inputs, sweep * Slices::kWarps + warp_index(), slices.front(), products);
     slices.advance();
   }
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = lane % 4 * 2 + i % 2;
+  for (int i = 0; i < 4; i += Slices::kLimbs) {
+    const int row = (lane_index() % 4 * 2 + i % 2) / Slices::kLimbs;
     if (row < args.rows)
-      sums[row * kTileRows + lane / 4 + i / 2 * 8] = products[0][i] + products[1][i];
+      sums[row * kTileRows + lane_index() / 4 + i / 2 * 8] = products[0][i] + products[1][i];
   }
 }
 
@@ -224,13 +240,21 @@ __global__ __launch_bounds__(Slices::kWarps* kWarp, 24 / Slices::kWarps) void li
   if (normalizes) normalize<kWarps>(args, pitch, input, sums);
   __syncthreads();
 
+  const Inputs<T> inputs{input, pitch, args.rows,
+                         reinterpret_cast<float2*>(sums + kWarps * layout.kThreads)};
+  if constexpr (Slices::kLimbs > 1) {
+#pragma unroll 2
+    for (int sweep = 0; sweep < layout.sweeps; ++sweep)
+      Slices::prepare(inputs, sweep * kWarps + warp_index());
+  }
+
   // The warps meet only once there is an element for each thread to finish.
   const int run = layout.kThreads / kTileRows / args.rows;
   for (int tile = blockIdx.x; tile < tile_count(args);) {
     const Finisher<T, kWarps> finisher(args, tile, run);
     float* own = sums + warp_index() * layout.kThreads;
     for (int turn = 0; turn < run && tile < tile_count(args); ++turn, tile += gridDim.x)
-      multiply_tile(args, slices, input, layout, own + turn * args.rows * kTileRows);
+      multiply_tile(args, slices, inputs, layout.sweeps, own + turn * args.rows * kTileRows);
     __syncthreads();
     finisher.finish(sums);
     __syncthreads();
@@ -239,7 +263,7 @@ __global__ __launch_bounds__(Slices::kWarps* kWarp, 24 / Slices::kWarps) void li
 
 template <typename Slices>
 bool fits(const LinearArgs& args, size_t shared_bytes) {
-  return args.rows <= kMaxRows && Layout<Slices>(args).bytes() <= shared_bytes;
+  return args.rows * Slices::kLimbs <= kMaxRows && Layout<Slices>(args).bytes() <= shared_bytes;
 }
 
 template <typename T, typename Slices>
