@@ -118,6 +118,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   models::Model built = models::build_model(config, *weights, purpose);
   if (pooling) pooling->finish(config, built);
   Program& program = built.program;
+  if (!options.cache_type) keep_unusual_caches_plain(program);
   fuse(program);
   select_early(program);
 
@@ -175,7 +176,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   if (quantization.conversion ||
       quantization.stored.method != models::QuantizationSettings::Method::none)
     log::info("The weights take {}", describe_weights(model.program, model.dtype));
-  if (quantization.cache) log::info("The cache is in {}", model.cache_type);
+  if (model.cache_type != "auto") log::info("The cache is in {}", model.cache_type);
   const double requests =
       1.0 * cache.pages /
       static_cast<double>(engine::pages_for_request(model.scheduler.layout, limits));

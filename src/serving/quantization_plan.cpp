@@ -1,9 +1,11 @@
 #include "serving/quantization_plan.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace quire::serving {
 namespace {
@@ -44,6 +46,16 @@ std::unique_ptr<models::Weights> QuantizationPlan::convert(
     std::unique_ptr<models::Weights> weights) const {
   return conversion ? models::converted_weights(std::move(weights), *conversion)
                     : std::move(weights);
+}
+
+void keep_unusual_caches_plain(Program& program) {
+  const auto is_unusual = [](const CacheSpec& cache) {
+    return cache.quantization &&
+           (cache.latent > 0 || cache.head_dim > 256 || cache.head_dim % 16 != 0);
+  };
+  if (std::ranges::none_of(program.caches, is_unusual)) return;
+  log::info("The checkpoint asks for a cache in fp8, but with these heads it stays plain");
+  for (CacheSpec& cache : program.caches) cache.quantization.reset();
 }
 
 std::string describe_weights(const Program& program, DType dtype) {

@@ -21,6 +21,10 @@ struct QuantizationPlan {
   std::optional<Fp8> cache;
 };
 
+// A checkpoint's wish for a cache in fp8 must not keep it from loading. It is followed only for the
+// heads that every back end can keep so.
+void keep_unusual_caches_plain(Program& program);
+
 // For the log: "296.9 MiB as bfloat16, 219.8 MiB as int4 in groups of 128".
 std::string describe_weights(const Program& program, DType dtype);
 

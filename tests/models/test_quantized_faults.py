@@ -81,6 +81,23 @@ def test_tensors(build_dir, gptq, tmp_path, name, change, words):
     assert words in refusal(build_dir, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("scheme", "head_dim", "words"),
+    [("FP8", 32, "cache is in fp8"), ("NVFP4", 32, "not followed"), ("FP8", 40, "stays plain")],
+)
+def test_a_wish_for_the_cache_never_stops_a_model(
+    build_dir, gptq, tmp_path, scheme, head_dim, words
+):
+    settings = {"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4", "kv_cache_scheme": scheme}
+    edit_json(
+        copy_checkpoint(gptq, tmp_path) / "config.json",
+        quantization_config=settings,
+        head_dim=head_dim,
+    )
+    with serve(build_dir, tmp_path, "--device", "cpu", "--load-format", "dummy") as server:
+        assert words in server.log()
+
+
 def test_the_flag_must_match(build_dir, gptq, small_model):
     assert "which is in gptq" in refusal(build_dir, gptq, "-q", "fp8")
     assert "not quantized" in refusal(build_dir, small_model, "-q", "awq")

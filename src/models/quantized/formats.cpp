@@ -2,6 +2,7 @@
 // its shape, so that a format which only resembles one of these is refused.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -260,7 +261,10 @@ class Opener {
     if (!global.type || (count != 1 && count != size().stacked))
       refuse("needs one global scale for a matrix");
     matrix_->factors = ScaleGrid{&global, count, 1}.read(0, static_cast<int>(count));
-    for (float& factor : matrix_->factors) factor = divides ? 1 / factor : factor;
+    for (float& factor : matrix_->factors) {
+      if (!std::isnormal(factor)) refuse(fmt::format("has a global scale of {}", factor));
+      if (divides) factor = 1 / factor;
+    }
   }
 
   const hub::Checkpoint::Tensors& tensors_;

@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "base/error.h"
+#include "base/log.h"
 #include "base/strings.h"
 #include "models/config.h"
 
@@ -102,6 +104,30 @@ Settings read_gptq(const Config& config) {
   return settings;
 }
 
+bool is_text(const Config& config, std::string_view key) {
+  try {
+    return config.find<std::string>(key).has_value();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Any other kind of cache is only a loss of precision, which a plain one spares.
+bool wants_fp8_cache(const Config& config) {
+  const char* key = config.has("kv_cache_scheme") ? "kv_cache_scheme" : "kv_cache_quant_algo";
+  if (!config.has(key)) return false;
+  if (!is_text(config, key)) {
+    const Config scheme = *config.find<Config>(key);
+    if (scheme.find<std::string>("type") == "float" && scheme.count("num_bits", 8) == 8)
+      return true;
+  } else if (const std::string name = lower_case(*config.find<std::string>(key));
+             name == "fp8" || name == "none") {
+    return name == "fp8";
+  }
+  log::warning("The checkpoint's {} is not FP8, so it is not followed", key);
+  return false;
+}
+
 void check_compressed_format(const Config& config) {
   choose(config, "format",
          {"dense", "float-quantized", "int-quantized", "naive-quantized", "pack-quantized",
@@ -132,15 +158,11 @@ void add_compressed_group(const Config& group, Settings& settings) {
 
 Settings read_compressed_tensors(const Config& config) {
   Settings settings{.method = Method::compressed_tensors,
-                    .wants_fp8_cache = config.has("kv_cache_scheme")};
+                    .wants_fp8_cache = wants_fp8_cache(config)};
   check_compressed_format(config);
   refuse_any(config, {"transform_config"});
   if (const auto sparsity = config.find<Config>("sparsity_config"))
     choose(*sparsity, "format", {"dense"});
-  if (const auto cache = config.find<Config>("kv_cache_scheme")) {
-    choose(*cache, "type", {"float"});
-    cache->require("num_bits", 8, "only 8 is supported");
-  }
   if (const std::optional<Config> groups = config.find<Config>("config_groups")) {
     for (const std::string& name : groups->keys()) {
       if (const auto group = groups->find<Config>(name)) add_compressed_group(*group, settings);
@@ -153,15 +175,14 @@ Settings read_modelopt(const Config& outer) {
   const Config config = outer.find<Config>("quantization").value_or(outer);
   Settings settings{
       .method = Method::modelopt, .group_sizes = {16, kSlab}, .block_heights = {kSlab}};
-  const std::string algorithm =
-      choose(config, "quant_algo",
-             {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "nvfp4", "mixed_precision"});
-  settings.usual = algorithm == "nvfp4"       ? kNvfp4
-                   : algorithm == "fp8_pb_wo" ? Scheme{Code::fp8, Scaling::group}
-                                              : Scheme{Code::fp8};
+  const std::string algorithm = choose(
+      config, "quant_algo",
+      {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "nvfp4", "w4a16_nvfp4", "mixed_precision"});
+  settings.usual = algorithm.ends_with("nvfp4") ? kNvfp4
+                   : algorithm == "fp8_pb_wo"   ? Scheme{Code::fp8, Scaling::group}
+                                                : Scheme{Code::fp8};
   settings.rounds_inputs = algorithm != "fp8_pb_wo";
-  settings.wants_fp8_cache = choose(config, "kv_cache_quant_algo", {"none", "fp8"}) == "fp8" ||
-                             config.has("kv_cache_scheme");
+  settings.wants_fp8_cache = wants_fp8_cache(config);
   return settings;
 }
 

@@ -161,7 +161,8 @@ constexpr std::string_view kConversation = R"jinja(
     {% endfor %}
   {% elif turn.role == 'tool' %}
     {# A result with no known id and no name answers the calls in their order. #}
-    {% set call = seen.calls | selectattr('id', 'eq', turn.get('tool_call_id')) | first %}
+    {% set call = seen.calls | selectattr('id', 'eq', turn.tool_call_id) | first
+        if turn.tool_call_id else none %}
     {% set name = call.function.name if call else turn.name
         or seen.waiting | map(attribute='function.name') | first
         or raise_exception('A message from a tool answers no earlier call.') %}

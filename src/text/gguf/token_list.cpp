@@ -11,12 +11,14 @@ namespace quire::text::gguf {
 using tokenizer::Node;
 
 TokenList::TokenList(const tokenizer::Document& metadata) : metadata_(metadata) {
+  constexpr size_t kMaxTokenBytes = 4096;  // Finding its merges takes the square of that.
   const Node tokens = metadata["tokenizer.ggml.tokens"];
   if (!tokens || tokens.size() == 0) tokens.fail("is missing; name a tokenizer with --tokenizer");
   const Node stated = metadata["tokenizer.ggml.token_type"];
   for (size_t id = 0; id < tokens.size(); ++id) {
     if (!utf8::is_valid(spellings.emplace_back(tokens[id].string())))
       tokens[id].fail("is not valid UTF-8; name a tokenizer with --tokenizer");
+    if (spellings.back().size() > kMaxTokenBytes) tokens[id].fail("is too long for a token");
     types.push_back(stated ? static_cast<TokenType>(stated[id].integer(1, 6)) : TokenType::normal);
   }
 }

@@ -47,6 +47,8 @@ Rules harmony_messages() {
       rules.push_back({place, end, header});
     }
   }
+  // The model has left out the end of a message.
+  for (const Place place : {thought, text}) rules.push_back({place, "<|start|>", header, kPeek});
   return rules;
 }
 
@@ -76,9 +78,18 @@ ReasoningFormat harmony_analysis() {
               {header, "to=", thought_header},
               {thought_header, "to=assistant", thought_header},
               {thought_header, "<|message|>", thought}};
-  for (const char* built_in : {"to=python", "to=browser", "to=container"}) {
+  // Each ends at a delimiter, as a declared tool may be called browser_navigate.
+  static const std::vector<std::string> built_ins = [] {
+    std::vector<std::string> markers;
+    for (const std::string tool : {"to=python", "to=browser", "to=container"}) {
+      for (const char* end : {".", " ", "<|channel|>", "<|constrain|>", "<|message|>"})
+        markers.push_back(tool + end);
+    }
+    return markers;
+  }();
+  for (const std::string& marker : built_ins) {
     for (const Place place : {header, thought_header}) {
-      rules.push_back({place, built_in, thought_header});
+      rules.push_back({place, marker, marker.ends_with("<|message|>") ? thought : thought_header});
     }
   }
   return {.names = {"openai_gptoss"},

@@ -166,6 +166,7 @@ void Parser::enter(Place place, Parsed& out) {
       if (syntax_->has_headers()) held_.clear();
       break;
     case header:
+      if (left == name || left == trailer) held_.clear();
       draft_ = {};
       reasoning_.owes_break = text_.owes_break = true;
       [[fallthrough]];
