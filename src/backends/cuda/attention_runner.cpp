@@ -9,10 +9,7 @@ namespace quire::cuda {
 AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                                  const CompileOptions& options)
     : queue_(queue),
-      uses_hopper_(queue.gpu.hopper && options.limits.page_size >= kKeyTile &&
-                   std::ranges::none_of(
-                       program.caches,
-                       [](const CacheSpec& cache) { return cache.quantization.has_value(); })),
+      uses_hopper_(can_map_cache(queue.gpu, options.limits.page_size)),
       division_{.tile_tokens = kPrefillTileTokens,
                 .only_tiles = options.batch_invariant,
                 .splits = 2 * queue.gpu.multiprocessors,

@@ -53,8 +53,7 @@ void check_attention(const op::Attention& op, const CacheSpec& cache, bool uses_
   if (cache.quantization && (is_wide(cache.head_dim, cache.latent) || cache.head_dim % 16 != 0)) {
     throw Error(
         "the CUDA back end has an fp8 cache only for heads whose size is a multiple of 16 up to "
-        "{}, "
-        "and not for latent attention: set --kv-cache-dtype to the model's type",
+        "{}, and not for latent attention: set --kv-cache-dtype to the model's type",
         kMaxHeadDim);
   }
   if (uses_hopper && !is_wide(cache.head_dim, cache.latent) &&
@@ -71,7 +70,7 @@ void refuse_unsupported(const Gpu& gpu, const Program& program, const CompileOpt
   check_options(gpu, options);
   const Overloaded check_op{
       [&](const op::Attention& op) {
-        check_attention(op, program[op.cache], gpu.hopper && options.limits.page_size >= kKeyTile);
+        check_attention(op, program[op.cache], can_map_cache(gpu, options.limits.page_size));
       },
       [&](const op::Normalize& op) {
         if (op.groups > 1)

@@ -1,5 +1,6 @@
 #include "backends/cuda/every_kernel.h"
 #include "backends/op_programs.h"
+#include "backends/schemes.h"
 
 namespace quire::test {
 namespace {
@@ -12,6 +13,13 @@ class CudaAttention : public EveryKernel {
 
   void prefill_and_decode(Heads heads, DType dtype, int page_size) const {
     EveryKernel::prefill_and_decode(bare_attention(heads), dtype, page_size);
+  }
+
+  // The reference rounds keys to fp8 from floats, so a few of them round the other way.
+  Twins twins_in_fp8(Heads heads, Fp8 type, DType dtype, StepLimits limits) const {
+    Twins twins = twins_for(with_fp8_cache(bare_attention(heads), type), dtype, limits);
+    twins.allow_rounding((type == Fp8::e4m3 ? 0x1p-8 : 0x1p-7) * (dtype == DType::bf16 ? 2 : 1));
+    return twins;
   }
 };
 
@@ -91,6 +99,33 @@ TEST_P(CudaAttention, ManySpansOfAnyLength) {
       advances[row] = {row, random.chance(share_of_chunks) ? random.between(2, 120) : 1};
     }
     twins.step(advances);
+  }
+}
+
+TEST_P(CudaAttention, CacheInFp8AtEveryHeadSize) {
+  for (const int size : {48, 128, 160, 256}) {
+    for (const auto& [type, dtype] :
+         {std::pair(Fp8::e4m3, DType::f16), {Fp8::e4m3, DType::bf16}, {Fp8::e5m2, DType::f16}}) {
+      SCOPED_TRACE(testing::Message() << size << ' ' << name_of(dtype) << ' ' << int(type));
+      Twins twins = twins_in_fp8({6, 2, size, 16}, type, dtype, {3, 700, 3, 720, 16});
+      twins.step({{0, 601}, {1, 17}, {2, 1}});
+      twins.decode(3);
+      twins.step({{0, 1}, {1, 150}, {2, 14}});
+      for (int i = 0; i < 3; ++i) twins.decode(3);
+    }
+  }
+}
+
+TEST_P(CudaAttention, CacheInFp8UnderAWindowWithManyTasks) {
+  constexpr int kRows = 12;
+  const Heads heads{38, 19, 64, 32, /*window=*/140, 0, /*has_extras=*/true, /*is_shared=*/true};
+  Twins twins = twins_in_fp8(heads, Fp8::e4m3, DType::f16, {kRows, 1400, kRows, 500, 32});
+  Random random(4);
+  for (int step = 0; step < 3; ++step) {
+    std::vector<Twins::Advance> advances(kRows);
+    for (int row = 0; row < kRows; ++row) advances[row] = {row, random.between(1, 110)};
+    twins.step(advances);
+    twins.decode(kRows);
   }
 }
 

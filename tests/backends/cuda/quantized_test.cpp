@@ -60,6 +60,11 @@ TEST_F(CudaQuantized, InputsInFp8) {
     compare(quantized(products(kSilu), {{Code::fp8}, true}), dtype, gpus()[0], 0x1p-5);
 }
 
+// So deep a product is split, and the kernel that adds it up rounds the inputs of the next.
+TEST_F(CudaQuantized, InputsInFp8AfterSplits) {
+  compare(quantized(products(kSilu, 72, 9000), {{Code::fp8}, true}), DType::f16, gpus()[0], 0x1p-5);
+}
+
 TEST_F(CudaQuantized, Experts) {
   for (const cuda::Gpu& gpu : gpus()) {
     for (const int scheme : {0, 1, 13}) {
@@ -68,21 +73,6 @@ TEST_F(CudaQuantized, Experts) {
                         /*shuffles=*/scheme == 0),
               DType::f16, gpu);
     }
-  }
-}
-
-TEST_F(CudaQuantized, CacheInFp8AtEveryHeadSize) {
-  for (const int size : {48, 128, 256}) {
-    SCOPED_TRACE(size);
-    const Program program =
-        bare_attention({.queries = 6, .keys = 2, .size = size, .rotated_pairs = 16});
-    Twins twins(with_fp8_cache(program, Fp8::e4m3),
-                {.dtype = DType::f16, .limits = {3, 700, 3, 720, 16}});
-    twins.allow_rounding(0x1p-8);
-    twins.step({{0, 601}, {1, 17}, {2, 1}});
-    twins.decode(3);
-    twins.step({{0, 1}, {1, 150}, {2, 14}});
-    for (int i = 0; i < 3; ++i) twins.decode(3);
   }
 }
 

@@ -9,6 +9,7 @@ template <typename T, int kDim, typename Element>
 class Feed {
  public:
   static constexpr bool kNarrow = sizeof(Element) == 1;
+  static constexpr int kStages = 2;
 
   struct Source {};
   struct Signals {};
@@ -40,10 +41,8 @@ class Feed {
     commit_copies();
   }
 
-  __device__ void await(int /*turn*/, Stage& stage) const {
-    await_copies<kDecodeStages - 1>();
-    cache_.template widen<kDim, Element>(stage.keys.at(0, 0));
-    cache_.template widen<kDim, Element>(stage.values.at(0, 0));
+  __device__ void await(int /*turn*/) const {
+    await_copies<kStages - 1>();
     __syncwarp();
   }
 

@@ -9,8 +9,8 @@
 //   Source, Stage, Signals   a kernel argument, the `keys` and `values` of a tile, and shared state
 //   look_up(key)             starts to find the pages of a tile, for `fetch`
 //   fetch(pages, key, stage, turn)
-//   await(turn, stage)
-//   kNarrow                  whether the cache is in fp8
+//   await(turn)
+//   kNarrow, kStages         whether the cache is in fp8, and the tiles of a ring
 
 #include <algorithm>
 #include <iterator>
@@ -23,8 +23,6 @@ namespace quire::cuda {
 // The most query heads that a block takes in decoding. A larger group takes several blocks.
 inline constexpr int kBlockQueries = 16;
 
-inline constexpr int kDecodeStages = 2;
-
 // A context's last tile is moved back by this many positions, so that it ends with the token itself
 // and holds none that were never written. The rows that it gains are hidden, and need not be read.
 __device__ inline int setback(const DecodePart& part, int key) {
@@ -36,11 +34,12 @@ class DecodeBlock {
  public:
   static constexpr int kWarps = kDim <= 128 ? 4 : 2;
   static constexpr int kThreads = kWarps * kWarp;
+  static constexpr int kStages = Feed::kStages;
   using Source = typename Feed::Source;
   using Transform = HeadTransform<T, kDim>;
 
   union WarpMemory {
-    typename Feed::Stage ring[kDecodeStages];
+    typename Feed::Stage ring[kStages];
     float partials[kBlockQueries][Partial<kDim>::kPitch];
   };
 
@@ -67,11 +66,11 @@ class DecodeBlock {
 
   __device__ void run(SplitScratch scratch) {
     const int own_page = cache_.page_at(part_.position);
-    int pages[kDecodeStages];
+    int pages[kStages];
 #pragma unroll
-    for (int i = 0; i < kDecodeStages; ++i) pages[i] = feed_.look_up(first_key_ + i * kStride);
+    for (int i = 0; i < kStages; ++i) pages[i] = feed_.look_up(first_key_ + i * kStride);
 #pragma unroll
-    for (int i = 0; i < kDecodeStages; ++i)
+    for (int i = 0; i < kStages; ++i)
       feed_.fetch(pages[i], first_key_ + i * kStride, ring()[i], i);
     shared_.transform.prepare(args_, part_.position);
 
@@ -79,7 +78,11 @@ class DecodeBlock {
     prepare_heads();
     if (args_.stores && part_.position < part_.end_key && blockIdx.x < args_.key_heads)
       store_own_heads(own_page);
-    attend();
+    if (Feed::kNarrow && args_.narrow.type == Fp8::e5m2) {
+      attend<Fp8::e5m2>();
+    } else {
+      attend<Fp8::e4m3>();
+    }
     __syncthreads();
     merge(scratch);
   }
@@ -88,6 +91,10 @@ class DecodeBlock {
   static constexpr int kStride = kWarps * kKeyTile;
   static constexpr int kOwnKey = kBlockQueries;
   static constexpr int kOwnValue = kBlockQueries + 1;
+
+  using Heads = decltype(Feed::Stage::keys);
+  template <Fp8 kType = Fp8::e4m3>
+  using Narrow = NarrowHeads<kType, Heads>;
 
   __device__ auto* ring() const { return shared_.warps[warp_index()].ring; }
 
@@ -117,7 +124,11 @@ class DecodeBlock {
       Pack<T> pack{};
       if (__any_sync(kAllLanes, head_in(row) >= 0))
         pack = shared_.transform.apply(args_, head_in(row), pieces[i]);
-      if (row <= kOwnValue) store_pack(&shared_.heads[row][Transform::column()], pack);
+      if (Feed::kNarrow && row < kOwnKey) {
+        Narrow<>::store_query(shared_.heads[row], Transform::column(), pack);
+      } else if (row <= kOwnValue) {
+        store_pack(&shared_.heads[row][Transform::column()], pack);
+      }
     }
     __syncthreads();
   }
@@ -138,32 +149,39 @@ class DecodeBlock {
     });
   }
 
+  // The token's own key and value were not in the cache yet.
+  __device__ void add_own_heads(typename Feed::Stage& stage) const {
+    each_own_pack([&](Half half, int column, const Pack<T>& pack) {
+      Heads& heads = half == Half::keys ? stage.keys : stage.values;
+      if (!Feed::kNarrow) return store_pack(heads.at(kKeyTile - 1, column), pack);
+      *reinterpret_cast<uint2*>(heads.at(kKeyTile - 1, column / 2)) = cache_.narrow(half, pack);
+    });
+  }
+
   // Leaves this warp's partial results in place of its ring.
+  template <Fp8 kType>
   __device__ void attend() const {
-    Flash<T, kDim, 1, kKeyTile> flash(args_);
+    using Operand = std::conditional_t<Feed::kNarrow, __half, T>;
+    using View = std::conditional_t<Feed::kNarrow, Narrow<kType>, Heads&>;
+    Flash<Operand, kDim, 1, kKeyTile> flash(args_);
     const int first_seen = first_visible(part_.position, args_.window);
     for (int key = first_key_, turn = 0; key < part_.end_key; key += kStride, ++turn) {
-      auto& stage = ring()[turn % kDecodeStages];
-      const int pages = feed_.look_up(key + kDecodeStages * kStride);
+      auto& stage = ring()[turn % kStages];
+      const int pages = feed_.look_up(key + kStages * kStride);
       const bool is_last = part_.position - key < kKeyTile;
-      feed_.await(turn, stage);
-      // The token's own key and value were not in the cache yet.
-      if (is_last && args_.stores) {
-        each_own_pack([&](Half half, int column, Pack<T> pack) {
-          if (Feed::kNarrow) pack = widened<T>(cache_.narrow(half, pack), args_.narrow.type);
-          store_pack((half == Half::keys ? stage.keys : stage.values).at(kKeyTile - 1, column),
-                     pack);
-        });
-      }
+      feed_.await(turn);
+      if (is_last && args_.stores) add_own_heads(stage);
       __syncwarp();
-      flash.score(shared_.heads[0], stage.keys);
+      View keys(stage.keys);
+      View values(stage.values);
+      flash.score(reinterpret_cast<const Operand*>(shared_.heads[0]), keys);
       if (is_last || key < first_seen) {
         flash.mask(
             [&](int, int row) { return row < setback(part_, key) + max(first_seen - key, 0); });
       }
-      flash.mix(stage.values);
+      flash.mix(values);
       __syncwarp();
-      feed_.fetch(pages, key + kDecodeStages * kStride, stage, turn + kDecodeStages);
+      feed_.fetch(pages, key + kStages * kStride, stage, turn + kStages);
     }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -171,7 +189,12 @@ class DecodeBlock {
       if (flash.row_of(r) >= queries_) continue;
       float* row = shared_.warps[warp_index()].partials[flash.row_of(r)];
       flash.each_mixed_pair(r, [&](int column, float x, float y) {
-        *reinterpret_cast<float2*>(row + column) = {x, y};
+        if constexpr (Feed::kNarrow) {
+          row[Narrow<>::value_column(column)] = x;
+          row[Narrow<>::value_column(column + 1)] = y;
+        } else {
+          *reinterpret_cast<float2*>(row + column) = {x, y};
+        }
       });
       if (lane_index() % 4 == 0) *reinterpret_cast<float2*>(row + kDim) = {flash.top(r), total};
     }

@@ -5,8 +5,21 @@
 
 namespace quire::cuda {
 
+// The right sides of the products with 16 keys or values, and 16 of their columns.
+template <typename Heads>
+__device__ Fragments key_fragments(Heads& keys, int key, int column) {
+  const int lane = lane_index();
+  return load_fragments(keys.at(key + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
+}
+
+template <typename Heads>
+__device__ Fragments value_fragments(Heads& values, int key, int column) {
+  return load_transposed_fragments(
+      values.at(key + lane_index() % 16, column + lane_index() / 16 * 8));
+}
+
 // One warp's attention for 16 * kRowTiles queries over kKeys keys at a time. A lane holds part of
-// rows `row_of(0)`, `row_of(1)`, ... Keys and values are in any layout that has `at(row, column)`.
+// rows `row_of(0)`, `row_of(1)`, ... Keys and values are in any layout that has such fragments.
 template <typename T, int kDim, int kRowTiles, int kKeys>
 class Flash {
  public:
@@ -28,8 +41,7 @@ class Flash {
       for (int t = 0; t < kRowTiles; ++t) q[t] = load_fragments(queries + 16 * t * kPitch + column);
 #pragma unroll
       for (int key = 0; key < kKeys; key += 16) {
-        const Fragments k =
-            load_fragments(keys.at(key + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
+        const Fragments k = key_fragments(keys, key, column);
 #pragma unroll
         for (int t = 0; t < kRowTiles; ++t) multiply_both<T>(scores_[t] + key / 2, q[t], k);
       }
@@ -62,8 +74,7 @@ class Flash {
       for (int t = 0; t < kRowTiles; ++t) weights[t] = as_fragments<T>(scores_[t] + key / 2);
 #pragma unroll
       for (int column = 0; column < kDim; column += 16) {
-        const Fragments v = load_transposed_fragments(
-            values.at(key + lane_index() % 16, column + lane_index() / 16 * 8));
+        const Fragments v = value_fragments(values, key, column);
 #pragma unroll
         for (int t = 0; t < kRowTiles; ++t) multiply_both<T>(mixed_[t] + column / 2, weights[t], v);
       }

@@ -9,6 +9,10 @@ namespace quire::cuda {
 
 inline constexpr int kSlabColumns = 64;
 
+// That a head of the cache fills. The copy engine takes two bytes of fp8 for one column.
+template <int kDim, typename Element>
+inline constexpr int kCachedSlabs = ceil_div(kDim * int{sizeof(Element)} / 2, kSlabColumns);
+
 // Heads in shared memory as the copy engine leaves them: in slabs of columns, each swizzled.
 template <typename T, int kRows, int kDim>
 struct alignas(1024) SwizzledHeads {
@@ -22,6 +26,34 @@ struct alignas(1024) SwizzledHeads {
 
   __device__ uint32_t address(int slab, int row = 0) const {
     return shared_address(slabs[slab][row]);
+  }
+
+  // By one warp, for rows that arrived in fp8, from a multiple of 8 on. Each lane takes a pack at a
+  // time.
+  template <int kCount>
+  __device__ void widen(int first_row, Fp8 type) {
+    constexpr int kLanes = kDim / kPack;
+    constexpr int kStride = kWarp / kLanes;
+    constexpr int kAtOnce = 4;
+    constexpr int kRowBytes = sizeof(slabs[0][0]);
+    const unsigned column = threadIdx.x % kLanes * kPack;
+    const unsigned row = threadIdx.x % kWarp / kLanes;
+    const uint32_t from = shared_address(at(row, column / 2)) + first_row * kRowBytes;
+    const uint32_t to = shared_address(at(row, column)) + first_row * kRowBytes;
+    const auto below = [](uint32_t address, int rows) {
+      return __cvta_shared_to_generic((address ^ rows % 8 * sizeof(Pack<T>)) + rows * kRowBytes);
+    };
+#pragma unroll
+    for (int done = 0; done < kCount; done += kAtOnce * kStride) {
+      uint2 bytes[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        bytes[i] = *static_cast<const uint2*>(below(from, done + i * kStride));
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        store_pack(static_cast<T*>(below(to, done + i * kStride)), widened<T>(bytes[i], type));
+    }
   }
 
   // By one warpgroup, from `first` to the end of its kKeyTile rows. The rest of a page holds
@@ -43,7 +75,7 @@ class MappedCache {
   MappedCache(const AttentionArgs& args, const Rows& rows)
       : page_layers_(static_cast<int>(args.page_elements / args.head_dim >> rows.page_shift)),
         map_(map_tensor(args.cache,
-                        {args.head_dim, 1 << rows.page_shift,
+                        {args.head_dim / (args.is_narrow ? 2 : 1), 1 << rows.page_shift,
                          (args.pages - 1) * page_layers_ + 2 * args.key_heads},
                         {kSlabColumns, kKeyTile, 1})),
         page_size_(1 << rows.page_shift) {}

@@ -7,16 +7,17 @@
 namespace quire::cuda {
 namespace {
 
-template <typename T, int kDim>
+template <typename T, int kDim, typename Element>
 class Feed {
  public:
-  using Source = MappedCache;
-  using Tile = SwizzledHeads<T, kKeyTile, kDim>;
+  static constexpr bool kNarrow = sizeof(Element) == 1;
+  static constexpr int kStages = kNarrow ? 4 : 2;
 
-  static constexpr bool kNarrow = false;
+  using Source = MappedCache;
+  using Tile = SwizzledHeads<T, kKeyTile, kCachedSlabs<kDim, Element> * kSlabColumns>;
 
   struct Signals {
-    uint64_t filled[kDecodeStages];
+    uint64_t filled[kStages];
   };
 
   struct Stage {
@@ -27,7 +28,7 @@ class Feed {
   __device__ Feed(const MappedCache& source, const PagedCache<T>& cache, const DecodePart& part,
                   int key_head, Signals& signals)
       : source_(source), cache_(cache), part_(part), key_head_(key_head), signals_(signals) {
-    if (lane_index() < kDecodeStages) {
+    if (lane_index() < kStages) {
       warm(source.map());
       filled(lane_index()).init(1);
       publish_barriers();
@@ -52,11 +53,11 @@ class Feed {
     copy(Half::values, stage.values);
   }
 
-  __device__ void await(int turn, Stage&) const { filled(turn).await(turn / kDecodeStages % 2); }
+  __device__ void await(int turn) const { filled(turn).await(turn / kStages % 2); }
 
  private:
   __device__ Barrier filled(int turn) const {
-    return {shared_address(&signals_.filled[turn % kDecodeStages])};
+    return {shared_address(&signals_.filled[turn % kStages])};
   }
 
   const MappedCache& source_;
@@ -70,8 +71,8 @@ class Feed {
 
 void mapped_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                              SplitScratch scratch, int parts, bool crowded) {
-  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
-    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim>>>(queue, MappedCache(args, state.rows), args,
+  with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
+    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>>>(queue, MappedCache(args, state.rows), args,
                                                        state, scratch, parts, crowded);
   });
 }

@@ -48,11 +48,12 @@ struct Ring {
   Tile tiles[kStages];
 
   struct Barriers {
-    uint64_t words[2][kStages];
+    uint64_t words[3][kStages];
 
     __device__ void init() const {
       for (int i = 0; i < kStages; ++i) {
         filled(i).init(kLoaders);
+        landed(i).init(kLoaders);
         emptied(i).init(kGroups * kWarpgroup / kWarp);
       }
     }
@@ -63,7 +64,12 @@ struct Ring {
     __device__ Barrier emptied(unsigned turn) const {
       return {shared_address(&words[1][turn % kStages])};
     }
+    // A tile in fp8 has landed before it is filled.
+    __device__ Barrier landed(unsigned turn) const {
+      return {shared_address(&words[2][turn % kStages])};
+    }
     __device__ void await_filled(unsigned turn) const { filled(turn).await(turn / kStages % 2); }
+    __device__ void await_landed(unsigned turn) const { landed(turn).await(turn / kStages % 2); }
 
     // By each warp that read it.
     __device__ void release(unsigned turn) const {
@@ -71,10 +77,11 @@ struct Ring {
     }
 
     // By each loader. On the first lap, this does not wait.
-    __device__ Barrier claim(unsigned turn, int bytes) const {
+    __device__ Barrier claim(unsigned turn, int bytes, bool is_narrow = false) const {
       emptied(turn).await(turn / kStages % 2 ^ 1);
-      filled(turn).arrive_expecting(bytes);
-      return filled(turn);
+      const Barrier barrier = is_narrow ? landed(turn) : filled(turn);
+      barrier.arrive_expecting(bytes);
+      return barrier;
     }
   };
 
@@ -98,10 +105,13 @@ struct Shared {
 };
 
 // By one thread of each of kLoaders warps, since a single warp cannot issue boxes this small fast
-// enough.
-template <typename T, int kDim>
+// enough. For a cache in fp8 it is the whole warp, which widens its rows a turn after they were
+// asked for.
+template <typename T, int kDim, typename Element>
 class Loader {
  public:
+  static constexpr bool kNarrow = sizeof(Element) == 1;
+
   __device__ Loader(const Job& job, Shared<T, kDim>& shared, int index)
       : job_(job), shared_(shared), index_(index) {}
 
@@ -115,16 +125,20 @@ class Loader {
       for (int key = start; key < end; key += kKeys, ++turn_) {
         const Pages next = look_up(cache, key + kKeys, 0, end);
         load(queries, pages, key, Half::keys, shared_.keys[turn_], shared_.key_barriers);
+        if constexpr (kNarrow) widen_previous();
         // Their place is free later than that of the keys.
         if (key == start) load_queries(queries);
         load(queries, pages, key, Half::values, shared_.values[turn_], shared_.value_barriers);
         pages = next;
       }
     });
+    if constexpr (kNarrow) widen_previous();
   }
 
  private:
   using Tile = typename Shared<T, kDim>::KeyTile;
+  using KeyRing = typename Shared<T, kDim>::KeyRing;
+  static constexpr int kSlabs = kCachedSlabs<kDim, Element>;
   static constexpr int kKeys = Shared<T, kDim>::kKeys;
   static constexpr int kRuns = kKeys / kKeyTile / kLoaders;  // Of kKeyTile positions, for each.
 
@@ -145,30 +159,48 @@ class Loader {
     return pages;
   }
 
-  template <typename Barriers>
+  __device__ static bool issues() { return !kNarrow || is_elected(); }
+
   __device__ void load(const Queries& queries, const Pages& pages, int key, Half half,
-                       const Tile& tile, const Barriers& barriers) const {
+                       const Tile& tile, const typename KeyRing::Barriers& barriers) const {
+    if (!issues()) return;
     const uint64_t policy = cache_policy(queries.tile.length == 1);
-    const Barrier filled = barriers.claim(turn_, sizeof(Tile) / kLoaders);
+    const Barrier filled = barriers.claim(turn_, kSlabs * sizeof(tile.slabs[0]) / kLoaders, kNarrow);
 #pragma unroll
-    for (int i = 0; i < kRuns * Tile::kSlabs; ++i) {
-      const int run = i / Tile::kSlabs;
-      const int slab = i % Tile::kSlabs;
+    for (int i = 0; i < kRuns * kSlabs; ++i) {
+      const int run = i / kSlabs;
+      const int slab = i % kSlabs;
       job_.cache.box(pages.at[run], key + row_of(run), queries.key_head, half, slab)
           .copy(tile.address(slab, row_of(run)), filled, policy);
     }
   }
 
+  __device__ void widen_previous() const {
+    if (turn_ == 0) return;
+#pragma unroll 1
+    for (int half = 0; half < 2; ++half) {
+      const auto& barriers = half == 0 ? shared_.key_barriers : shared_.value_barriers;
+      Tile& tile = (half == 0 ? shared_.keys : shared_.values)[turn_ - 1];
+      barriers.await_landed(turn_ - 1);
+      __syncwarp();
+      tile.template widen<kKeys / kLoaders>(row_of(0), job_.args.narrow.type);
+      publish_stores();
+      __syncwarp();
+      if (lane_index() == 0) barriers.filled(turn_ - 1).arrive();
+    }
+  }
+
   // A slab for each loader.
   __device__ void load_queries(const Queries& queries) {
+    const unsigned task = task_++;
+    if (!issues()) return;
     const bool has_slab = index_ < Tile::kSlabs;
-    const Barrier filled = shared_.query_barriers.claim(task_, has_slab ? job_.query_bytes : 0);
+    const Barrier filled = shared_.query_barriers.claim(task, has_slab ? job_.query_bytes : 0);
     if (has_slab) {
       Box{&job_.queries, index_ * kSlabColumns, queries.key_head * queries.group,
           queries.tile.token}
-          .copy(shared_.queries[task_].address(index_), filled);
+          .copy(shared_.queries[task].address(index_), filled);
     }
-    ++task_;
   }
 
   const Job& job_;
@@ -246,7 +278,7 @@ class Attender {
     finish_mixing(turn_++);
     softmax.add_sinks(args, [&](int row) { return queries.head(first_query_ + row); });
     softmax.write<T>(mixed_, args.head_dim,
-                     [&](int row) { return queries.out<T>(job_.args, first_query_ + row); });
+                     [&](int row) { return queries.out<T>(job_.args, first_query_ + row); }, args.narrow.value_scale);
   }
 
   __device__ void start_scoring() {
@@ -313,7 +345,7 @@ class Attender {
   float mixed_[kDim / 2];
 };
 
-template <typename T, int kDim>
+template <typename T, int kDim, typename Element>
 __global__ __launch_bounds__(kThreads, 1) void tiled_kernel(const __grid_constant__ Job job) {
   auto& shared = aligned_shared<Shared<T, kDim>>();
   release_next();
@@ -328,12 +360,14 @@ __global__ __launch_bounds__(kThreads, 1) void tiled_kernel(const __grid_constan
   __syncthreads();
 
   // The loaders hand their registers to the others.
+  using Own = Loader<T, kDim, Element>;
+  constexpr int kMore = Own::kNarrow && kDim <= 128 ? 8 : 0;
   if (const int group = warpgroup_index(); group == kGroups) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(40 + 2 * kMore));
     const int index = __shfl_sync(kAllLanes, warp_index() % kLoaders, 0);
-    if (is_elected()) Loader<T, kDim>(job, shared, index).run();
+    if (Own::kNarrow || is_elected()) Own(job, shared, index).run();
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(232 - kMore));
     Attender<T, kDim>(job, shared, group).run();
   }
 }
@@ -350,8 +384,8 @@ void tiled_attention(const Queue& queue, const AttentionArgs& args, const State&
                 .query_bytes = box.columns * box.rows * box.layers * int{sizeof(uint16_t)},
                 .tasks = tiles * args.key_heads};
   const dim3 blocks(std::min(job.tasks, queue.gpu.multiprocessors));
-  with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
-    launch<tiled_kernel<T, kDim>>(queue, {blocks, kThreads, sizeof(Shared<T, kDim>)}, job);
+  with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
+    launch<tiled_kernel<T, kDim, Element>>(queue, {blocks, kThreads, sizeof(Shared<T, kDim>)}, job);
   });
 }
 
