@@ -13,7 +13,6 @@ namespace {
 
 // Up to here the streaming Linear wins on Hopper, as it needs no kernel for the norm.
 constexpr int kMostStreamedRows = 3;
-constexpr int kMostStreamedBandRows = 8;
 
 // cuBLASLt adds a bias and a residual itself, if they are of the output's type.
 bool library_can(const Epilogue& epilogue) {
@@ -69,7 +68,7 @@ void LinearRunner::allocate() {
 
 LinearRunner::Kernel LinearRunner::kernel_for(const LinearArgs& args) const {
   if (args.is_quantized()) {
-    if (!invariant_ && args.rows <= kMostStreamedBandRows && can_stream_bands(queue_.gpu, args))
+    if (!invariant_ && can_stream_bands(queue_.gpu, args))
       return Kernel::streaming;
     // A band's gates and values cannot be finished later.
     return queue_.gpu.hopper && (can_tile(args.epilogue) || !args.epilogue.gated) ? Kernel::tiled
@@ -90,21 +89,21 @@ const Tiling& LinearRunner::tiling_for(const LinearArgs& args) {
   return place->second;
 }
 
-bool LinearRunner::rounds_inputs(const LinearArgs& args) const {
-  return args.bands.takes_fp8 && kernel_for(args) == Kernel::tiled;
+float* LinearRunner::token_scales_for(const LinearArgs& args, Kernel kernel) const {
+  return args.bands.takes_fp8 && kernel == Kernel::tiled ? token_scales_ : nullptr;
 }
 
-// Does to the inputs what the product's kernel will not.
-LinearArgs LinearRunner::prepare_inputs(const LinearArgs& args, bool is_normed, bool keeps_norm) {
-  LinearArgs product = args;
-  if (rounds_inputs(args)) product.token_scales = token_scales_;
-  if (rounds_inputs(args) || args.bands.orders != nullptr) {
-    stage_inputs(queue_, args, normed_, rounds_inputs(args) ? token_scales_ : nullptr);
-  } else if (args.norm.scale == nullptr || keeps_norm) {
-    return product;
-  } else if (!is_normed) {
+// Does to the inputs what the product's kernel will not, unless the op before has.
+LinearArgs LinearRunner::prepare_inputs(const LinearArgs& args, Kernel kernel) {
+  const bool is_prepared = std::exchange(next_is_prepared_, false);
+  float* token_scales = token_scales_for(args, kernel);
+  const bool stages = token_scales != nullptr || args.bands.orders != nullptr;
+  if (!stages && (args.norm.scale == nullptr || kernel == Kernel::streaming)) return args;
+  if (!is_prepared && stages) stage_inputs(queue_, args, normed_, token_scales);
+  if (!is_prepared && !stages)
     rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
-  }
+  LinearArgs product = args;
+  product.token_scales = token_scales;
   product.in = normed_;
   product.norm = {};
   return product;
@@ -112,8 +111,7 @@ LinearArgs LinearRunner::prepare_inputs(const LinearArgs& args, bool is_normed, 
 
 void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
   const Kernel kernel = kernel_for(args);
-  LinearArgs product =
-      prepare_inputs(args, std::exchange(next_is_normed_, false), kernel == Kernel::streaming);
+  LinearArgs product = prepare_inputs(args, kernel);
   if (kernel == Kernel::streaming)
     return (args.is_quantized() ? stream_bands : stream_linear)(queue_, product);
   if (kernel == Kernel::bands) return multiply_bands(queue_, product);
@@ -137,11 +135,15 @@ void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
 
 void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {
   const Tiling& tiling = tiling_for(args);
-  next_is_normed_ = tiling.splits > 1 && next != nullptr && next->in == args.out &&
-                    next->norm.scale != nullptr && next->bands.orders == nullptr &&
-                    args.token_scales == nullptr;
-  run_tiling(queue_, args, tiling, static_cast<float*>(product_),
-             next_is_normed_ ? next->norm : NormArgs{}, normed_);
+  next_is_prepared_ = tiling.splits > 1 && next != nullptr && next->in == args.out &&
+                      next->norm.scale != nullptr && next->bands.orders == nullptr;
+  NextInputs inputs;
+  if (next_is_prepared_) {
+    LinearArgs following = *next;
+    following.rows = args.rows;
+    inputs = {next->norm, normed_, token_scales_for(following, kernel_for(following))};
+  }
+  run_tiling(queue_, args, tiling, static_cast<float*>(product_), inputs);
 }
 
 void LinearRunner::run_library(const LinearArgs& args) {

@@ -26,8 +26,8 @@ class LinearRunner {
   enum class Kernel { streaming, tiled, library, bands };
 
   Kernel kernel_for(const LinearArgs& args) const;
-  bool rounds_inputs(const LinearArgs& args) const;
-  LinearArgs prepare_inputs(const LinearArgs& args, bool is_normed, bool keeps_norm);
+  float* token_scales_for(const LinearArgs& args, Kernel kernel) const;  // Null unless it rounds.
+  LinearArgs prepare_inputs(const LinearArgs& args, Kernel kernel);
   const Tiling& tiling_for(const LinearArgs& args);
   void run_tiled(const LinearArgs& args, const LinearArgs* next);
   void run_library(const LinearArgs& args);
@@ -43,7 +43,7 @@ class LinearRunner {
   float* token_scales_ = nullptr;
   void* normed_ = nullptr;   // The input of a product.
   void* product_ = nullptr;  // A product that still needs its epilogue, or its partial products.
-  bool next_is_normed_ = false;
+  bool next_is_prepared_ = false;
 };
 
 }  // namespace quire::cuda

@@ -64,7 +64,7 @@ Tiling choose_tiling(const Gpu& gpu, const LinearArgs& args, bool may_split) {
 }
 
 void run_tiling(const Queue& queue, const LinearArgs& args, const Tiling& tiling, float* partials,
-                NormArgs norm, void* normed) {
+                NextInputs next) {
   const auto multiply = args.token_scales != nullptr ? tiled_fp8
                         : args.is_quantized()        ? tiled_bands
                                                      : tiled_linear;
@@ -74,7 +74,7 @@ void run_tiling(const Queue& queue, const LinearArgs& args, const Tiling& tiling
   partial.out = partials;
   multiply(queue, partial, tiling);
   finish_splits(queue, {args.rows, args.outputs}, {partials, tiling.splits}, args.epilogue,
-                args.out, norm, normed);
+                args.out, next);
 }
 
 }  // namespace quire::cuda

@@ -19,9 +19,9 @@ std::vector<Tiling> possible_tilings(const Gpu& gpu, const LinearArgs& args, boo
 // The one that a model of the GPU expects to be fastest.
 Tiling choose_tiling(const Gpu& gpu, const LinearArgs& args, bool may_split);
 
-// The product and its epilogue, by way of `partials` if there are splits. Only then, `normed`
-// gets the `norm` of the output.
+// The product and its epilogue, by way of `partials` if there are splits. Only then does
+// `next` count.
 void run_tiling(const Queue& queue, const LinearArgs& args, const Tiling& tiling, float* partials,
-                NormArgs norm = {}, void* normed = nullptr);
+                NextInputs next = {});
 
 }  // namespace quire::cuda

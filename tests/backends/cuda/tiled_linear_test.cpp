@@ -138,7 +138,7 @@ TEST_F(TiledLinear, OnlySplitsChangeTheBitsOfAChain) {
     fill_with_values(queue, sum, kSize);
     fill_with_values(queue, normed, kSize);
     for (int i = 0; i < 20; ++i) {
-      run_tiling(queue, args, tiling, partials, norm, normed);
+      run_tiling(queue, args, tiling, partials, {norm, normed});
       if (tiling.splits == 1) rms_norm(queue, {kRows, kWidth}, sum, norm, normed);
     }
     check(cudaStreamSynchronize(queue.stream), "testing");

@@ -60,7 +60,7 @@ class Timer {
       const bool is_chosen = tiling == chosen;
       if (!is_chosen && tiling.tokens < std::min(rows / 4, rows > 1024 ? 200 : 100)) continue;
       print(args, tiling, is_chosen, microseconds(args, [&](const LinearArgs& own) {
-              run_tiling(queue_, own, tiling, product_, norm, normed_);
+              run_tiling(queue_, own, tiling, product_, {norm, normed_});
               if (tiling.splits == 1) normalize();
             }));
     }

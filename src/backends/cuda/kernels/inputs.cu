@@ -1,6 +1,4 @@
-#include <cuda_fp8.h>
-
-#include "backends/cuda/kernels/inputs.h"
+#include "backends/cuda/kernels/inputs.cuh"
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/tensor_core.cuh"
 
@@ -9,31 +7,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarp;
-
-template <typename T>
-__device__ void round_row(const T* row, int pitch, float* of_warps, uint8_t* out,
-                          float* token_scale) {
-  float largest = 0x1p-100F;
-  for (int column = threadIdx.x * kPack; column < pitch; column += kThreads * kPack) {
-    for (const float x : load_floats(row + column).at) largest = fmaxf(largest, fabsf(x));
-  }
-  largest = warp_max(largest);
-  if (lane_index() == 0) of_warps[warp_index()] = largest;
-  __syncthreads();
-  const float scale = warp_max<kWarps>(of_warps[lane_index() % kWarps]) / largest_of(Fp8::e4m3);
-  if (threadIdx.x == 0) *token_scale = scale;
-  const float inverse = 1 / scale;
-  for (int column = threadIdx.x * 2 * kPack; column < pitch; column += kThreads * 2 * kPack) {
-    const Pack<float> first = load_floats(row + column);
-    const Pack<float> second = load_floats(row + column + kPack);
-    Pack<uint16_t> codes;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      codes.at[i] = __nv_cvt_float2_to_fp8x2({first.at[i] * inverse, second.at[i] * inverse},
-                                             __NV_SATFINITE, __NV_E4M3);
-    store_pack(reinterpret_cast<uint16_t*>(out + column), codes);
-  }
-}
 
 // A block takes a row, and keeps it in shared memory.
 template <typename T>
@@ -45,9 +18,7 @@ __global__ __launch_bounds__(kThreads) void stage_kernel(const __grid_constant__
   const int width = args.inputs;
   const int64_t offset = int64_t{blockIdx.x} * pitch_of(width);
   const auto* scale = static_cast<const T*>(args.norm.scale);
-  for (int column = threadIdx.x * kPack; scale != nullptr && column < width;
-       column += kThreads * kPack)
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(scale + column));
+  if (scale != nullptr) warm_scale<T>(args.norm, width);
   await_previous();
   for (int column = threadIdx.x * kPack; column < fp8_pitch(width); column += kThreads * kPack)
     copy_async(row + column,
@@ -61,7 +32,7 @@ __global__ __launch_bounds__(kThreads) void stage_kernel(const __grid_constant__
     scale_row<kThreads>(row, width, of_warps[0], scale, args.norm.epsilon, args.norm.offset, row);
   }
   if (token_scales != nullptr) {
-    return round_row(row, fp8_pitch(width), of_warps[1],
+    return round_row<kThreads>(row, fp8_pitch(width), of_warps[1],
                      static_cast<uint8_t*>(out) + int64_t{blockIdx.x} * fp8_pitch(width),
                      token_scales + blockIdx.x);
   }

@@ -15,6 +15,7 @@ struct Slices {
   static constexpr int kColumns = 64;
   static constexpr int kStages = kDepth;
   static constexpr int kLimbs = 1;
+  static constexpr int kSlabs = 0;
 
   static constexpr int bytes(const LinearArgs&) {
     return streaming::kTileRows * kColumns * sizeof(T);

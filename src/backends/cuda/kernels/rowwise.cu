@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/kernels/activations.cuh"
+#include "backends/cuda/kernels/inputs.cuh"
 #include "backends/cuda/kernels/packs.cuh"
 
 namespace quire::cuda {
@@ -8,13 +9,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kRowThreads = 512;
-
-template <typename T>
-__device__ void warm_scale(NormArgs norm, int width) {
-  for (int column = threadIdx.x * kPack; column < width; column += blockDim.x * kPack) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const T*>(norm.scale) + column));
-  }
-}
 
 template <typename T>
 __global__ void rms_norm_kernel(int width, const void* in, NormArgs norm, void* out) {
@@ -149,8 +143,9 @@ __global__ void finish_kernel(int pitch, const void* product, Epilogue epilogue,
 template <typename T>
 __global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Splits splits,
                                                                 Epilogue epilogue, void* out,
-                                                                NormArgs norm, void* normed) {
-  __shared__ float partial_sums[kRowThreads / kWarp];
+                                                                NextInputs next) {
+  __shared__ float of_warps[2][kRowThreads / kWarp];
+  const NormArgs norm = next.norm;
   release_next();
   if (norm.scale != nullptr) warm_scale<T>(norm, width);
   await_previous();
@@ -178,10 +173,19 @@ __global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Split
     store_floats(row + column, x);
   }
   if (norm.scale == nullptr) return;
-  sum_squares<kRowThreads>(row, width, partial_sums);
+  sum_squares<kRowThreads>(row, width, of_warps[0]);
   __syncthreads();
-  scale_row<kRowThreads>(row, width, partial_sums, static_cast<const T*>(norm.scale), norm.epsilon,
-                         norm.offset, static_cast<T*>(normed) + offset);
+  const bool rounds = next.token_scales != nullptr;
+  T* normed = rounds ? dynamic_shared<T>() : static_cast<T*>(next.rows) + offset;
+  scale_row<kRowThreads>(row, width, of_warps[0], static_cast<const T*>(norm.scale), norm.epsilon,
+                         norm.offset, normed);
+  if (!rounds) return;
+  const int pitch = fp8_pitch(width);
+  if (pitch > pitch_of(width) && threadIdx.x == pitch_of(width) / kPack % kRowThreads)
+    store_pack(normed + pitch_of(width), Pack<T>{});
+  round_row<kRowThreads>(normed, pitch, of_warps[1],
+                         static_cast<uint8_t*>(next.rows) + int64_t{blockIdx.x} * pitch,
+                         next.token_scales + blockIdx.x);
 }
 
 }  // namespace
@@ -229,10 +233,11 @@ void finish_linear(const Queue& queue, Extent extent, const void* product, const
 }
 
 void finish_splits(const Queue& queue, Extent extent, Splits splits, const Epilogue& epilogue,
-                   void* out, NormArgs norm, void* normed) {
+                   void* out, NextInputs next) {
   with_type(queue, [&]<typename T>() {
-    launch<splits_kernel<T>>(queue, {dim3(extent.rows), kRowThreads}, extent.width, splits,
-                             epilogue, out, norm, normed);
+    const size_t bytes = next.token_scales != nullptr ? fp8_pitch(extent.width) * sizeof(T) : 0;
+    launch<splits_kernel<T>>(queue, {dim3(extent.rows), kRowThreads, bytes}, extent.width, splits,
+                             epilogue, out, next);
   });
 }
 

@@ -66,8 +66,15 @@ struct Splits {
   int count;
 };
 
-// Adds them up and applies the epilogue. If there is a norm, `normed` gets that of the result.
+// What the next Linear op needs made of a result, if it has a norm.
+struct NextInputs {
+  NormArgs norm;
+  void* rows = nullptr;
+  float* token_scales = nullptr;  // If set, the rows are rounded as by `stage_inputs`.
+};
+
+// Adds them up and applies the epilogue.
 void finish_splits(const Queue& queue, Extent extent, Splits splits, const Epilogue& epilogue,
-                   void* out, NormArgs norm, void* normed);
+                   void* out, NextInputs next);
 
 }  // namespace quire::cuda

@@ -13,18 +13,12 @@ struct Slabs {
   static constexpr int kColumns = kSlab;
   static constexpr int kStages = kDepth;
   static constexpr int kLimbs = 1;
+  static constexpr int kSlabs = 1;
 
   static constexpr int bytes(const LinearArgs& args) { return args.bands.slab_bytes; }
 
-  __device__ static void fetch(const LinearArgs& args, int band, int slab, std::byte* to) {
-    if (slab >= args.bands.slabs) return;
-    copy_slab(to, static_cast<const std::byte*>(args.weight) + args.bands.offset(band, slab),
-              bytes(args));
-  }
-
   __device__ static void multiply(const LinearArgs& args, const streaming::Inputs<T>& inputs,
                                   int slab, const std::byte* codes, float (&products)[2][4]) {
-    if (slab >= args.bands.slabs) return;
     Fragments x[kColumns / 32];
     inputs.template load<kColumns>(slab, x);
     Fragments weights[kSlabSteps];

@@ -4,7 +4,6 @@
 
 #include "backends/cuda/kernels/streamed_integers.h"
 #include "backends/cuda/kernels/streaming.cuh"
-#include "backends/cuda/kernels/unpack.cuh"
 
 namespace quire::cuda {
 namespace {
@@ -18,23 +17,23 @@ __device__ void multiply_bytes(int (&sums)[4], const Fragments& a, const Fragmen
         "r"(b.at[2 * half + 1]));
 }
 
-template <typename T, Scaling kScaling, int kDepth>
+__device__ float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+template <typename T, Scaling kScaling>
 struct IntegerSlabs {
   static constexpr int kWarps = 16;
-  static constexpr int kColumns = kSlab;
-  static constexpr int kStages = kDepth;
+  static constexpr int kSlabs = 2;
+  static constexpr int kColumns = kSlabs * kSlab;
+  static constexpr int kStages = 2;  // A deeper ring holds up the inputs.
   static constexpr int kLimbs = 2;
   static constexpr int kBytes = slab_bytes({Code::int4, kScaling});
   static constexpr int kHeaderBytes = header_bytes({Code::int4, kScaling});
   static constexpr float kLargest = 127 * 256;
 
-  static constexpr int bytes(const LinearArgs&) { return kBytes; }
-
-  __device__ static void fetch(const LinearArgs& args, int band, int slab, std::byte* to) {
-    if (slab >= args.bands.slabs) return;
-    const uint32_t index = band * args.bands.slabs + slab;
-    copy_slab(to, static_cast<const std::byte*>(args.weight) + uint64_t{index} * kBytes, kBytes);
-  }
+  static constexpr int bytes(const LinearArgs&) { return kSlabs * kBytes; }
 
   // The bytes for 16 columns. The two limbs lie in different banks.
   __device__ static uint32_t* limb_at(const streaming::Inputs<T>& inputs, int row, int slab,
@@ -43,42 +42,64 @@ struct IntegerSlabs {
            limb * 32 + (step ^ 4 * limb) * 4;
   }
 
-  // A lane makes a quad of each limb. The note is the scale, and the sum of the inputs.
-  __device__ static void prepare(const streaming::Inputs<T>& inputs, int slab) {
-    const int step = lane_index() / 4;
-    const int quad = lane_index() % 4;
+  // Half a warp takes a slab, and a lane makes two quads of each limb. The note is the scale, and
+  // the sum of the inputs.
+  __device__ static void prepare(const streaming::Inputs<T>& inputs, int slice) {
+    // Adding this leaves a whole number in the low bits, as a signed high byte and the low one + 128.
+    constexpr float kRounder = 0x1.8p23F + 128;
+    constexpr int kLanes = kWarp / kSlabs;
+    const int slab = slice * kSlabs + lane_index() / kLanes;
+    const int step = lane_index() % kLanes / 2;
+    const int first_quad = lane_index() % 2 * 2;
+#pragma unroll 1
     for (int row = 0; row < inputs.count; ++row) {
-      const T* from = inputs.rows + row * inputs.pitch + slab * kSlab + 16 * step;
-      float x[4];
-      uint32_t largest = __float_as_uint(0x1p-100F);  // By its bits, so that NaN wins.
+      const auto* from = reinterpret_cast<const uint2*>(inputs.rows + row * inputs.pitch +
+                                                        slab * kSlab + 16 * step + 2 * first_quad);
+      const Pack<float> x = floats_of<T>({from[0].x, from[2].x, from[0].y, from[2].y});
+      float largest = 0x1p-100F;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        x[i] = static_cast<float>(from[column_at(4 * quad + i)]);
-        largest = max(largest, __float_as_uint(fabsf(x[i])));
-      }
-      const float scale = __uint_as_float(__reduce_max_sync(kAllLanes, largest)) * (1 / kLargest);
+      for (const float value : x.at) largest = max_or_nan(largest, fabsf(value));
+      // By its bits, so that NaN wins.
+      const float scale =
+          __uint_as_float(warp_max<kLanes>(__float_as_uint(largest))) * (1 / kLargest);
       const float inverse = __fdividef(1, scale);
-      int sum = 0;
-      uint32_t limbs[2] = {};
+      uint32_t sum = 0 - uint32_t{kPack} * __float_as_uint(kRounder);
+      uint32_t limbs[2][2];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int value = __float2int_rn(x[i] * inverse);
-        sum += value;
-        limbs[0] |= (value + 128 >> 8 & 0xff) << 8 * i;
-        limbs[1] |= (value & 0xff) << 8 * i;
+      for (int quad = 0; quad < 2; ++quad) {
+        uint32_t whole[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          sum += whole[i] = __float_as_uint(fmaf(x.at[4 * quad + i], inverse, kRounder));
+        const uint32_t even = __byte_perm(whole[0], whole[2], 0x5140);
+        const uint32_t odd = __byte_perm(whole[1], whole[3], 0x5140);
+        limbs[0][quad] = __byte_perm(even, odd, 0x7632);
+        limbs[1][quad] = __byte_perm(even, odd, 0x5410) ^ 0x80808080U;
       }
-      sum = __reduce_add_sync(kAllLanes, sum);
+      const int total = warp_sum<kLanes>(static_cast<int>(sum));
       __syncwarp();
 #pragma unroll
-      for (int limb = 0; limb < 2; ++limb)
-        limb_at(inputs, row, slab, limb, step)[quad] = limbs[limb];
-      if (lane_index() == 0) inputs.notes[slab * inputs.count + row] = {scale, scale * sum};
+      for (int limb = 0; limb < 2; ++limb) {
+        *reinterpret_cast<uint2*>(limb_at(inputs, row, slab, limb, step) + first_quad) = {
+            limbs[limb][0], limbs[limb][1]};
+      }
+      if (lane_index() % kLanes == 0)
+        inputs.notes[row * (inputs.pitch / kSlab) + slab] = {scale, scale * total};
     }
   }
 
   __device__ static void multiply(const LinearArgs& args, const streaming::Inputs<T>& inputs,
-                                  int slab, const std::byte* weights, float (&products)[2][4]) {
-    if (slab >= args.bands.slabs) return;
+                                  int slice, const std::byte* weights, float (&products)[2][4]) {
+#pragma unroll
+    for (int i = 0; i < kSlabs; ++i) {
+      const int slab = slice * kSlabs + i;
+      multiply_slab(inputs, slab, weights + i * kBytes, i == 0 || slab < args.bands.slabs,
+                    products[0]);
+    }
+  }
+
+  __device__ static void multiply_slab(const streaming::Inputs<T>& inputs, int slab,
+                                       const std::byte* weights, bool exists, float* products) {
     const int lane = lane_index();
     uint4 words[2];
 #pragma unroll
@@ -100,7 +121,7 @@ struct IntegerSlabs {
                      {words[0].z & mask, words[1].z & mask, words[0].w & mask, words[1].w & mask},
                      x, 1);
     }
-    const float2 note = inputs.notes[slab * inputs.count + min(lane % 4, inputs.count - 1)];
+    const float2 note = inputs.notes[min(lane % 4, inputs.count - 1) * (inputs.pitch / kSlab) + slab];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = lane / 4 + 8 * half;
@@ -112,27 +133,19 @@ struct IntegerSlabs {
                              : middle_of(Code::int4);
       const float sum =
           fmaf(static_cast<float>(whole(0) + (whole(1) >> 4)), note.x, -zero * note.y);
-      products[0][2 * half] = fmaf(sum, __half2float(reinterpret_cast<const __half*>(weights)[row]),
-                                   products[0][2 * half]);
+      const float scale = __half2float(reinterpret_cast<const __half*>(weights)[row]);
+      products[2 * half] = fmaf(sum, exists ? scale : 0, products[2 * half]);
     }
   }
 };
 
-template <Scaling kScaling, int kDepth>
-bool try_depth(const Queue& queue, const LinearArgs& args) {
-  if (!streaming::fits<IntegerSlabs<__half, kScaling, kDepth>>(args,
-                                                               queue.gpu.shared_bytes * 7 / 8))
-    return false;
-  with_type(queue, [&]<typename T>() {
-    streaming::run<T, IntegerSlabs<T, kScaling, kDepth>>(queue, args);
-  });
-  return true;
-}
-
 template <Scaling kScaling>
 bool try_scaling(const Queue& queue, const LinearArgs& args) {
-  return args.bands.scheme == Scheme{Code::int4, kScaling} &&
-         (try_depth<kScaling, 8>(queue, args) || try_depth<kScaling, 3>(queue, args));
+  if (args.bands.scheme != Scheme{Code::int4, kScaling} ||
+      !streaming::fits<IntegerSlabs<__half, kScaling>>(args, queue.gpu.shared_bytes))
+    return false;
+  with_type(queue, [&]<typename T>() { streaming::run<T, IntegerSlabs<T, kScaling>>(queue, args); });
+  return true;
 }
 
 }  // namespace

@@ -8,7 +8,8 @@
 //   kWarps, kColumns, kStages      of a block, of a slice, and of a ring
 //   kLimbs                         the columns of a product that one input row takes
 //   bytes(args)                    of a slice
-//   fetch(args, tile, slice, to)   a warp starts to copy one, which may lie past the last
+//   kSlabs                         of a band that a slice is. If none, it has:
+//   fetch(args, tile, slice, to)   a warp starts to copy a slice
 //   prepare(inputs, slice)         only with several limbs: a warp recodes the inputs of a slice
 //   multiply(args, inputs, slice, weights, products)
 
@@ -16,8 +17,7 @@
 
 #include "backends/cuda/kernels/activations.cuh"
 #include "backends/cuda/kernels/launch.cuh"
-#include "backends/cuda/kernels/linear.h"
-#include "backends/cuda/kernels/tensor_core.cuh"
+#include "backends/cuda/kernels/slice_stream.cuh"
 
 namespace quire::cuda::streaming {
 
@@ -42,7 +42,7 @@ struct Inputs {
   T* rows;
   int pitch;
   int count;
-  float2* notes;  // For `prepare`, by slice and row.
+  float2* notes;  // For `prepare`, by row and slab.
 
   // The right sides of a warp's products with kColumns columns.
   template <int kColumns>
@@ -54,71 +54,33 @@ struct Inputs {
   }
 };
 
-// Shared memory holds the rings, the input rows and the norm's scale, each warp's sums, and notes.
+// Shared memory holds the rings, the input rows and the norm's scale, each warp's sums, notes, and
+// a barrier for each stage of a ring.
 template <typename Slices>
 struct Layout {
-  static constexpr int kSweepColumns = Slices::kWarps * Slices::kColumns;
   static constexpr int kThreads = Slices::kWarps * kWarp;
 
   int ring_bytes;
-  int sweeps;
+  int slices;  // In a tile.
   int input_pitch;  // The extra pack puts each row in other banks.
   int input_size;
   int notes;
 
   constexpr explicit Layout(const LinearArgs& args)
       : ring_bytes(Slices::kStages * Slices::bytes(args)),
-        sweeps(ceil_div(args.inputs, kSweepColumns)),
-        input_pitch(sweeps * kSweepColumns + kPack),
+        slices(ceil_div(args.inputs, Slices::kColumns)),
+        input_pitch(slices * Slices::kColumns + kPack),
         input_size((args.rows + (args.norm.scale != nullptr ? 1 : 0)) * input_pitch),
-        notes(Slices::kLimbs > 1 ? sweeps * Slices::kWarps * args.rows : 0) {}
+        notes(Slices::kLimbs > 1 ? slices * Slices::kSlabs * args.rows : 0) {}
 
   constexpr size_t bytes() const {
     return Slices::kWarps * ring_bytes + input_size * sizeof(uint16_t) +
-           Slices::kWarps * kThreads * sizeof(float) + notes * sizeof(float2);
+           Slices::kWarps * kThreads * sizeof(float) + notes * sizeof(float2) +
+           (Slices::kSlabs > 0 ? Slices::kWarps * Slices::kStages * Barrier::kBytes : 0);
   }
 };
 
-// One warp's slices of all the block's tiles, in order.
-template <typename Slices>
-class SliceStream {
- public:
-  __device__ SliceStream(const LinearArgs& args, int sweeps, std::byte* ring)
-      : args_(args), sweeps_(sweeps), ring_(ring) {
-    for (int stage = 0; stage < Slices::kStages; ++stage) advance();
-  }
-
-  __device__ const std::byte* front() const {
-    await_copies<Slices::kStages - 1>();
-    __syncwarp();
-    return place();
-  }
-
-  // Refills the front stage, which becomes the back.
-  __device__ void advance() {
-    __syncwarp();
-    if (tile_ < tile_count(args_))
-      Slices::fetch(args_, tile_, sweep_ * Slices::kWarps + warp_index(), place());
-    commit_copies();
-    if (++stage_ == Slices::kStages) stage_ = 0;
-    if (++sweep_ == sweeps_) {
-      sweep_ = 0;
-      tile_ += gridDim.x;
-    }
-  }
-
- private:
-  __device__ std::byte* place() const { return ring_ + stage_ * Slices::bytes(args_); }
-
-  const LinearArgs& args_;
-  int sweeps_;
-  std::byte* ring_;
-  int stage_ = 0;
-  int tile_ = blockIdx.x;
-  int sweep_ = 0;
-};
-
-// Starts to copy rows to shared memory, with zeros up to a whole number of sweeps.
+// Starts to copy rows to shared memory, with zeros up to a whole number of slices.
 template <int kThreads, typename T>
 __device__ void fetch_rows(const void* from, int rows, int width, int pitch, T* to) {
   for (int row = 0; row < rows; ++row) {
@@ -147,12 +109,12 @@ __device__ void normalize(const LinearArgs& args, int pitch, T* input, float* su
 // Adds up this warp's share of one tile, and leaves it in `sums` by input row and tile row.
 template <typename T, typename Slices>
 __device__ void multiply_tile(const LinearArgs& args, SliceStream<Slices>& slices,
-                              const Inputs<T>& inputs, int sweeps, float* sums) {
+                              const Inputs<T>& inputs, float* sums) {
   float products[2][4] = {};
-  for (int sweep = 0; sweep < sweeps; ++sweep) {
-    Slices::multiply(args, inputs, sweep * Slices::kWarps + warp_index(), slices.front(), products);
+  slices.each_slice([&](int slice) {
+    Slices::multiply(args, inputs, slice, slices.front(), products);
     slices.advance();
-  }
+  });
 #pragma unroll
   for (int i = 0; i < 4; i += Slices::kLimbs) {
     const int row = (lane_index() % 4 * 2 + i % 2) / Slices::kLimbs;
@@ -161,31 +123,38 @@ __device__ void multiply_tile(const LinearArgs& args, SliceStream<Slices>& slice
   }
 }
 
-// The element of a run of tiles that this thread finishes. It is made before the product, so that
+// The element of a run of tiles that this thread finishes. It begins before the product, so that
 // the bias and the residual have arrived when they are needed.
 template <typename T, int kWarps>
 class Finisher {
  public:
-  __device__ Finisher(const LinearArgs& args, int first_tile, int tiles) : args_(args) {
+  __device__ Finisher(const LinearArgs& args, int run_tiles) : args_(args), run_tiles_(run_tiles) {}
+
+  // Needs nothing from earlier kernels.
+  __device__ void begin(int first_tile) {
+    const LinearArgs& args = args_;
     const int row = threadIdx.x / kTileRows % args.rows;
     const int turn = threadIdx.x / kTileRows / args.rows;
     const int tile = first_tile + turn * gridDim.x;
     const int tile_row = threadIdx.x % kTileRows;
     const int column = tile * args.band_outputs() + tile_row;
     offset_ = row * pitch_of(args.outputs) + column;
-    sums_ = turn < tiles && tile < tile_count(args);
+    sums_ = turn < run_tiles_ && tile < tile_count(args);
     writes_ = sums_ && tile_row < args.band_outputs() && column < pitch_of(args.outputs);
     if (sums_ && args.is_quantized())
       factor_ = args.bands.factors[weight_row(args, tile, tile_row)];
     if (sums_ && args.epilogue.bias != nullptr) {
       bias_ = static_cast<const T*>(args.epilogue.bias)[weight_row(args, tile, tile_row)];
     }
-    if (writes_ && args.epilogue.residual != nullptr) {
-      residual_ = static_cast<const T*>(args.epilogue.residual)[offset_];
-    }
+  }
+
+  __device__ void fetch_residual() {
+    if (writes_ && args_.epilogue.residual != nullptr)
+      residual_ = static_cast<const T*>(args_.epilogue.residual)[offset_];
   }
 
   __device__ void finish(const float* sums) const {
+    if (!__any_sync(kAllLanes, sums_)) return;
     float x = 0;
     if (sums_) {
 #pragma unroll
@@ -209,6 +178,7 @@ class Finisher {
 
  private:
   const LinearArgs& args_;
+  int run_tiles_;
   int offset_;
   bool sums_;
   bool writes_;
@@ -226,12 +196,17 @@ __global__ __launch_bounds__(Slices::kWarps* kWarp, 24 / Slices::kWarps) void li
   std::byte* rings = dynamic_shared<std::byte>();
   T* input = reinterpret_cast<T*>(rings + kWarps * layout.ring_bytes);
   auto* sums = reinterpret_cast<float*>(input + layout.input_size);
+  auto* notes = reinterpret_cast<float2*>(sums + kWarps * layout.kThreads);
   const bool normalizes = args.norm.scale != nullptr;
   const int pitch = layout.input_pitch;
 
   if (normalizes)
     fetch_rows<kWarps * kWarp>(args.norm.scale, 1, args.inputs, pitch, input + args.rows * pitch);
-  SliceStream<Slices> slices(args, layout.sweeps, rings + warp_index() * layout.ring_bytes);
+  SliceStream<Slices> slices(args, tile_count(args), layout.slices, rings, notes + layout.notes);
+  // The warps meet only once there is an element for each thread to finish.
+  const int run = layout.kThreads / kTileRows / args.rows;
+  Finisher<T, kWarps> finisher(args, run);
+  finisher.begin(blockIdx.x);
 
   await_previous();
   fetch_rows<kWarps * kWarp>(args.in, args.rows, args.inputs, pitch, input);
@@ -240,24 +215,22 @@ __global__ __launch_bounds__(Slices::kWarps* kWarp, 24 / Slices::kWarps) void li
   if (normalizes) normalize<kWarps>(args, pitch, input, sums);
   __syncthreads();
 
-  const Inputs<T> inputs{input, pitch, args.rows,
-                         reinterpret_cast<float2*>(sums + kWarps * layout.kThreads)};
+  const Inputs<T> inputs{input, pitch, args.rows, notes};
   if constexpr (Slices::kLimbs > 1) {
-#pragma unroll 2
-    for (int sweep = 0; sweep < layout.sweeps; ++sweep)
-      Slices::prepare(inputs, sweep * kWarps + warp_index());
+    slices.each_slice([&](int slice) { Slices::prepare(inputs, slice); });
+    __syncwarp();
   }
 
-  // The warps meet only once there is an element for each thread to finish.
-  const int run = layout.kThreads / kTileRows / args.rows;
-  for (int tile = blockIdx.x; tile < tile_count(args);) {
-    const Finisher<T, kWarps> finisher(args, tile, run);
+  for (int tile = blockIdx.x;;) {
+    finisher.fetch_residual();
     float* own = sums + warp_index() * layout.kThreads;
     for (int turn = 0; turn < run && tile < tile_count(args); ++turn, tile += gridDim.x)
-      multiply_tile(args, slices, inputs, layout.sweeps, own + turn * args.rows * kTileRows);
+      multiply_tile(args, slices, inputs, own + turn * args.rows * kTileRows);
     __syncthreads();
     finisher.finish(sums);
+    if (tile >= tile_count(args)) return;
     __syncthreads();
+    finisher.begin(tile);
   }
 }
 
