@@ -183,6 +183,22 @@ TEST_P(Sampler, ReportsTheWholeVocabulary) {
   compare(LookupModel(2503), {request, request});
 }
 
+TEST_P(Sampler, KeepsThousandsByRank) {
+  constexpr int kVocabulary = 2503;
+  Random random(6);
+  std::vector<engine::Request> requests;
+  for (const int top_k : {1024, 1025, 2000, kVocabulary - 1}) {
+    for (const double allowed : {0.5, 1.0}) {
+      requests.push_back({.prompt = random.tokens(2, kVocabulary),
+                          .sampling = {.temperature = 1, .top_k = top_k, .logprobs = kVocabulary},
+                          .max_tokens = 2});
+      requests.back().sampling.scores = Sampling::Scores::processed_logits;
+      requests.back().constraint = std::make_shared<FixedMask>(random, kVocabulary, allowed);
+    }
+  }
+  compare(LookupModel(kVocabulary), requests);
+}
+
 TEST_P(Sampler, StaysInTheVocabularyWhateverTheLogits) {
   LookupModel model(101);
   std::ranges::fill(model.columns[1], std::numeric_limits<float>::quiet_NaN());

@@ -102,7 +102,7 @@ std::optional<Sampler::Cutoff> Sampler::weigh(std::span<const float> logits,
 
   float least_logit = -kInfinity;
   if (sampling.top_k > 0 && sampling.top_k < std::ssize(logits)) {
-    least_logit = most_likely(logits, sampling.top_k).back().logit;
+    least_logit = logit_at_rank(logits, sampling.top_k);
   }
   const float factor = std::min(1 / sampling.temperature, std::numeric_limits<float>::max());
   weights_.resize(logits.size());
@@ -111,6 +111,25 @@ std::optional<Sampler::Cutoff> Sampler::weigh(std::span<const float> logits,
   float floor = std::clamp(sampling.min_p, kLeastWeight, 1.F);
   if (sampling.top_p < 1) floor = nucleus_floor(floor, sampling.top_p);
   return Cutoff{least_logit, floor};
+}
+
+// Counted from 1. Far down, a bisection over all floats is faster than collecting candidates.
+float Sampler::logit_at_rank(std::span<const float> logits, int rank) {
+  constexpr int kMostCollected = 1024;
+  if (rank <= kMostCollected) return most_likely(logits, rank).back().logit;
+
+  // Floats are numbered in their order, from 0 for zero.
+  const auto numbered = [](int64_t number) {
+    const auto size = std::bit_cast<float>(static_cast<uint32_t>(std::abs(number)));
+    return number < 0 ? -size : size;
+  };
+  int64_t enough = std::bit_cast<uint32_t>(kInfinity);
+  int64_t too_low = -enough - 1;
+  while (enough - too_low > 1) {
+    const int64_t middle = too_low + (enough - too_low) / 2;
+    (kernels_.count_above(logits, numbered(middle)) < rank ? enough : too_low) = middle;
+  }
+  return numbered(enough);
 }
 
 // `logits` may be `adjusted_` itself. A weight that is merely too small for a float drops nothing.

@@ -40,6 +40,7 @@ class alignas(kCacheLine) Sampler {
                                 std::span<const uint32_t> masks);
   void penalize(const Row& row, int length);
   std::optional<Cutoff> weigh(std::span<const float> logits, const Sampling& sampling);
+  float logit_at_rank(std::span<const float> logits, int rank);
   TokenId first_best(std::span<const float> logits) const;
   std::span<const float> process(std::span<const float> logits, float temperature, Cutoff cutoff);
   float nucleus_floor(float floor, float top_p);
