@@ -18,7 +18,7 @@ size_t partial_floats(const Kernels& kernels) {
 }
 
 // All of a TileProduct that says what becomes of its sums.
-TileProduct results_of(const LinearJob& job, int first_row, int panel) {
+TileProduct results_of(const LinearJob& job, int panel) {
   const PackedMatrix& weights = *job.weights;
   const int column = panel * weights.outputs_per_panel();
   const auto of_panel = [&](const std::vector<float>& all) {
@@ -29,8 +29,8 @@ TileProduct results_of(const LinearJob& job, int first_row, int panel) {
           .bias = of_panel(weights.bias),
           .activation = job.activation,
           .gated = weights.gated,
-          .residual = job.residual.from(first_row, column),
-          .out = job.out.from(first_row, column)};
+          .residual = job.residual.from(0, column),
+          .out = job.out.from(0, column)};
 }
 
 }  // namespace
@@ -112,7 +112,7 @@ void LinearRunner::stream(const Product& whole, Share panels, float* sums) {
   const PackedMatrix& weights = *job.weights;
   const int rows = job.rows;
   const auto product_of = [&](int panel) {
-    TileProduct product = results_of(job, 0, panel);
+    TileProduct product = results_of(job, panel);
     product.operands = whole.operands;
     product.rows = rows;
     product.weights = weights.panel(panel);
@@ -162,19 +162,23 @@ void LinearRunner::multiply(const Product& whole, int task, float* partials) {
       const size_t request_bytes = ceil_div(chunk_bytes, band.size());
       if (band.size() == 1) next = current + kStreamAhead;
 
+      TileProduct product = results_of(job, panel);
+      const Matrix residual = product.residual;
+      const Matrix out = product.out;
+      product.weights = current;
+      product.chunks = chunks.size();
+      product.upcoming_bytes_per_chunk = static_cast<int>(request_bytes);
+      product.resumes = stretch > 0;
+      product.finishes = finishes;
       for (int tile = band.first; tile < band.end; ++tile) {
         const Share rows = plan.rows_of(tile);
-        TileProduct product = results_of(job, rows.first, panel);
+        product.residual = residual.from(rows.first);
+        product.out = out.from(rows.first);
         product.operands =
             tile_at(whole, rows.first) + multiplier.chunk_bytes * rows.size() * chunks.first;
         product.rows = rows.size();
-        product.weights = current;
-        product.chunks = chunks.size();
         product.upcoming = next + (tile - band.first) * request_bytes * chunks.size();
-        product.upcoming_bytes_per_chunk = static_cast<int>(request_bytes);
         product.partial = partial;
-        product.resumes = stretch > 0;
-        product.finishes = finishes;
         multiplier.multiply(product);
         if (plan.stretches > 1) partial += rows.size() * weights.panel_columns;
       }

@@ -24,7 +24,7 @@ struct Activations {
   }
 
   // With the error function of Abramowitz and Stegun, 7.1.26.
-  static Floats gelu(Floats x) {
+  [[gnu::always_inline]] static Floats gelu(Floats x) {
     const Floats t = 1.F / S::fma(S::max(x, -x), S::splat(0.23164189F), S::splat(1));
     const Floats series =
         polynomial(t, {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F});

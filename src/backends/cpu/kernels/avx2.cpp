@@ -18,7 +18,7 @@ struct Avx2 {
   using Words = uint32_t __attribute__((vector_size(32)));
   using Shorts = int16_t __attribute__((vector_size(32)));
 
-  static constexpr int kByteZero = 128;
+  static constexpr int kByteZero = 0;
   static constexpr int kTileRows = 6;
   static constexpr bool kHasDot = false;
 
@@ -54,12 +54,8 @@ struct Avx2 {
   static Shorts multiply_pairs(Words a, Words b) {
     return reinterpret_cast<Shorts>(_mm256_maddubs_epi16(raw(a), raw(b)));
   }
-  static Ints add_pairs(Shorts a) {
-    return reinterpret_cast<Ints>(_mm256_madd_epi16(raw(a), _mm256_set1_epi16(1)));
-  }
-  static Words sizes(Words a) { return reinterpret_cast<Words>(_mm256_abs_epi8(raw(a))); }
-  static Words with_signs(Words a, Words b) {
-    return reinterpret_cast<Words>(_mm256_sign_epi8(raw(a), raw(b)));
+  static Ints add_pairs(Shorts a, int16_t factor) {
+    return reinterpret_cast<Ints>(_mm256_madd_epi16(raw(a), _mm256_set1_epi16(factor)));
   }
 
   template <int kMost, size_t kCount>

@@ -17,18 +17,13 @@ struct Avx512 : kernel::Avx512Floats<struct Local> {
   using Shorts = int16_t __attribute__((vector_size(64)));
 
   static constexpr bool kHasDot = false;
-  static constexpr int kByteZero = 128;
+  static constexpr int kByteZero = 0;
 
   static Shorts multiply_pairs(Words a, Words b) {
     return reinterpret_cast<Shorts>(_mm512_maddubs_epi16(raw(a), raw(b)));
   }
-  static Ints add_pairs(Shorts a) {
-    return reinterpret_cast<Ints>(_mm512_madd_epi16(raw(a), _mm512_set1_epi16(1)));
-  }
-  static Words sizes(Words a) { return reinterpret_cast<Words>(_mm512_abs_epi8(raw(a))); }
-  static Words with_signs(Words a, Words b) {
-    return reinterpret_cast<Words>(
-        _mm512_mask_sub_epi8(raw(a), _mm512_movepi8_mask(raw(b)), __m512i{}, raw(a)));
+  static Ints add_pairs(Shorts a, int16_t factor) {
+    return reinterpret_cast<Ints>(_mm512_madd_epi16(raw(a), _mm512_set1_epi16(factor)));
   }
 
   template <int kMost, size_t kCount>

@@ -19,6 +19,17 @@ struct Avx512Floats {
 
   static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
+  // The compiler would choose forms that overwrite a factor, and copy registers to make up for it.
+  [[gnu::always_inline]] static Floats add_product(Floats sum, Floats left, Floats right) {
+    asm("vfmadd231ps %1, %2, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+  }
+
+  [[gnu::always_inline]] static Floats add_product(Floats sum, const float* left, Floats right) {
+    asm("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(*left), "v"(right));
+    return sum;
+  }
+
   static Floats widen(const F16* from) {
     return _mm512_maskz_cvtph_ps(kAllLanes, _mm256_loadu_epi16(from));
   }

@@ -41,14 +41,12 @@ void multiply_exactly(const TileProduct& product) {
   constexpr int kColumns = kPanelVectors * F::kLanes;
   alignas(kCacheLine) float weights[kSlab * kColumns];
   const Scheme& scheme = *product.scheme;
-  const size_t slab_bytes =
-      slab_header_bytes(scheme, kColumns) + size_t{kSlab} * kColumns * bits_of(scheme.code) / 8;
   TileProduct part = product;
   part.weights = reinterpret_cast<const std::byte*>(weights);
   for (int chunk = 0; chunk < product.chunks; chunk += kSlabChunks) {
     part.chunks = std::min(kSlabChunks, product.chunks - chunk);
     dequantize<Simd<typename F::InstructionSet>>(
-        scheme, product.weights + chunk / kSlabChunks * slab_bytes, part.chunks, weights);
+        scheme, product.weights + chunk / kSlabChunks * slab_bytes(scheme, kColumns), part.chunks, weights);
     part.operands = product.operands + sizeof(float) * kChunk * product.rows * chunk;
     part.upcoming = product.upcoming + chunk * product.upcoming_bytes_per_chunk;
     part.resumes = product.resumes || chunk > 0;

@@ -53,12 +53,11 @@ struct MultiplyIntegers {
     if (product.finishes) request_results<S>(product);
     if (!product.resumes) std::fill_n(product.partial, product.rows * Slab::kColumns, 0.F);
     const Scheme scheme = *product.scheme;
-    const size_t slab_bytes =
-        slab_header_bytes(scheme, Slab::kColumns) + kSlabChunks * Slab::kChunkBytes;
+    const size_t stride = slab_bytes(scheme, Slab::kColumns);
     const auto* operands = reinterpret_cast<const RoundedChunk*>(product.operands);
     const int rows = product.rows;
     const std::byte* weights = product.weights;
-    for (int first = 0; first < product.chunks; first += kSlabChunks, weights += slab_bytes) {
+    for (int first = 0; first < product.chunks; first += kSlabChunks, weights += stride) {
       const Slab slabs[kPanelVectors] = {{scheme, weights, 0}, {scheme, weights, 1}};
       for (int chunk = 0; chunk < std::min(kSlabChunks, product.chunks - first);
            ++chunk, operands += rows) {

@@ -53,6 +53,10 @@ constexpr size_t slab_header_bytes(const Scheme& scheme, int columns) {
   return round_up(size_t{2} * scheme.halves() + scheme.bytes(), 2) * columns;
 }
 
+constexpr size_t slab_bytes(const Scheme& scheme, int columns) {
+  return slab_header_bytes(scheme, columns) + size_t{kSlab} / 8 * bits_of(scheme.code) * columns;
+}
+
 // A chunk of one row's activations, rounded to bytes for integer products.
 struct alignas(16) RoundedChunk {
   int8_t codes[kChunk];

@@ -22,39 +22,52 @@ template <typename S>
 template <typename S>
 [[gnu::noinline]] void finish_product(const TileProduct& product, const float* sums,
                                       int row_vectors) {
-  const int vectors = product.gated ? 1 : kPanelVectors;
-  const bool activates = !product.activation.is_identity();
-  for (int row = 0; row < product.rows; ++row) {
-    typename S::Floats results[kPanelVectors];
-    for (int v = 0; v < kPanelVectors; ++v) {
-      results[v] = S::load(sums + (row * row_vectors + v) * S::kLanes);
-      if (product.factors != nullptr) results[v] *= S::load(product.factors + v * S::kLanes);
-      if (product.bias != nullptr) results[v] += S::load(product.bias + v * S::kLanes);
+  using Floats = typename S::Floats;
+  // Copies, which the stores cannot change.
+  const Matrix residual = product.residual;
+  const Matrix out = product.out;
+  const Activation activation = product.activation;
+  const int rows = product.rows;
+  Floats factors[kPanelVectors];
+  Floats biases[kPanelVectors];
+  for (int v = 0; v < kPanelVectors; ++v) {
+    factors[v] = product.factors != nullptr ? S::load(product.factors + v * S::kLanes) : S::splat(1);
+    biases[v] = product.bias != nullptr ? S::load(product.bias + v * S::kLanes) : S::splat(-0.F);
+  }
+  const auto sum = [&](int row, int v) {
+    return S::load(sums + (row * row_vectors + v) * S::kLanes) * factors[v] + biases[v];
+  };
+  const auto put = [&](int row, int v, Floats result) {
+    if (residual.data != nullptr) result += S::load(residual[row].data() + v * S::kLanes);
+    S::store(result, out[row].data() + v * S::kLanes);
+  };
+  if (product.gated) {
+    for (int row = 0; row < rows; ++row)
+      put(row, 0, Activations<S>::gate(activation, sum(row, 0), sum(row, 1)));
+  } else if (activation.is_identity()) {
+    for (int row = 0; row < rows; ++row) {
+      for (int v = 0; v < kPanelVectors; ++v) put(row, v, sum(row, v));
     }
-    if (product.gated) {
-      results[0] = Activations<S>::gate(product.activation, results[0], results[1]);
-    } else if (activates) {
-      for (auto& result : results) result = Activations<S>::apply(product.activation, result);
-    }
-    for (int v = 0; v < vectors; ++v) {
-      if (product.residual.data != nullptr) {
-        results[v] += S::load(product.residual[row].data() + v * S::kLanes);
-      }
-      S::store(results[v], product.out[row].data() + v * S::kLanes);
+  } else {
+    for (int row = 0; row < rows; ++row) {
+      for (int v = 0; v < kPanelVectors; ++v)
+        put(row, v, Activations<S>::apply(activation, sum(row, v)));
     }
   }
 }
 
 // `products` differ only in their weights and results.
-template <typename F, int kRows, int kPanels>
+// If they `kShare` the requests with several other tiles, one request in each round is enough.
+template <typename F, int kRows, int kPanels, bool kShare = false>
 struct MultiplyPanels {
   using Element = typename F::Element;
   using Operand = typename F::Operand;
 
   static constexpr int kVectors = kPanels * kPanelVectors;
-  static constexpr int kPacksPerChunk = kChunk / F::kPack;
+  static constexpr int kRoundPacks = 2;
+  static constexpr int kRoundsPerChunk = kChunk / F::kPack / kRoundPacks;
   static constexpr int kPackElements = kPanelVectors * F::kLanes * F::kPack;
-  static constexpr int kLinesPerPack = ceil_div(kPackElements * sizeof(Element), kCacheLine);
+  static constexpr int kRequests = kShare ? 1 : ceil_div(kRoundPacks * kPackElements * sizeof(Element), kCacheLine);
 
   [[gnu::noinline]] static void run(std::span<const TileProduct, kPanels> products) {
     const TileProduct& first = products.front();
@@ -68,26 +81,31 @@ struct MultiplyPanels {
     const auto* weights = reinterpret_cast<const Element*>(first.weights);
     const ptrdiff_t apart = products.back().weights - first.weights;
     const std::byte* upcoming = first.upcoming;
-    const int request_stride =
-        ceil_div(first.upcoming_bytes_per_chunk, kPacksPerChunk * kLinesPerPack);
+    const int request_stride = ceil_div(first.upcoming_bytes_per_chunk, kRoundsPerChunk * kRequests);
 
     for (int chunk = 0; chunk < first.chunks; ++chunk) {
+      const Operand* next_chunk = operands + kRows * kChunk;
+      const Operand* unwarmed = next_chunk;
 #pragma GCC unroll 1
-      for (int pack = 0; pack < kPacksPerChunk; ++pack) {
-        for (int line = 0; line < kLinesPerPack; ++line) {
+      for (int round = 0; round < kRoundsPerChunk; ++round) {
+        for (int line = 0; line < kRequests; ++line) {
           for (int panel = 0; panel < kPanels; ++panel) request(upcoming + panel * apart);
           upcoming += request_stride;
         }
-        if constexpr (F::kWarmsFirstCache && kPanels == 1) warm(operands, pack, weights);
-        typename Tile<F, kRows, kVectors>::Columns columns;
-        for (int v = 0; v < kVectors; ++v) {
-          columns[v] = weights + v / kPanelVectors * (apart / ptrdiff_t{sizeof(Element)}) +
-                       v % kPanelVectors * F::kLanes * F::kPack;
+        if constexpr (F::kWarmsFirstCache && kPanels == 1) warm(unwarmed);
+#pragma GCC unroll 2
+        for (int pack = 0; pack < kRoundPacks; ++pack) {
+          typename Tile<F, kRows, kVectors>::Columns columns;
+          for (int v = 0; v < kVectors; ++v) {
+            columns[v] = weights + v / kPanelVectors * (apart / ptrdiff_t{sizeof(Element)}) +
+                         v % kPanelVectors * F::kLanes * F::kPack;
+          }
+          tile.add(operands, columns, 0);
+          weights += kPackElements;
+          operands += F::kPack;
         }
-        tile.add(operands + pack * F::kPack, columns, 0);
-        weights += kPackElements;
       }
-      operands += kRows * kChunk;
+      operands = next_chunk;
     }
 
     tile.store(first.partial, kVectors * F::kLanes);
@@ -97,24 +115,25 @@ struct MultiplyPanels {
     }
   }
 
-  // A share of the next chunk's operands, and the weights a few packs on.
-  [[gnu::always_inline]] static void warm(const Operand* operands, int pack,
-                                          const Element* weights) {
-    constexpr int kShare = kRows * F::kPack;
-    constexpr int kLines = ceil_div(kShare * sizeof(Operand), kCacheLine);
-    for (int line = 0; line < kLines; ++line) {
-      __builtin_prefetch(operands + kRows * kChunk + pack * kShare + line * kShare / kLines);
-    }
-    for (int line = 0; line < kLinesPerPack; ++line) {
-      __builtin_prefetch(weights + 8 * kPackElements + line * (kCacheLine / sizeof(Element)));
-    }
+  // A round's share of the next chunk's operands.
+  [[gnu::always_inline]] static void warm(const Operand*& operands) {
+    constexpr int kCount = kRows * kRoundPacks * F::kPack;
+    constexpr int kLines = ceil_div(kCount * sizeof(Operand), kCacheLine);
+    for (int line = 0; line < kLines; ++line) __builtin_prefetch(operands + line * kCount / kLines);
+    operands += kCount;
   }
 };
 
 template <typename F, int kRows>
 struct Multiply {
   static void run(const TileProduct& product) {
-    MultiplyPanels<F, kRows, 1>::run(std::span<const TileProduct, 1>(&product, 1));
+    const std::span<const TileProduct, 1> products(&product, 1);
+    if constexpr (kRows >= F::kTileRows - 2) {
+      using Sharing = MultiplyPanels<F, kRows, 1, true>;
+      if (product.upcoming_bytes_per_chunk <= Sharing::kRoundsPerChunk * kCacheLine)
+        return Sharing::run(products);
+    }
+    MultiplyPanels<F, kRows, 1>::run(products);
   }
 };
 

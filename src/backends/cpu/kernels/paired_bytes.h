@@ -3,9 +3,7 @@
 // `dot_bytes` for x86 without VNNI, which multiplies bytes only in pairs, into 16 bits. It is
 // included inside a region. `Isa` provides Shorts, and:
 //   multiply_pairs(a, b)  for bytes, of which those of `a` have no sign
-//   add_pairs(Shorts)     as Ints
-//   sizes(a)              of signed bytes
-//   with_signs(a, b)      the bytes of `a`, negated where those of `b` are negative
+//   add_pairs(Shorts, factor)  times the factor, as Ints
 
 #include "backends/cpu/kernels/kernels.h"
 
@@ -14,21 +12,30 @@ namespace quire::cpu::kernel {
 template <typename Isa, int kMost, typename Words, size_t kCount>
 [[gnu::always_inline]] inline auto dot_in_pairs(const Words (&codes)[kCount],
                                                 const Words (&inputs)[kCount]) {
-  // As many as cannot overflow.
-  constexpr size_t kRun = std::clamp<size_t>(std::bit_floor(32767U / (2 * 127 * kMost)), 1, kCount);
-  typename Isa::Ints sums{};
+  if constexpr (kMost > 127) {
+    // A single pair could overflow. The halves of a byte need no widening until the end.
+    static_assert(kCount <= 8);
+    typename Isa::Shorts low{};
+    typename Isa::Shorts high{};
 #pragma GCC unroll 8
-  for (size_t first = 0; first < kCount; first += kRun) {
-    typename Isa::Shorts run{};
-#pragma GCC unroll 8
-    for (size_t i = first; i < first + kRun; ++i) {
-      run += kMost > 127
-                 ? Isa::multiply_pairs(Isa::sizes(codes[i]), Isa::with_signs(inputs[i], codes[i]))
-                 : Isa::multiply_pairs(codes[i], inputs[i]);
+    for (size_t i = 0; i < kCount; ++i) {
+      low += Isa::multiply_pairs(codes[i] & 0x0f0f0f0fU, inputs[i]);
+      high += Isa::multiply_pairs(codes[i] >> 4 & 0x0f0f0f0fU, inputs[i]);
     }
-    sums += Isa::add_pairs(run);
+    return Isa::add_pairs(low, 1) + Isa::add_pairs(high, 16);
+  } else {
+    // As many as cannot overflow.
+    constexpr size_t kRun = std::min<size_t>(std::bit_floor(32767U / (2 * 127 * kMost)), kCount);
+    typename Isa::Ints sums{};
+#pragma GCC unroll 8
+    for (size_t first = 0; first < kCount; first += kRun) {
+      typename Isa::Shorts run{};
+#pragma GCC unroll 8
+      for (size_t i = first; i < first + kRun; ++i) run += Isa::multiply_pairs(codes[i], inputs[i]);
+      sums += Isa::add_pairs(run, 1);
+    }
+    return sums;
   }
-  return sums;
 }
 
 }  // namespace quire::cpu::kernel

@@ -10,10 +10,12 @@
 //   narrow_bytes(Ints, to)  the low byte of each lane
 //   any(Ints)             whether a comparison held in any lane
 //   kHasDot               if true, also dot(sums, Words, Words) and narrow(Floats, Bf16*)
-//   kByteZero             what `dot_bytes` needs taken off codes of 8 bits: 0, or 128 for signed
-//   ones dot_bytes<kMost>(codes, inputs)  for each lane, the sum of the products of its bytes in
-//   two arrays
-//                         of Words. Codes are up to kMost, and inputs are signed and not -128
+//   kByteZero             what `dot_bytes` needs taken off codes of 8 bits: 0, or 128
+//   dot_bytes<kMost>(codes, inputs)
+//                         for each lane, the sum of the products of its bytes in two arrays of
+//                         Words. Codes are up to kMost, and inputs are signed and not -128
+//   add_product(sum, left, right)
+//                         optional: `fma` for a tile, where `left` may also point at a float
 //   look_up(table, codes) for each byte below 16, that byte of a table of two 64-bit halves
 
 #include "backends/cpu/kernels/kernels.h"

@@ -16,7 +16,7 @@ struct Format : Simd<Isa> {
 
   static constexpr int kPack = std::is_same_v<Element, Bf16> ? 2 : 1;
   static constexpr bool kUsesDot = Isa::kHasDot && std::is_same_v<Element, Bf16>;
-  // Whether products ask for their data from L2. Narrower vectors have no instructions to spare.
+  // Whether products ask for their operands from L2. Narrower vectors have no instructions to spare.
   static constexpr bool kWarmsFirstCache = sizeof(Floats) == kCacheLine && !kUsesDot;
   using Operand = std::conditional_t<kUsesDot, Bf16, float>;
 
@@ -124,8 +124,17 @@ class Tile {
     for (int v = 0; v < kVectors; ++v) right[v] = F::unpack(columns[v] + offset, part);
 #pragma GCC unroll 32
     for (int i = 0; i < kRows * kVectors; ++i) {
-      const Floats left = F::splat(operands[i / kVectors * kChunk + part]);
-      sums_[i] = F::fma(left, right[i % kVectors], sums_[i]);
+      const int row = i / kVectors;
+      const Operand* left = operands + row * kChunk + part;
+      if constexpr (requires { F::add_product(sums_[i], left, right[0]); }) {
+        // Reading the operand again takes a load, and saves an instruction. Both are scarce, above
+        // all on a core that runs two threads, so half of the rows do each.
+        sums_[i] = kVectors <= 2 && row % 2 == 1
+                       ? F::add_product(sums_[i], left, right[i % kVectors])
+                       : F::add_product(sums_[i], F::splat(*left), right[i % kVectors]);
+      } else {
+        sums_[i] = F::fma(F::splat(*left), right[i % kVectors], sums_[i]);
+      }
     }
   }
 
