@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -169,6 +170,15 @@ void allow_many_connections() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+
+  // Once there are threads, each doubling of the table of descriptors stalls for many milliseconds,
+  // and a first burst of clients would set off several.
+  constexpr rlim_t kExpected = 16384;
+  const int any = open("/", O_RDONLY | O_CLOEXEC);
+  if (any < 0) return;
+  const auto last = static_cast<int>(std::min(limit.rlim_cur, kExpected) - 1);
+  if (const int copy = fcntl(any, F_DUPFD_CLOEXEC, last); copy >= 0) close(copy);
+  close(any);
 }
 
 }  // namespace quire
