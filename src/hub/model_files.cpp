@@ -111,8 +111,7 @@ bool is_text_file(std::string_view name) {
 FileNames find_extra_text(const FileNames& files) {
   static const FileNames kVocabulary{"vocab.json", "merges.txt", "vocab.txt"};
   static const FileNames kSettings{
-      "modules.json",         "sentence_bert_config.json", "config_sentence_transformers.json",
-      "hf_quant_config.json", "quantize_config.json",      "quant_config.json"};
+      "modules.json",         "sentence_bert_config.json", "config_sentence_transformers.json"};
   const bool has_tokenizer = files.contains("tokenizer.json");
   FileNames extra;
   for (const std::string& name : files) {
@@ -120,6 +119,9 @@ FileNames find_extra_text(const FileNames& files) {
         (!has_tokenizer && kVocabulary.contains(name))) {
       extra.insert(name);
     }
+  }
+  for (const QuantizerFile& file : kQuantizerFiles) {
+    if (files.contains(file.name)) extra.emplace(file.name);
   }
   return extra;
 }

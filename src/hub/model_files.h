@@ -25,8 +25,18 @@ FileNames with_sibling_shards(const std::string& name);
 // Whether Quire reads this file for the model's settings, tokenizer or chat templates.
 bool is_text_file(std::string_view name);
 
+// Older versions of these quantizers describe their work only in a file of their own.
+struct QuantizerFile {
+  std::string_view name;
+  std::string_view method;
+};
+
+inline constexpr QuantizerFile kQuantizerFiles[] = {{"hf_quant_config.json", "modelopt"},
+                                                    {"quantize_config.json", "gptq"},
+                                                    {"quant_config.json", "awq"}};
+
 // The text files that only some uses of a model need: a vocabulary that stands in for
-// tokenizer.json, and the settings of sentence-transformers.
+// tokenizer.json, and the settings of quantizers and of sentence-transformers.
 FileNames find_extra_text(const FileNames& files);
 
 // The weights of sentence-transformers' modules after the model itself, such as 2_Dense.

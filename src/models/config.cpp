@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "hub/model_files.h"
 
 namespace quire::models {
 namespace {
@@ -126,12 +127,9 @@ Json flattened(Json config) {
   return config;
 }
 
-// Older versions of these quantizers describe their work only in a file of their own.
 void add_quantizer_file(Json& config, const std::filesystem::path& folder) {
   if (is_set(config, "quantization_config")) return;
-  for (const auto& [name, method] : {std::pair{"hf_quant_config.json", "modelopt"},
-                                     {"quantize_config.json", "gptq"},
-                                     {"quant_config.json", "awq"}}) {
+  for (const auto& [name, method] : hub::kQuantizerFiles) {
     std::error_code ignored;
     if (!std::filesystem::exists(folder / name, ignored)) continue;
     Json settings = read_json(folder / name);
@@ -201,6 +199,11 @@ Config Config::child(std::string_view key, const Json& value) const {
 bool Config::has(std::string_view key) const {
   const Json* value = member(key);
   return value != nullptr && !value->empty();
+}
+
+bool Config::has_text(std::string_view key) const {
+  const Json* value = member(key);
+  return value != nullptr && value->is_string();
 }
 
 std::vector<std::string> Config::keys() const {

@@ -104,19 +104,11 @@ Settings read_gptq(const Config& config) {
   return settings;
 }
 
-bool is_text(const Config& config, std::string_view key) {
-  try {
-    return config.find<std::string>(key).has_value();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 // Any other kind of cache is only a loss of precision, which a plain one spares.
 bool wants_fp8_cache(const Config& config) {
   const char* key = config.has("kv_cache_scheme") ? "kv_cache_scheme" : "kv_cache_quant_algo";
   if (!config.has(key)) return false;
-  if (!is_text(config, key)) {
+  if (!config.has_text(key)) {
     const Config scheme = *config.find<Config>(key);
     if (scheme.find<std::string>("type") == "float" && scheme.count("num_bits", 8) == 8)
       return true;
