@@ -15,6 +15,7 @@ from pathlib import Path
 from harness.command import parse_command
 from harness.cpu import embedding, overheads, speed
 from harness.cpu.setting import Setting
+from harness.gguf_types import FILE_TYPES
 
 STAGES = ["speed", "startup", "scaling", "tokenizing", "embedding"]
 BUILD = Path(__file__).resolve().parents[1] / "build"
@@ -45,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, default=0, help="for each server; by default as Quire chooses")
     add("--rounds", type=int, default=4, help="turns of each server at each workload")
     add("--rows", default="", metavar="REGEX", help="only the rows of speed with such a name")
+    add("--weights", choices=FILE_TYPES, default="bf16", help="in the speed stage")
     add("--tiny", action="store_true", help="try the stages out, with a tiny model")
     arguments = parse_command(parser, STAGES)
     if arguments.threads < 0 or arguments.rounds < 1:
@@ -76,7 +78,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         quire = arguments.quire.resolve()
         setting = Setting(
-            quire, out, Path(scratch), arguments.tiny, arguments.threads, arguments.rounds
+            quire, out, Path(scratch), arguments.tiny, arguments.threads, arguments.rounds, arguments.weights
         )
         for stage in arguments.stages or STAGES:
             (out / f"{stage}.md").unlink(missing_ok=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 from harness import plan, targets
 from harness.command import parse_command
 from harness.lab import Lab
-from harness.stages import baseline, invariant, mixture, sampling, serving, small, startup, steps
+from harness.stages import baseline, invariant, mixture, quantized, sampling, serving, small, startup, steps
 
 # In this order, neighbours can share a server.
 STAGES: dict[str, Callable[[Lab], None]] = {
@@ -30,6 +30,7 @@ STAGES: dict[str, Callable[[Lab], None]] = {
     "steps": steps.run,
     "serving": serving.run,
     "mixture": mixture.run,
+    "quantized": quantized.run,
 }
 
 BUILD = Path(__file__).resolve().parents[1] / "build"

@@ -1,19 +1,17 @@
-"""The weights of checkpoint.py and a tokenizer as one GGUF file, for llama.cpp and its forks."""
+"""Random weights and a tokenizer as one GGUF file. In bf16 they are those of checkpoint.py."""
 
 import json
-import math
 import re
 import struct
 from pathlib import Path
 from typing import Any
 
-from harness.checkpoint import contents, list_tensors, random_block
+from harness.checkpoint import list_tensors
+from harness.gguf_types import FileType
 from harness.plan import read_config
 from harness.tokenizer import byte_spellings
 
 ALIGNMENT = 32
-F32, BF16 = 0, 30  # Types of tensors.
-MOSTLY_BF16 = 32  # The type of the file.
 NORMAL, CONTROL = 1, 3  # Types of tokens.
 
 MODULES = {
@@ -78,39 +76,41 @@ def metadata(config: dict[str, Any], tokenizer: dict[str, Any]) -> dict[str, Any
         "attention.layer_norm_rms_epsilon": config.get("rms_norm_eps", 1e-6),
         "rope.freq_base": float(config.get("rope_parameters", {}).get("rope_theta", 1e4)),
     }
-    words, (begin, end) = list(tokenizer["model"]["vocab"]), tokenizer["added_tokens"]
+    words = whole_characters(list(tokenizer["model"]["vocab"]))
+    known, (begin, end) = set(words), tokenizer["added_tokens"]
+    merges = [pair for pair in tokenizer["model"]["merges"] if {*pair, "".join(pair)} <= known]
     return {
         "general.architecture": family,
-        "general.file_type": MOSTLY_BF16,
         **{f"{family}.{key}": value for key, value in sizes.items()},
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "qwen2",
-        "tokenizer.ggml.tokens": [*whole_characters(words), begin["content"], end["content"]],
+        "tokenizer.ggml.tokens": [*words, begin["content"], end["content"]],
         "tokenizer.ggml.token_type": [NORMAL] * len(words) + [CONTROL] * 2,
-        "tokenizer.ggml.merges": [" ".join(merge) for merge in tokenizer["model"]["merges"]],
+        "tokenizer.ggml.merges": [" ".join(pair) for pair in merges],
         "tokenizer.ggml.bos_token_id": begin["id"],
         "tokenizer.ggml.eos_token_id": end["id"],
     }
 
 
-def write_gguf(file: Path, folder: Path) -> None:
+def write_gguf(file: Path, folder: Path, file_type: FileType) -> None:
     """`folder` has the config and the tokenizer."""
     config = read_config(folder)
     entries = metadata(config, json.loads((folder / "tokenizer.json").read_text()))
+    entries["general.file_type"] = file_type.number
     tensors = list_tensors(config)
+    head = "lm_head.weight" if "lm_head.weight" in tensors else "model.embed_tokens.weight"
+    types = {name: file_type.type_of(sizes, name == head) for name, sizes in tensors.items()}
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(entries))
     header += b"".join(text(key) + typed(value) for key, value in entries.items())
     offset = 0
     for name, sizes in tensors.items():
-        kind, width = (F32, 4) if len(sizes) == 1 else (BF16, 2)
-        layout = struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *reversed(sizes), kind, offset)
-        header += text(tensor_name(name)) + layout
-        offset += width * math.prod(sizes)
+        header += text(tensor_name(name))
+        header += struct.pack(f"<I{len(sizes)}Q", len(sizes), *reversed(sizes))
+        header += struct.pack("<IQ", types[name].number, offset)
+        offset += types[name].bytes_for(sizes)
         offset += -offset % ALIGNMENT
-    block = random_block()
     with file.open("wb") as stream:
         stream.write(header)
-        for sizes in tensors.values():
+        for name, sizes in tensors.items():
             stream.write(bytes(-stream.tell() % ALIGNMENT))
-            ones = [struct.pack("<f", 1) * sizes[0]]
-            stream.writelines(ones if len(sizes) == 1 else contents(sizes, block))
+            stream.writelines(types[name].contents(sizes))

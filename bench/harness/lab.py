@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from harness.load import run_load
 from harness.plan import Plan, read_config
-from harness.server import Server
+from harness.server import Server, last_line
 from harness.tokenizer import write_tokenizer
 
 Row = dict[str, Any]
@@ -94,6 +95,20 @@ class Lab:
         if self._server is not None:
             self._server.close()
         self._server = None
+
+    def offline(self, kind: str, shape: Path, *flags: object) -> Row:
+        """The results of `quire bench KIND`, which has the device to itself."""
+        self.stop_server()
+        self._starts += 1
+        log = self.out / "logs" / f"{self._stage}-{self._starts}.log"
+        file = log.with_suffix(".json")
+        command: list[object] = [self.quire, "bench", kind, "--model", shape, *DUMMY_WEIGHTS]
+        command += [*self.plan.server_flags, "--output-json", file, *flags]
+        child = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300)
+        log.write_text(child.stdout + child.stderr)
+        if child.returncode != 0:
+            raise RuntimeError(last_line(child.stderr))
+        return json.loads(file.read_text())
 
     def prompts(self, shape: Path, count: int, length: int) -> list[list[int]]:
         tokens = range(read_config(shape)["vocab_size"])

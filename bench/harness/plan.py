@@ -25,6 +25,29 @@ PREFILL_CASES = [(1, 128), (1, 2048), (4, 2048)]
 
 
 @dataclass(frozen=True)
+class Offline:
+    """A row of FP8 throughput. Few enough sequences run at once that the cache holds them whole."""
+
+    prompt: int
+    output: int
+    requests: int
+    sequences: int
+    target: int  # Output tokens a second.
+
+    @property
+    def name(self) -> str:
+        return f"throughput {self.prompt}/{self.output}"
+
+
+# The targets are TensorRT-LLM's published figures.
+OFFLINE_CASES = [
+    Offline(128, 128, 8192, 2048, 28_312),
+    Offline(1000, 1000, 1000, 500, 15_220),
+    Offline(2048, 128, 900, 450, 3_450),
+]
+
+
+@dataclass(frozen=True)
 class Plan:
     large: Path
     small: Path
@@ -34,6 +57,7 @@ class Plan:
     decode_cases: list[Case]
     prefill_cases: list[Case]
     mixture_cases: list[Case]
+    offline_cases: list[Offline]
     reach: int  # A decode row spans at least about this many tokens on each side of its context.
     crowd: int  # The size of a full batch.
     short: int  # The lengths of prompts and outputs.
@@ -51,6 +75,7 @@ FULL = Plan(
     decode_cases=DECODE_CASES,
     prefill_cases=PREFILL_CASES,
     mixture_cases=[(1, 1024), (64, 1024)],
+    offline_cases=OFFLINE_CASES,
     reach=48,
     crowd=256,
     short=128,
@@ -68,6 +93,7 @@ TINY = Plan(
     decode_cases=[(1, 256), (4, 256)],
     prefill_cases=[(1, 16), (4, 64)],
     mixture_cases=[(1, 32), (4, 32)],
+    offline_cases=[Offline(16, 8, 8, 4, 1)],
     reach=192,  # Steps are so short that a busy host delays a request by dozens of them.
     crowd=8,
     short=128,

@@ -69,6 +69,17 @@ def mixture_verdicts(rows: dict[str, Row], plan: Plan) -> Iterator[Verdict]:
         )
 
 
+def quantized_verdicts(rows: dict[str, Row], plan: Plan) -> Iterator[Verdict]:
+    for weights, least in [("FP8", 1.6), ("4 bits", 2.4)]:
+        ms, plain = (rows.get(name, {}).get("ms") for name in (weights, "bf16"))
+        target = f"One sequence in {weights} is {least} times as fast as in bf16"
+        yield judge(target, plain / ms if ms and plain else None, "{:.2f}", operator.ge, least)
+    for case in plan.offline_cases:
+        rate = rows.get(case.name, {}).get("tokens_per_s")
+        target = f"FP8 {case.name} reaches {case.target:,} tokens/s"
+        yield judge(target, rate, "{:,.0f}", operator.ge, case.target)
+
+
 def other_verdicts(results: Results) -> Iterator[Verdict]:
     def figure(stage: str, row: str, key: str) -> float | None:
         return results.get(stage, {}).get(row, {}).get(key)
@@ -102,6 +113,7 @@ def other_verdicts(results: Results) -> Iterator[Verdict]:
 def summarize(results: Results, baseline: list[Row], plan: Plan) -> str:
     verdicts = [*step_verdicts(results.get("steps", {}), baseline, plan), *other_verdicts(results)]
     verdicts += mixture_verdicts(results.get("mixture", {}), plan)
+    verdicts += quantized_verdicts(results.get("quantized", {}), plan)
     words = {True: "met", False: "missed", None: "not measured"}
     rows = [(verdict.target, verdict.figure, words[verdict.met]) for verdict in verdicts]
     return markdown.table(["Target", "Figure", "Verdict"], rows)

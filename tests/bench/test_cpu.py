@@ -45,6 +45,18 @@ def test_a_peer_that_does_not_start_is_named(setting):
     assert "broken did not start" in bench(setting, "speed", "--peer", "broken=false", status=1)
 
 
+@pytest.mark.parametrize("weights", ["q8_0", "q4_0"])
+def test_a_quantized_file_is_served_and_holds_small_weights(setting, weights):
+    bench(setting, "speed", "--weights", weights, "--rounds", "1", "--rows", "16 clients")
+    assert "model.gguf" in (setting.out / "Quire.log").read_text()
+    setting.weights = weights
+    for tensor in gguf.GGUFReader(setting.gguf).tensors:
+        if tensor.name.startswith("blk") and len(tensor.shape) == 2:
+            assert tensor.tensor_type.name.lower() == weights
+        if len(tensor.shape) == 2:
+            assert 2**-6 < abs(gguf.dequantize(tensor.data, tensor.tensor_type)).max() <= 2**-5
+
+
 def test_the_gguf_file_has_the_weights_of_the_folder(setting):
     reader = gguf.GGUFReader(setting.gguf)
     stored = {tensor.name: tensor for tensor in reader.tensors}

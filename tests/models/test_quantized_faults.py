@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.checkpoints import copy_checkpoint, edit_json, write_checkpoint
-from support.quantizers import Awq, CompressedTensors, Gptq, write_pair
+from support.quantizers import Awq, CompressedTensors, Fp8, Gptq, write_pair
 from support.server import launch, serve
 
 LAYER = "model.layers.0.mlp.down_proj."
@@ -118,18 +118,35 @@ def test_older_checkpoints_have_a_file_of_their_own_and_idle_biases(build_dir, g
     assert answer(folder) == answer(gptq)
 
 
-def test_weights_take_about_the_size_of_their_file(build_dir, tmp_path):
-    sizes = {
-        "hidden_size": 512,
-        "intermediate_size": 1024,
-        "num_attention_heads": 4,
-        "head_dim": 128,
+def repeat_layer(folder, count):
+    file = folder / "model.safetensors"
+    tensors = {
+        name.replace("layers.0.", f"layers.{layer}."): tensor.clone()
+        for name, tensor in load_file(file).items()
+        for layer in range(count if "layers.0." in name else 1)
     }
-    plain = write_checkpoint(tmp_path / "plain", num_hidden_layers=2, **sizes)
-    for number, quantizer in enumerate(
-        [Awq(32), CompressedTensors("NVFP4A16", "nvfp4-pack-quantized")]
-    ):
-        folder = write_pair(plain, tmp_path / str(number), quantizer)[0]
-        with serve(build_dir, folder, "--device", "cpu") as server:
-            taken = sum(map(float, re.findall(r"([\d.]+) MiB as", server.log()))) * 2**20
-        assert taken == pytest.approx((folder / "model.safetensors").stat().st_size, rel=0.1)
+    save_file(tensors, file, metadata={"format": "pt"})
+    edit_json(folder / "config.json", num_hidden_layers=count)
+
+
+@pytest.mark.parametrize(
+    "quantizer",
+    [Awq(32), CompressedTensors("NVFP4A16", "nvfp4-pack-quantized"), Fp8((128, 128))],
+    ids=["awq", "nvfp4", "fp8"],
+)
+def test_weights_take_about_the_size_of_their_file(build_dir, tmp_path, quantizer):
+    sizes = {"hidden_size": 1024, "intermediate_size": 2048, "head_dim": 128}
+    heads = {"num_attention_heads": 8, "num_hidden_layers": 1}
+    plain = write_checkpoint(tmp_path / "plain", **sizes, **heads)
+    folder = write_pair(plain, tmp_path / "pair", quantizer)[0]
+    stored, resident = [], []
+    for layers in (1, 32):  # The difference leaves out the program itself.
+        repeat_layer(folder, layers)
+        stored.append((folder / "model.safetensors").stat().st_size)
+        with serve(build_dir, folder, "--device", "cpu", "--threads", 1) as server:
+            logged = sum(map(float, re.findall(r"([\d.]+) MiB as", server.log()))) * 2**20
+            assert logged == pytest.approx(stored[-1], rel=0.1)
+            if server.has_library("libasan") or server.has_library("libtsan"):
+                pytest.skip("a sanitizer takes memory of its own")
+            resident.append(server.resident_bytes())
+    assert resident[1] - resident[0] == pytest.approx(stored[1] - stored[0], rel=0.1)

@@ -47,6 +47,10 @@ class Server:
     def has_library(self, name):
         return name in Path(f"/proc/{self.process.pid}/maps").read_text()
 
+    def resident_bytes(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
     def wakeups(self):
         tasks = Path(f"/proc/{self.process.pid}/task")
         threads = sorted(tasks.iterdir(), key=lambda thread: int(thread.name))

@@ -28,9 +28,9 @@ def usual_flags(program: str, setting: Setting, clients: int, tokens: int) -> li
     """What tells this kind of server the model, the threads and the size of the workload."""
     name = Path(program).name
     if name.startswith("quire"):
-        return ["serve", setting.folder, "--device", "cpu", "--threads", setting.threads]
+        return ["serve", setting.model, "--device", "cpu", "--threads", setting.threads]
     if name.startswith("vllm"):
-        return ["serve", setting.folder, "--max-model-len", setting.length(MOST_TOKENS)]
+        return ["serve", setting.model, "--max-model-len", setting.length(MOST_TOKENS)]
     sizes = ["--parallel", clients, "--ctx-size", clients * (tokens + 256)]
     return ["--model", setting.gguf, "--threads", setting.threads, *sizes]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.checkpoint import write_checkpoint
 from harness.gguf import write_gguf
+from harness.gguf_types import FILE_TYPES
 from harness.load import run_load
 from harness.plan import SHAPES, read_config
 from harness.server import Server
@@ -23,6 +24,7 @@ class Setting:
     tiny: bool
     wanted_threads: int  # 0 leaves it to Quire.
     rounds: int
+    weights: str = "bf16"  # Of the GGUF file.
 
     def length(self, tokens: int) -> int:
         return max(4, tokens // 16) if self.tiny else tokens
@@ -39,8 +41,13 @@ class Setting:
     @cached_property
     def gguf(self) -> Path:
         file = self.scratch / "model.gguf"
-        write_gguf(file, self.folder)
+        write_gguf(file, self.folder, FILE_TYPES[self.weights])
         return file
+
+    @property
+    def model(self) -> Path:
+        """For the servers that read both kinds."""
+        return self.folder if self.weights == "bf16" else self.gguf
 
     @cached_property
     def threads(self) -> int:
