@@ -177,8 +177,7 @@ FlagGroup EngineFlags::model_group() {
            "Load no tokenizer. Prompts and results are token ids."},
           {"--quantization -q", quantization_method(engine.quantization),
            "With fp8 or int8, a plain checkpoint is converted as it loads. A quantized one needs "
-           "no "
-           "flag, and must match it."},
+           "no flag, and must match it."},
           {"--load-format", load_format(engine),
            "With dummy, the weights are random and only config.json is needed. gguf takes a GGUF "
            "file. The others all read safetensors, or else pytorch_model.bin, or else GGUF."},

@@ -19,8 +19,7 @@ void check_place(const File& file, const GgufHeader& header, size_t index, size_
   if (stated_index == index && stated_count == count) return;
   throw Error(
       "{} is named as part {} of {}, but has split.no {:.20} and split.count {:.20}. The parts of "
-      "a "
-      "model must keep the ends of their names, such as -00001-of-00002.gguf",
+      "a model must keep the ends of their names, such as -00001-of-00002.gguf",
       file.path().string(), index + 1, count, dump_json(stated_index), dump_json(stated_count));
 }
 

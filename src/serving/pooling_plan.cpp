@@ -150,10 +150,8 @@ void log_choices(const PoolingPlan& plan) {
   if (plan.pool_source.empty() && plan.head.pool == Pool::first && !plan.model.classifies) {
     log::warning(
         "This model has no Pooling module in a modules.json, so its embeddings are those of the "
-        "first token (CLS). "
-        "They are wrong if it was trained for another type: get its sentence-transformers files, "
-        "or set "
-        "--pooler-config.pooling_type to CLS, MEAN or LAST");
+        "first token (CLS). They are wrong if it was trained for another type: get its "
+        "sentence-transformers files, or set --pooler-config.pooling_type to CLS, MEAN or LAST");
   }
   for (const std::string& habit : plan.unapplied) {
     log::warning("With this model, sentence-transformers {}. Quire leaves that to requests", habit);
@@ -191,8 +189,7 @@ std::optional<PoolingPlan> plan_pooling(const fs::path& folder, const Config& co
       hub::lacks_listed_file(folder, std::string(kModules))) {
     throw Error(
         "the cached copy in {} lacks the model's modules.json, which says how it pools; start once "
-        "with the Hub "
-        "in reach, or set --pooler-config.pooling_type to CLS, MEAN or LAST",
+        "with the Hub in reach, or set --pooler-config.pooling_type to CLS, MEAN or LAST",
         folder.string());
   }
   apply(options, plan);

@@ -95,7 +95,7 @@ Json report(StepShape shape, const std::vector<Row>& rows, double step_seconds,
     const double limit = peaks.least_seconds(row.cost);
     print(fmt::format("{:<28}{:>6}{:>11.3f}{:>11.3f}{:>11.0f}%{}\n", row.name, row.count,
                       1e3 * row.seconds, 1e3 * limit, 100 * limit / row.seconds,
-                      limit > row.seconds ? "  (its data was in a cache, or fetched early)" : ""));
+                      limit > row.seconds ? "  (cached or early data, or 8-bit products)" : ""));
     return Json{{"name", row.name},
                 {"count", row.count},
                 {"ms", 1e3 * row.seconds},
