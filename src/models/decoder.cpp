@@ -38,7 +38,7 @@ Decoder::Decoder(const Blueprint& blueprint, std::string_view defaults, DecoderS
   if (config().has("dual_chunk_attention_config")) {
     config().refuse("dual_chunk_attention_config", "dual chunk attention is not supported");
   }
-  config().require("is_causal", true, "this family has only causal attention");
+  require_causal();
   const int rotated = config().bounded(style.rope_size_key, kMaxHeadSize, hidden_size_ / heads_);
   if (rotated % 2 != 0) config().refuse(style.rope_size_key, "rotary positions need an even size");
   const Rope usual = read_rope(config(), {rotated, style.partial_rope, false, purpose().context});

@@ -17,6 +17,10 @@ Network::Network(const Blueprint& blueprint, std::string_view defaults)
   if (config_.has("pruned_heads")) config_.refuse("pruned_heads", "pruning is not supported");
 }
 
+void Network::require_causal() const {
+  config_.require("is_causal", true, "this family has only causal attention");
+}
+
 Activation Network::activation(std::string_view key) const {
   using enum Activation::Kind;
   using Named = std::pair<std::string_view, Activation::Kind>;
@@ -45,12 +49,14 @@ Value Network::embed(const Scope& scope, int width, float scale) {
   return quire::embed(model_.program, embedding_, op::Embed::By::token, scale);
 }
 
-Value Network::embed_positions(const Scope& scope, int width, int rows, int unused) {
+Value Network::embed_positions(const Scope& scope, int width, int rows, int unused,
+                               std::optional<TokenId> padding) {
   model_.context = rows - unused;
   model_.can_exceed_context = false;
+  const int first = padding ? unused - 1 : unused;
   const WeightId table =
-      declare(model_.program, scope.table(rows, width).slice(unused, rows - unused));
-  return quire::embed(model_.program, table, op::Embed::By::position);
+      declare(model_.program, scope.table(rows, width).slice(first, rows - first));
+  return quire::embed(model_.program, table, op::Embed::By::position, 1, padding);
 }
 
 Value Network::narrow(Value x) const {

@@ -42,9 +42,13 @@ class Network {
 
   Scope operator/(std::string_view name) { return Scope(model_.program) / name; }
 
+  void require_causal() const;
+
   Value embed(const Scope& scope, int width, float scale = 1);
   // A table of positions, of which the first `unused` rows are left out. It limits the context.
-  Value embed_positions(const Scope& scope, int width, int rows, int unused = 0);
+  // The last of those is for `padding`, if there is one.
+  Value embed_positions(const Scope& scope, int width, int rows, int unused = 0,
+                        std::optional<TokenId> padding = {});
 
   // Keeps only the rows that the head needs, if they are known before the final norm.
   Value narrow(Value x) const;

@@ -116,9 +116,10 @@ op::Projection declare(Program& program, const Dense& dense) {
   return result;
 }
 
-Value embed(Program& program, WeightId table, op::Embed::By by, float scale) {
+Value embed(Program& program, WeightId table, op::Embed::By by, float scale,
+            std::optional<TokenId> padding) {
   return emit(program, {ValueSpec::Rows::tokens, program[table].columns},
-              op::Embed{.table = table, .by = by, .scale = scale});
+              op::Embed{.table = table, .by = by, .scale = scale, .padding = padding});
 }
 
 Value normalize(Value x, const Norm& norm, int groups) {

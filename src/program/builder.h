@@ -65,7 +65,7 @@ WeightId declare(Program& program, WeightSpec weight);
 op::Projection declare(Program& program, const Dense& dense);
 
 Value embed(Program& program, WeightId table, op::Embed::By by = op::Embed::By::token,
-            float scale = 1);
+            float scale = 1, std::optional<TokenId> padding = {});
 Value normalize(Value x, const Norm& norm, int groups = 1);
 Value activate(Value x, Activation activation);
 Value gate(Value x, Activation activation, Value value);

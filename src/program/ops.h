@@ -58,6 +58,8 @@ struct Embed {
   ValueId out;
   By by = By::token;
   float scale = 1;
+  // With positions, this token takes row 0 and is not counted, and the others start at row 1.
+  std::optional<TokenId> padding;
 };
 
 // Each of `groups` equal stretches of a row is normalised alone. The scale is as wide as a stretch,

@@ -43,11 +43,14 @@ constexpr int first_visible(int position, int window) {
   return window > 0 && position >= window ? position - window + 1 : 0;
 }
 
-constexpr int row_in_table(op::Embed::By by, int rows, TokenId token, int position,
-                           int second_segment) {
-  if (by == op::Embed::By::token) return raw(token);
-  if (by == op::Embed::By::position) return position;
-  return position >= second_segment && rows > 1 ? 1 : 0;
+// `count_earlier(token)` is how often that token occurs before `position`.
+template <typename Count>
+constexpr int row_in_table(const op::Embed& op, int rows, TokenId token, int position,
+                           int second_segment, const Count& count_earlier) {
+  if (op.by == op::Embed::By::token) return raw(token);
+  if (op.by == op::Embed::By::segment) return position >= second_segment && rows > 1 ? 1 : 0;
+  if (!op.padding) return position;
+  return token == *op.padding ? 0 : 1 + position - count_earlier(*op.padding);
 }
 
 // Rotary positions. With n frequencies, elements i and i + n of a head turn through the angle

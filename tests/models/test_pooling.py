@@ -120,6 +120,16 @@ def test_embeddings(build_dir, embedder, target):
     check(target, each, oracle, PROMPTS[:4], lambda out: finish(out.last_hidden_state[0]))
 
 
+@pytest.mark.parametrize("target", POOLING_TARGETS)
+def test_roberta_gives_padding_no_position(build_dir, tmp_path, target):
+    write_pooler(tmp_path, "roberta")
+    oracle = Oracle(tmp_path, AutoModel)
+    prompts = [[PAD if token % 5 == 0 else token for token in one] for one in PROMPTS]
+    with start(build_dir, tmp_path, target) as server:
+        each = pooled(server, prompts, task="token_embed", use_activation=False)
+    check(target, each, oracle, prompts, lambda out: out.last_hidden_state[0])
+
+
 def test_the_batch_changes_no_bit(build_dir, embedder):
     order = random.Random(1).sample(range(len(PROMPTS)), len(PROMPTS))
     with start(build_dir, embedder[0].folder, TARGETS[0]) as server:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.server import serve
+from support.server import launch, serve
 
 TINY = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 2, "vocab_size": 64}
 DUMMY = ["--load-format", "dummy", "--skip-tokenizer-init", "--device", "cpu"]
@@ -46,3 +46,12 @@ def test_llava_leaves_out_the_sizes_of_llama(answer):
 def test_null_is_as_good_as_absent(answer, family, key):
     config = TINY | {"model_type": family, "num_attention_heads": 4}
     assert answer(config | {key: None}) == answer(config)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "opt", "llama"])
+def test_attention_both_ways_is_refused(build_dir, tmp_path, family):
+    config = TINY | {"model_type": family, "num_attention_heads": 4, "is_causal": False}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with launch(build_dir, tmp_path, "--load-format", "dummy", "--skip-tokenizer-init") as server:
+        assert server.process.wait(120) == 1
+        assert "is_causal" in server.log()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support.checkpoints import SMALL, write_model
 
-PAD = 2  # RoBERTa gives it no position, so no test's input has it.
+PAD = 2  # RoBERTa gives it no position, and a decoder's classifier skips it at the end.
 ENCODER = {
     "vocab_size": 523,
     "hidden_size": 192,

@@ -70,8 +70,12 @@ void Forward::run(const op::Embed& op, const Batch& batch) {
   const int table_rows = program_[op.table].rows;
   fill_rows(op.out, batch, [&](int row, std::span<float> out) {
     const Batch::Token& token = batch.tokens[row];
-    const int index = row_in_table(op.by, table_rows, token.row->tokens[token.position],
-                                   token.position, token.row->second_segment);
+    const auto& tokens = token.row->tokens;
+    const auto count_earlier = [&](TokenId one) {
+      return static_cast<int>(std::count(&tokens[0], &tokens[token.position], one));
+    };
+    const int index = row_in_table(op, table_rows, tokens[token.position], token.position,
+                                   token.row->second_segment, count_earlier);
     QUIRE_CHECK(index >= 0 && index < table_rows);
     weights_.read_row(op.table, index, out);
     if (op.scale != 1) kernels_.scale(out, op.scale, out.data());

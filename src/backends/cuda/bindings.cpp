@@ -7,7 +7,7 @@ namespace quire::cuda {
 
 Forward::Launch Forward::bind(const op::Embed& op, Weights& weights) {
   const Matrix matrix = weights.matrix({Shelf{op::Projection{op.table}}});
-  const Table table{matrix.data, matrix.bands, program_[op.table].rows, op.by, op.scale};
+  const Table table{matrix.data, matrix.bands, program_[op.table].rows, op};
   return [this, op, table](Extent extent, const Shape&) {
     embed(queue_, extent, state_, table, buffer(op.out));
   };

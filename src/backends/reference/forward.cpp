@@ -74,8 +74,10 @@ Matrix Forward::run(const op::Embed& op) const {
   const Matrix& table = layers_.weight(op.table);
   Matrix out;
   for (const auto& [row, span, position] : tokens_) {
-    const int index = row_in_table(op.by, static_cast<int>(table.size()), row->tokens.at(position),
-                                   position, row->second_segment);
+    const auto earlier = std::span(row->tokens).first(position);
+    const int index = row_in_table(
+        op, static_cast<int>(table.size()), row->tokens.at(position), position, row->second_segment,
+        [&](TokenId one) { return static_cast<int>(std::ranges::count(earlier, one)); });
     for (float& x : out.emplace_back(table.at(index))) x *= op.scale;
   }
   return out;

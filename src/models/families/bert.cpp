@@ -46,8 +46,9 @@ Model build(const Blueprint& blueprint, Names names, bool counts_from_padding) {
   Value x = n.embed(tables / "word_embeddings", width);
   x += embed(body.program(), (tables / "token_type_embeddings").embedding(segments, width),
              op::Embed::By::segment);
-  x = norm(tables,
-           x + n.embed_positions(tables / "position_embeddings", width, positions, padding + 1));
+  x += n.embed_positions(tables / "position_embeddings", width, positions, padding + 1,
+                         padding < 0 ? std::nullopt : std::optional(TokenId{padding}));
+  x = norm(tables, x);
 
   // No later step reads a layer's keys and values, so all layers take turns at one cache.
   const CacheId cache =

@@ -30,6 +30,7 @@ Model gpt2(const Blueprint& blueprint) {
                            "n_head": 12, "activation_function": "gelu_new",
                            "layer_norm_epsilon": 1e-5, "tie_word_embeddings": true})");
   const Config& config = n.config();
+  n.require_causal();
   const int width = config.bounded("n_embd", kMaxWidth);
   const int inner = config.bounded("n_inner", 4 * kMaxWidth, 4 * width);
   const auto epsilon = static_cast<float>(config.positive("layer_norm_epsilon"));

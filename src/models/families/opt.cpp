@@ -27,6 +27,7 @@ Model opt(const Blueprint& blueprint) {
   Network n(blueprint, R"({"max_position_embeddings": 2048, "activation_function": "relu",
                            "tie_word_embeddings": true})");
   const Config& config = n.config();
+  n.require_causal();
   const int width = config.bounded("hidden_size", kMaxWidth);
   const int word_width = config.bounded("word_embed_proj_dim", kMaxWidth, width);
   const int inner = config.bounded("ffn_dim", 1 << 20);

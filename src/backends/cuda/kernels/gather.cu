@@ -6,10 +6,17 @@
 namespace quire::cuda {
 namespace {
 
+// By whole warps.
 __device__ int row_in_table(const Table& table, const Rows& rows, const TokenPlace& place) {
   if (place.row == kNoRow) return 0;
-  return quire::row_in_table(table.by, table.rows, rows.tokens_of(place.row)[place.position],
-                             place.position, rows.settings[raw(place.row)].second_segment);
+  const TokenId* tokens = rows.tokens_of(place.row);
+  const auto count_earlier = [&](TokenId one) {
+    int count = 0;
+    for (int i = lane_index(); i < place.position; i += kWarp) count += tokens[i] == one;
+    return __reduce_add_sync(kAllLanes, count);
+  };
+  return quire::row_in_table(table.op, table.rows, tokens[place.position], place.position,
+                             rows.settings[raw(place.row)].second_segment, count_earlier);
 }
 
 template <typename T>
@@ -18,7 +25,7 @@ __global__ void embed_kernel(int pitch, State state, Table table, void* out) {
   const int row = row_in_table(table, state.rows, state.places[blockIdx.x]);
   if (own_column() >= pitch) return;
   Pack<float> x{};
-  accumulate<T>(x, table.data, own_offset(pitch, row), table.scale);
+  accumulate<T>(x, table.data, own_offset(pitch, row), table.op.scale);
   store_floats(static_cast<T*>(out) + own_offset(pitch), x);
 }
 
@@ -39,7 +46,7 @@ __global__ void embed_bands_kernel(int width, State state, const __grid_constant
   Fragments weights[kSlabSteps];
   SlabUnpacker<T>::run(bands, slab, weights);
   if (lane_index() / 4 != row % 8) return;
-  const float factor = bands.factors[row] * table.scale;
+  const float factor = bands.factors[row] * table.op.scale;
   T* own = static_cast<T*>(out) + int64_t{blockIdx.x} * pitch_of(width);
 #pragma unroll
   for (int i = 0; i < 4 * kSlabSteps; ++i) {

@@ -12,8 +12,7 @@ struct Table {
   const void* data;
   Bands bands;  // If it is quantized.
   int rows;
-  op::Embed::By by;
-  float scale;
+  op::Embed op;
 };
 
 void embed(const Queue& queue, Extent extent, const State& state, Table table, void* out);
