@@ -75,6 +75,7 @@ constexpr std::array kEndings{
     Ending{"ForMaskedLM", Head::none},
     Ending{"ForPreTraining", Head::none},
     Ending{"ForSequenceClassification", Head::classifier},
+    Ending{"TextForSequenceClassification", Head::classifier},
 };
 
 std::optional<Architecture> by_name(std::string_view name) {

@@ -126,7 +126,10 @@ DenseModule read_dense(const Config& config, const std::string& folder) {
 void add_module(const fs::path& folder, const Module& module, SentenceSettings& settings) {
   const bool takes_more = settings.pool && !settings.normalizes;
   if (module.is("Pooling") && !settings.pool) {
-    settings.pool = read_pool(config_of(folder, module));
+    const Config config = config_of(folder, module);
+    settings.pool = read_pool(config);
+    if (!config.flag("include_prompt", true))
+      settings.unapplied.emplace_back("leaves a prompt's tokens out of the pooling");
   } else if (module.is("Dense") && takes_more) {
     settings.dense.push_back(read_dense(config_of(folder, module), module.folder));
   } else if (module.is("Normalize") && takes_more) {
@@ -171,6 +174,10 @@ void note_defaults(const Config& model, std::vector<std::string>& unapplied) {
   }
   if (const auto size = model.find<int>("truncate_dim")) {
     unapplied.push_back(fmt::format("cuts each vector to {} dimensions", *size));
+  }
+  if (const auto name = model.find<std::string>("similarity_fn_name"); name && name != "cosine") {
+    unapplied.push_back(
+        fmt::format("compares vectors by {:.40}, not by the cosine", dump_json(*name)));
   }
 }
 

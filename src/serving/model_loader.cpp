@@ -108,6 +108,11 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   const auto start = std::chrono::steady_clock::now();
   const auto gguf = hub::is_gguf(path) ? std::make_shared<const hub::Gguf>(path) : nullptr;
   const models::Config config = read_config(path, gguf.get(), options);
+  if (config.has("auto_map")) {
+    log::warning(
+        "The checkpoint brings code of its own (auto_map). Quire does not run it, and computes the "
+        "architecture as transformers defines it");
+  }
   std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
   const QuantizationPlan quantization(config, options);
   const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);

@@ -154,7 +154,7 @@ void log_choices(const PoolingPlan& plan) {
         "sentence-transformers files, or set --pooler-config.pooling_type to CLS, MEAN or LAST");
   }
   for (const std::string& habit : plan.unapplied) {
-    log::warning("With this model, sentence-transformers {}. Quire leaves that to requests", habit);
+    log::warning("With this model, sentence-transformers {}. Quire does not", habit);
   }
 }
 

@@ -204,6 +204,16 @@ def test_a_default_prompt_is_not_passed_over_in_silence(start, folder):
         assert 'puts "query: " before each text' in server.log()
 
 
+def test_nor_are_other_habits(start, folder):
+    write_modules(folder, "mean")
+    edit_json(folder / "1_Pooling/config.json", include_prompt=False)
+    edit_json(folder / "config.json", auto_map={"AutoModel": "own.Model"})
+    (folder / "config_sentence_transformers.json").write_text('{"similarity_fn_name": "dot"}')
+    with start(folder) as server:
+        for words in ("out of the pooling", "code of its own", 'vectors by "dot"'):
+            assert words in server.log()
+
+
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [

@@ -83,8 +83,8 @@ Fields Call::fields() {
   return {
       model_field(model),
       field("truncate_prompt_tokens", encoding.most_tokens, openai::truncation_length(),
-            "Cut each input to this many tokens, keeping the special ones. -1 cuts to the context. "
-            "Without it, a longer input is refused."),
+            "Cut each input to this many tokens, keeping the special ones that a text gets. -1 "
+            "cuts to the context. Without it, a longer input is refused."),
       field("truncation_side", encoding.keep, kept_side,
             "The side that is cut. By default the tokenizer's, which is mostly the right."),
       field("normalize", request.activates, kind::boolean(), kOldName),
