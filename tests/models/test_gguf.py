@@ -203,6 +203,16 @@ def test_what_is_not_understood_is_refused(build_dir, tmp_path, tiny, cause):
     assert cause in refusal(build_dir, tmp_path / "model.gguf")
 
 
+def test_a_scale_that_is_not_finite(build_dir, tmp_path, tiny):
+    file = tmp_path / "model.gguf"
+    write_gguf(file, tiny, lambda name: Type.Q8_0 if "attn_q" in name else Type.F32)
+    tensors = gguf.GGUFReader(file, "r+").tensors
+    blocks = next(one.data for one in tensors if one.tensor_type == Type.Q8_0)
+    blocks[-1, -34:-32] = 0xFF
+    blocks.flush()
+    assert "scale that is not finite" in refusal(build_dir, file)
+
+
 def test_damaged_files(build_dir, tmp_path, tiny):
     file = tmp_path / "model.gguf"
     write_gguf(file, tiny, endianess=gguf.GGUFEndian.BIG)

@@ -27,10 +27,21 @@ def refusal(build_dir, folder, *flags):
         return server.log()
 
 
+def change_tensor(folder, name, change):
+    file = folder / "model.safetensors"
+    tensors = load_file(file)
+    tensors[LAYER + name] = change(tensors.get(LAYER + name))
+    save_file({k: v.contiguous().clone() for k, v in tensors.items() if v is not None}, file)
+
+
 @pytest.fixture(scope="module")
-def gptq(tmp_path_factory):
+def plain(tmp_path_factory):
     sizes = {"hidden_size": 64, "intermediate_size": 96, "head_dim": 32, "num_attention_heads": 2}
-    plain = write_checkpoint(tmp_path_factory.mktemp("plain"), num_hidden_layers=1, **sizes)
+    return write_checkpoint(tmp_path_factory.mktemp("plain"), num_hidden_layers=1, **sizes)
+
+
+@pytest.fixture(scope="module")
+def gptq(plain, tmp_path_factory):
     return write_pair(plain, tmp_path_factory.mktemp("gptq"), Gptq(4, 32))[0]
 
 
@@ -74,10 +85,7 @@ def test_settings(build_dir, gptq, tmp_path, settings, words):
     ],
 )
 def test_tensors(build_dir, gptq, tmp_path, name, change, words):
-    file = copy_checkpoint(gptq, tmp_path) / "model.safetensors"
-    tensors = load_file(file)
-    tensors[LAYER + name] = change(tensors.get(LAYER + name))
-    save_file({k: v.contiguous().clone() for k, v in tensors.items() if v is not None}, file)
+    change_tensor(copy_checkpoint(gptq, tmp_path), name, change)
     assert words in refusal(build_dir, tmp_path)
 
 
@@ -96,6 +104,30 @@ def test_a_wish_for_the_cache_never_stops_a_model(
     )
     with serve(build_dir, tmp_path, "--device", "cpu", "--load-format", "dummy") as server:
         assert words in server.log()
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "name", "change", "words"),
+    [
+        (Gptq(4, 32, True), "g_idx", lambda _: None, "no tensor .g_idx"),
+        (
+            CompressedTensors("W4A16_ASYM", "pack-quantized", group_size=32),
+            "weight_zero_point",
+            lambda _: None,
+            "no tensor _zero_point",
+        ),
+        (
+            CompressedTensors("FP8_DYNAMIC", "float-quantized"),
+            "weight",
+            lambda tensor: torch.full_like(tensor, torch.nan),
+            "is NaN",
+        ),
+    ],
+)
+def test_other_formats_tensors(build_dir, plain, tmp_path, quantizer, name, change, words):
+    folder = write_pair(plain, tmp_path, quantizer)[0]
+    change_tensor(folder, name, change)
+    assert words in refusal(build_dir, folder)
 
 
 def test_the_flag_must_match(build_dir, gptq, small_model):
@@ -139,11 +171,12 @@ def test_weights_take_about_the_size_of_their_file(build_dir, tmp_path, quantize
     heads = {"num_attention_heads": 8, "num_hidden_layers": 1}
     plain = write_checkpoint(tmp_path / "plain", **sizes, **heads)
     folder = write_pair(plain, tmp_path / "pair", quantizer)[0]
+    small_cache = ["--kv-cache-memory-bytes", "64M", "--max-model-len", 64]  # Its pages are listed.
     stored, resident = [], []
     for layers in (1, 32):  # The difference leaves out the program itself.
         repeat_layer(folder, layers)
         stored.append((folder / "model.safetensors").stat().st_size)
-        with serve(build_dir, folder, "--device", "cpu", "--threads", 1) as server:
+        with serve(build_dir, folder, "--device", "cpu", "--threads", 1, *small_cache) as server:
             logged = sum(map(float, re.findall(r"([\d.]+) MiB as", server.log()))) * 2**20
             assert logged == pytest.approx(stored[-1], rel=0.1)
             if server.has_library("libasan") or server.has_library("libtsan"):

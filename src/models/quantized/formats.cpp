@@ -97,6 +97,10 @@ class Opener {
     return *tensor;
   }
 
+  const Tensor* take(std::string_view suffix, bool is_needed) {
+    return is_needed ? &need(suffix) : take(suffix);
+  }
+
   Shape with_stack(Shape shape) const {
     if (is_stacked_) shape.insert(shape.begin(), size().stacked);
     return shape;
@@ -215,16 +219,16 @@ class Opener {
     // A zero of 0 borrowed from its neighbour when the whole word was made less.
     if (settings_.zeros_are_one_less) grid.bias = bits == 4 ? 0x11111111 : 0x01010101;
     set_zeros(grid, "I32");
-    if (!is_awq) set_order(take(".g_idx"));
+    if (!is_awq) set_order(take(".g_idx", settings_.needs_order));
   }
 
   void open_packed_integers() {
     const int bits = codes_.shape.empty() ? 4 : bits_in(codes_.shape.back());
     set_codes({.tensor = &codes_, .bits = bits});
     set_scales(bits == 4 ? Code::int4 : Code::int8, need("_scale"));
-    if (const Tensor* zeros = take("_zero_point"))
+    if (const Tensor* zeros = take("_zero_point", settings_.needs_zeros))
       set_zeros({.tensor = zeros, .bits = bits, .packs_rows = true}, "I32");
-    set_order(take("_g_idx"));
+    set_order(take("_g_idx", settings_.needs_order));
     take("_shape");
   }
 
@@ -236,8 +240,9 @@ class Opener {
     matrix_->quantization.rounds_inputs = settings_.rounds_inputs;
     if (code == Code::fp8) return;
     matrix_->is_signed = true;
-    if (const Tensor* zeros = take("_zero_point")) set_zeros({.tensor = zeros, .bits = 8}, "I8");
-    set_order(take("_g_idx"));
+    if (const Tensor* zeros = take("_zero_point", settings_.needs_zeros))
+      set_zeros({.tensor = zeros, .bits = 8}, "I8");
+    set_order(take("_g_idx", settings_.needs_order));
   }
 
   void open_fp4() {

@@ -121,6 +121,10 @@ class BlockMatrix final : public StoredMatrix {
       for (int column = 0; column < shape.inputs; column += type_.columns, next += type_.bytes)
         type_.read({next, out, row, column});
     }
+    const std::span scales(out.halves(0),
+                           static_cast<size_t>(rows) * out.slabs() * type_.scheme.halves());
+    if (std::ranges::any_of(scales, [](F16 scale) { return (scale.bits & 0x7c00) == 0x7c00; }))
+      throw Error("{} holds a scale that is not finite", tensor_.file->path().string());
     return out;
   }
 

@@ -7,6 +7,15 @@
 #include "base/rounding.h"
 
 namespace quire::models {
+namespace {
+
+bool holds_nan(std::span<const uint8_t> e4m3) {
+  uint8_t largest = 0;
+  for (const uint8_t code : e4m3) largest = std::max<uint8_t>(largest, code & 0x7f);
+  return largest == 0x7f;
+}
+
+}  // namespace
 
 int64_t ScaledMatrix::scale_row(int64_t row) const {
   if (scales.rows == 1) return 0;
@@ -57,6 +66,8 @@ QuantizedRows ScaledMatrix::read(int64_t first_row, int rows) const {
   std::vector<uint8_t> by_input;
   for (int row = 0; row < rows; ++row) {
     const std::span own(out.codes(row), shape.inputs);
+    if (quantization.scheme.code == Code::fp8 && holds_nan(own))
+      throw Error("{} holds a weight in FP8 that is NaN", codes.tensor->file->path().string());
     if (is_signed) {
       for (uint8_t& code : own) code ^= 0x80;
     }

@@ -64,7 +64,9 @@ Scheme add_blocks(const Config& config, std::string_view key, Code code, Setting
 }
 
 Settings read_fp8(const Config& config) {
-  Settings settings{.method = Method::fp8, .rounds_inputs = true};
+  Settings settings{.method = Method::fp8};
+  // Under a cap on their scale, rounding would clip the inputs.
+  settings.rounds_inputs = !config.has("activation_scale_ub");
   choose(config, "activation_scheme", {"dynamic", "static"});
   choose(config, "fmt", {"e4m3"});
   settings.usual = add_blocks(config, "weight_block_size", Code::fp8, settings);
@@ -93,6 +95,8 @@ Settings read_gptq(const Config& config) {
   refuse_any(config, {"adapter", "rotation"});
   settings.usual = {integer_code(config, "bits"), Scaling::zero_point,
                     add_group_size(config, "group_size", 32, settings)};
+  settings.needs_order = config.flag("desc_act") && !config.flag("static_groups") &&
+                         !settings.group_sizes.empty() && !config.has("dynamic");
   if (const std::optional<Config> rules = config.find<Config>("dynamic")) {
     for (const std::string& pattern : rules->keys()) {
       const std::optional<Config> rule = rules->find<Config>(pattern);
@@ -108,6 +112,10 @@ Settings read_gptq(const Config& config) {
 bool wants_fp8_cache(const Config& config) {
   const char* key = config.has("kv_cache_scheme") ? "kv_cache_scheme" : "kv_cache_quant_algo";
   if (!config.has(key)) return false;
+  if (config.has("kv_cache_quantized_layers")) {
+    log::warning("The checkpoint's {} goes layer by layer, so it is not followed", key);
+    return false;
+  }
   if (!config.has_text(key)) {
     const Config scheme = *config.find<Config>(key);
     if (scheme.find<std::string>("type") == "float" && scheme.count("num_bits", 8) == 8)
@@ -126,12 +134,25 @@ void check_compressed_format(const Config& config) {
           "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized", "mixed-precision"});
 }
 
-// One entry of compressed-tensors' `config_groups`.
-void add_compressed_group(const Config& group, Settings& settings) {
+// What one entry of compressed-tensors' `config_groups` asks of its matrices.
+struct Group {
+  Code code;
+  bool has_zeros;
+  bool has_order;
+  bool rounds_inputs;
+};
+
+bool has_order(const Config& weights) {
+  if (!weights.has_text("actorder")) return weights.flag("actorder");
+  const std::string order = lower_case(*weights.find<std::string>("actorder"));
+  return order == "group" || order == "dynamic";
+}
+
+std::optional<Group> add_compressed_group(const Config& group, Settings& settings) {
   check_compressed_format(group);
   refuse_any(group, {"output_activations"});
   const std::optional<Config> weights = group.find<Config>("weights");
-  if (!weights) return;
+  if (!weights) return std::nullopt;
   const bool is_integer = choose(*weights, "type", {"int", "float"}) == "int";
   const bool is_narrow = integer_code(*weights, "num_bits") == Code::int4;
   const Code code = is_integer  ? integer_code(*weights, "num_bits")
@@ -144,8 +165,9 @@ void add_compressed_group(const Config& group, Settings& settings) {
     const int size = add_group_size(*weights, "group_size", code == Code::fp4 ? 16 : 32, settings);
     settings.usual = code == Code::fp4 && size == 16 ? kNvfp4 : Scheme{code, Scaling::group, size};
   }
-  if (!weights->flag("symmetric", true)) settings.usual.scaling = Scaling::zero_point;
-  if (!is_narrow) settings.rounds_inputs |= group.has("input_activations");
+  const bool has_zeros = !weights->flag("symmetric", true);
+  if (has_zeros) settings.usual.scaling = Scaling::zero_point;
+  return Group{code, has_zeros, has_order(*weights), group.has("input_activations")};
 }
 
 Settings read_compressed_tensors(const Config& config) {
@@ -155,11 +177,24 @@ Settings read_compressed_tensors(const Config& config) {
   refuse_any(config, {"transform_config"});
   if (const auto sparsity = config.find<Config>("sparsity_config"))
     choose(*sparsity, "format", {"dense"});
-  if (const std::optional<Config> groups = config.find<Config>("config_groups")) {
-    for (const std::string& name : groups->keys()) {
-      if (const auto group = groups->find<Config>(name)) add_compressed_group(*group, settings);
+  std::vector<Group> groups;
+  if (const std::optional<Config> entries = config.find<Config>("config_groups")) {
+    for (const std::string& name : entries->keys()) {
+      const std::optional<Config> entry = entries->find<Config>(name);
+      if (const auto group = entry ? add_compressed_group(*entry, settings) : std::nullopt)
+        groups.push_back(*group);
     }
   }
+  // Matrices are not matched with their groups, so only what those with such codes share counts.
+  const auto all = [&](std::initializer_list<Code> codes, bool Group::* holds) {
+    const auto applies = [&](const Group& one) { return std::ranges::count(codes, one.code) > 0; };
+    return std::ranges::any_of(groups, applies) &&
+           std::ranges::all_of(groups,
+                               [&](const Group& one) { return !applies(one) || one.*holds; });
+  };
+  settings.needs_zeros = all({Code::int4, Code::int8}, &Group::has_zeros);
+  settings.needs_order = all({Code::int4, Code::int8}, &Group::has_order);
+  settings.rounds_inputs = all({Code::fp8}, &Group::rounds_inputs);
   return settings;
 }
 

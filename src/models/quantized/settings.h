@@ -20,6 +20,9 @@ struct QuantizationSettings {
   std::vector<int> group_sizes;
   std::vector<int> block_heights;
   bool zeros_are_one_less = false;
+  // Whether every matrix of integers must have zeros, and a g_idx.
+  bool needs_zeros = false;
+  bool needs_order = false;
   bool rounds_inputs = false;
   bool wants_fp8_cache = false;
   Scheme usual{};  // Of its layers.
