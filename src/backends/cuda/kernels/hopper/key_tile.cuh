@@ -56,12 +56,13 @@ struct alignas(1024) SwizzledHeads {
     }
   }
 
-  // By one warpgroup, from `first` to the end of its kKeyTile rows. The rest of a page holds
+  // By kThreads together, from `first` to the end of its kKeyTile rows. The rest of a page holds
   // anything, and NaN would survive a weight of zero.
+  template <int kThreads>
   __device__ void clear_tail(int first) {
     constexpr int kPacks = kDim / kPack;
     const int end = round_up(first, kKeyTile) * kPacks;
-    for (int i = first * kPacks + threadIdx.x % kWarpgroup; i < end; i += kWarpgroup) {
+    for (int i = first * kPacks + threadIdx.x % kThreads; i < end; i += kThreads) {
       *reinterpret_cast<uint4*>(at(i / kPacks, i % kPacks * kPack)) = {};
     }
   }

@@ -72,8 +72,8 @@ class Feed {
 void mapped_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                              SplitScratch scratch, int parts, bool crowded) {
   with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
-    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>>>(queue, MappedCache(args, state.rows), args,
-                                                       state, scratch, parts, crowded);
+    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>>>(
+        queue, MappedCache(args, state.rows), args, state, scratch, parts, crowded);
   });
 }
 

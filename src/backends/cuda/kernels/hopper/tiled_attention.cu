@@ -130,6 +130,7 @@ class Loader {
         if (key == start) load_queries(queries);
         load(queries, pages, key, Half::values, shared_.values[turn_], shared_.value_barriers);
         pages = next;
+        positions_ = end - key;
       }
     });
     if constexpr (kNarrow) widen_previous();
@@ -165,7 +166,8 @@ class Loader {
                        const Tile& tile, const typename KeyRing::Barriers& barriers) const {
     if (!issues()) return;
     const uint64_t policy = cache_policy(queries.tile.length == 1);
-    const Barrier filled = barriers.claim(turn_, kSlabs * sizeof(tile.slabs[0]) / kLoaders, kNarrow);
+    const Barrier filled =
+        barriers.claim(turn_, kSlabs * sizeof(tile.slabs[0]) / kLoaders, kNarrow);
 #pragma unroll
     for (int i = 0; i < kRuns * kSlabs; ++i) {
       const int run = i / kSlabs;
@@ -184,6 +186,10 @@ class Loader {
       barriers.await_landed(turn_ - 1);
       __syncwarp();
       tile.template widen<kKeys / kLoaders>(row_of(0), job_.args.narrow.type);
+      if (half == 1 && positions_ / (kKeys / kLoaders) == index_) {
+        __syncwarp();
+        tile.template clear_tail<kWarp>(positions_);
+      }
       publish_stores();
       __syncwarp();
       if (lane_index() == 0) barriers.filled(turn_ - 1).arrive();
@@ -208,9 +214,10 @@ class Loader {
   int index_;
   unsigned task_ = 0;
   unsigned turn_ = 0;
+  int positions_ = 0;  // From the start of the last tile to the end of its task.
 };
 
-template <typename T, int kDim>
+template <typename T, int kDim, bool kNarrow>
 class Attender {
  public:
   __device__ Attender(const Job& job, Shared<T, kDim>& shared, int group)
@@ -273,12 +280,14 @@ class Attender {
       keep_weights();
     }
 
-    if (end % kKeyTile != 0) clear_values(end - (key - kKeys));
+    if (!kNarrow && end % kKeyTile != 0) clear_values(end - (key - kKeys));
     start_mixing(turn_);
     finish_mixing(turn_++);
     softmax.add_sinks(args, [&](int row) { return queries.head(first_query_ + row); });
-    softmax.write<T>(mixed_, args.head_dim,
-                     [&](int row) { return queries.out<T>(job_.args, first_query_ + row); }, args.narrow.value_scale);
+    softmax.write<T>(
+        mixed_, args.head_dim,
+        [&](int row) { return queries.out<T>(job_.args, first_query_ + row); },
+        args.narrow.value_scale);
   }
 
   __device__ void start_scoring() {
@@ -319,9 +328,9 @@ class Attender {
     shared_.value_barriers.release(turn);
   }
 
-  // Both groups do it, so that neither waits for the other.
+  // Both groups do it, so that neither waits for the other. In fp8 a loader has done it.
   __device__ void clear_values(int first) {
-    shared_.values[turn_].clear_tail(first);
+    shared_.values[turn_].template clear_tail<kWarpgroup>(first);
     publish_stores();
     sync_warpgroup();
   }
@@ -368,7 +377,7 @@ __global__ __launch_bounds__(kThreads, 1) void tiled_kernel(const __grid_constan
     if (Own::kNarrow || is_elected()) Own(job, shared, index).run();
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(232 - kMore));
-    Attender<T, kDim>(job, shared, group).run();
+    Attender<T, kDim, Own::kNarrow>(job, shared, group).run();
   }
 }
 
