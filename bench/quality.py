@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what quantization costs a model: its perplexity, and its KL divergence from the plain one.
+"""Measures what quantization costs a model, as perplexity and KL divergence from the plain one.
 
 docs/benchmarks.md has the method.
 """
@@ -45,19 +45,25 @@ def ask(server: Server, route: str, **fields: object) -> Any:
 
 
 def cut_pieces(server: Server, text: str, count: int, length: int) -> list[Tokens]:
-    tokens = ask(server, "/tokenize", prompt=text)["tokens"]
+    """Each starts with what the tokenizer puts before a text, such as BOS."""
+    tokens = ask(server, "/tokenize", prompt=text, add_special_tokens=False)["tokens"]
     if len(tokens) < count * length:
         raise RuntimeError(f"the text has {len(tokens)} tokens, and {count * length} are needed")
-    return [tokens[i * (len(tokens) // count) :][:length] for i in range(count)]
+    framed = ask(server, "/tokenize", prompt=text)["tokens"]
+    start = framed[: framed.index(tokens[0])]
+    return [(start + tokens[i * (len(tokens) // count) :])[:length] for i in range(count)]
 
 
 def continue_openings(server: Server, pieces: list[Tokens]) -> list[Tokens]:
     """Draws from the model's whole distribution, whatever its own defaults are."""
-    openings = [piece[:OPENING] for piece in pieces]
     draws = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
     rest = {"max_tokens": len(pieces[0]) - OPENING, "ignore_eos": True, "return_token_ids": True}
-    choices = ask(server, "/v1/completions", prompt=openings, seed=0, **draws, **rest)["choices"]
-    return [own + choice["token_ids"] for own, choice in zip(openings, choices, strict=True)]
+
+    def draw(seed: int, piece: Tokens) -> Tokens:
+        reply = ask(server, "/v1/completions", prompt=piece[:OPENING], seed=seed, **draws, **rest)
+        return [*piece[:OPENING], *reply["choices"][0]["token_ids"]]
+
+    return [draw(seed, piece) for seed, piece in enumerate(pieces)]
 
 
 def logprobs(server: Server, pieces: list[Tokens], first: int) -> list[list[float]]:
