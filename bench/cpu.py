@@ -78,7 +78,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         quire = arguments.quire.resolve()
         setting = Setting(
-            quire, out, Path(scratch), arguments.tiny, arguments.threads, arguments.rounds, arguments.weights
+            quire,
+            out,
+            Path(scratch),
+            arguments.tiny,
+            arguments.threads,
+            arguments.rounds,
+            arguments.weights,
         )
         for stage in arguments.stages or STAGES:
             (out / f"{stage}.md").unlink(missing_ok=True)

@@ -18,7 +18,17 @@ from pathlib import Path
 from harness import plan, targets
 from harness.command import parse_command
 from harness.lab import Lab
-from harness.stages import baseline, invariant, mixture, quantized, sampling, serving, small, startup, steps
+from harness.stages import (
+    baseline,
+    invariant,
+    mixture,
+    quantized,
+    sampling,
+    serving,
+    small,
+    startup,
+    steps,
+)
 
 # In this order, neighbours can share a server.
 STAGES: dict[str, Callable[[Lab], None]] = {

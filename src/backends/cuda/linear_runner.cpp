@@ -68,8 +68,7 @@ void LinearRunner::allocate() {
 
 LinearRunner::Kernel LinearRunner::kernel_for(const LinearArgs& args) const {
   if (args.is_quantized()) {
-    if (!invariant_ && can_stream_bands(queue_.gpu, args))
-      return Kernel::streaming;
+    if (!invariant_ && can_stream_bands(queue_.gpu, args)) return Kernel::streaming;
     // A band's gates and values cannot be finished later.
     return queue_.gpu.hopper && (can_tile(args.epilogue) || !args.epilogue.gated) ? Kernel::tiled
                                                                                   : Kernel::bands;

@@ -46,7 +46,8 @@ void multiply_exactly(const TileProduct& product) {
   for (int chunk = 0; chunk < product.chunks; chunk += kSlabChunks) {
     part.chunks = std::min(kSlabChunks, product.chunks - chunk);
     dequantize<Simd<typename F::InstructionSet>>(
-        scheme, product.weights + chunk / kSlabChunks * slab_bytes(scheme, kColumns), part.chunks, weights);
+        scheme, product.weights + chunk / kSlabChunks * slab_bytes(scheme, kColumns), part.chunks,
+        weights);
     part.operands = product.operands + sizeof(float) * kChunk * product.rows * chunk;
     part.upcoming = product.upcoming + chunk * product.upcoming_bytes_per_chunk;
     part.resumes = product.resumes || chunk > 0;

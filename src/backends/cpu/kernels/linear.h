@@ -31,7 +31,8 @@ template <typename S>
   Floats factors[kPanelVectors];
   Floats biases[kPanelVectors];
   for (int v = 0; v < kPanelVectors; ++v) {
-    factors[v] = product.factors != nullptr ? S::load(product.factors + v * S::kLanes) : S::splat(1);
+    factors[v] =
+        product.factors != nullptr ? S::load(product.factors + v * S::kLanes) : S::splat(1);
     biases[v] = product.bias != nullptr ? S::load(product.bias + v * S::kLanes) : S::splat(-0.F);
   }
   const auto sum = [&](int row, int v) {
@@ -67,7 +68,8 @@ struct MultiplyPanels {
   static constexpr int kRoundPacks = 2;
   static constexpr int kRoundsPerChunk = kChunk / F::kPack / kRoundPacks;
   static constexpr int kPackElements = kPanelVectors * F::kLanes * F::kPack;
-  static constexpr int kRequests = kShare ? 1 : ceil_div(kRoundPacks * kPackElements * sizeof(Element), kCacheLine);
+  static constexpr int kRequests =
+      kShare ? 1 : ceil_div(kRoundPacks * kPackElements * sizeof(Element), kCacheLine);
 
   [[gnu::noinline]] static void run(std::span<const TileProduct, kPanels> products) {
     const TileProduct& first = products.front();
@@ -81,7 +83,8 @@ struct MultiplyPanels {
     const auto* weights = reinterpret_cast<const Element*>(first.weights);
     const ptrdiff_t apart = products.back().weights - first.weights;
     const std::byte* upcoming = first.upcoming;
-    const int request_stride = ceil_div(first.upcoming_bytes_per_chunk, kRoundsPerChunk * kRequests);
+    const int request_stride =
+        ceil_div(first.upcoming_bytes_per_chunk, kRoundsPerChunk * kRequests);
 
     for (int chunk = 0; chunk < first.chunks; ++chunk) {
       const Operand* next_chunk = operands + kRows * kChunk;

@@ -16,7 +16,8 @@ struct Format : Simd<Isa> {
 
   static constexpr int kPack = std::is_same_v<Element, Bf16> ? 2 : 1;
   static constexpr bool kUsesDot = Isa::kHasDot && std::is_same_v<Element, Bf16>;
-  // Whether products ask for their operands from L2. Narrower vectors have no instructions to spare.
+  // Whether products ask for their operands from L2. Narrower vectors have no instructions to
+  // spare.
   static constexpr bool kWarmsFirstCache = sizeof(Floats) == kCacheLine && !kUsesDot;
   using Operand = std::conditional_t<kUsesDot, Bf16, float>;
 

@@ -70,8 +70,7 @@ class DecodeBlock {
 #pragma unroll
     for (int i = 0; i < kStages; ++i) pages[i] = feed_.look_up(first_key_ + i * kStride);
 #pragma unroll
-    for (int i = 0; i < kStages; ++i)
-      feed_.fetch(pages[i], first_key_ + i * kStride, ring()[i], i);
+    for (int i = 0; i < kStages; ++i) feed_.fetch(pages[i], first_key_ + i * kStride, ring()[i], i);
     shared_.transform.prepare(args_, part_.position);
 
     await_previous();

@@ -33,8 +33,8 @@ __global__ __launch_bounds__(kThreads) void stage_kernel(const __grid_constant__
   }
   if (token_scales != nullptr) {
     return round_row<kThreads>(row, fp8_pitch(width), of_warps[1],
-                     static_cast<uint8_t*>(out) + int64_t{blockIdx.x} * fp8_pitch(width),
-                     token_scales + blockIdx.x);
+                               static_cast<uint8_t*>(out) + int64_t{blockIdx.x} * fp8_pitch(width),
+                               token_scales + blockIdx.x);
   }
   __syncthreads();
   for (int column = threadIdx.x; column < pitch_of(width); column += kThreads)

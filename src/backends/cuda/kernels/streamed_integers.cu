@@ -45,7 +45,8 @@ struct IntegerSlabs {
   // Half a warp takes a slab, and a lane makes two quads of each limb. The note is the scale, and
   // the sum of the inputs.
   __device__ static void prepare(const streaming::Inputs<T>& inputs, int slice) {
-    // Adding this leaves a whole number in the low bits, as a signed high byte and the low one + 128.
+    // Adding this leaves a whole number in the low bits, as a signed high byte and the low one +
+    // 128.
     constexpr float kRounder = 0x1.8p23F + 128;
     constexpr int kLanes = kWarp / kSlabs;
     const int slab = slice * kSlabs + lane_index() / kLanes;
@@ -121,7 +122,8 @@ struct IntegerSlabs {
                      {words[0].z & mask, words[1].z & mask, words[0].w & mask, words[1].w & mask},
                      x, 1);
     }
-    const float2 note = inputs.notes[min(lane % 4, inputs.count - 1) * (inputs.pitch / kSlab) + slab];
+    const float2 note =
+        inputs.notes[min(lane % 4, inputs.count - 1) * (inputs.pitch / kSlab) + slab];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = lane / 4 + 8 * half;
@@ -144,7 +146,8 @@ bool try_scaling(const Queue& queue, const LinearArgs& args) {
   if (args.bands.scheme != Scheme{Code::int4, kScaling} ||
       !streaming::fits<IntegerSlabs<__half, kScaling>>(args, queue.gpu.shared_bytes))
     return false;
-  with_type(queue, [&]<typename T>() { streaming::run<T, IntegerSlabs<T, kScaling>>(queue, args); });
+  with_type(queue,
+            [&]<typename T>() { streaming::run<T, IntegerSlabs<T, kScaling>>(queue, args); });
   return true;
 }
 

@@ -61,7 +61,7 @@ struct Layout {
   static constexpr int kThreads = Slices::kWarps * kWarp;
 
   int ring_bytes;
-  int slices;  // In a tile.
+  int slices;       // In a tile.
   int input_pitch;  // The extra pack puts each row in other banks.
   int input_size;
   int notes;
