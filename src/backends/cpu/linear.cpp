@@ -9,8 +9,8 @@
 namespace quire::cpu {
 namespace {
 
-// How far ahead of a lone tile its weights are requested.
-constexpr size_t kStreamAhead = 8192;
+// How far ahead of a lone tile its weights are requested. Two panels at once each get half.
+constexpr size_t kStreamAhead = 4096;
 
 size_t partial_floats(const Kernels& kernels) {
   return size_t{LinearPlan::kMaxGroupPanels} * LinearPlan::kMaxBandTiles * kernels.tile_rows *
@@ -111,13 +111,13 @@ void LinearRunner::stream(const Product& whole, Share panels, float* sums) {
   const LinearJob& job = *whole.job;
   const PackedMatrix& weights = *job.weights;
   const int rows = job.rows;
-  const auto product_of = [&](int panel) {
+  const auto product_of = [&](int panel, size_t ahead) {
     TileProduct product = results_of(job, panel);
     product.operands = whole.operands;
     product.rows = rows;
     product.weights = weights.panel(panel);
     product.chunks = weights.chunks();
-    product.upcoming = product.weights + kStreamAhead;
+    product.upcoming = product.weights + ahead;
     product.upcoming_bytes_per_chunk = static_cast<int>(weights.chunk_bytes());
     product.partial = sums;
     product.finishes = true;
@@ -127,10 +127,11 @@ void LinearRunner::stream(const Product& whole, Share panels, float* sums) {
   const int pairs =
       rows <= kMaxPairedRows && multiplier.multiply_pair != nullptr ? panels.size() / 2 : 0;
   for (int panel = panels.first; panel < panels.first + pairs; ++panel) {
-    multiplier.multiply_pair(std::array{product_of(panel), product_of(panel + pairs)});
+    multiplier.multiply_pair(std::array{product_of(panel, kStreamAhead / 2),
+                                        product_of(panel + pairs, kStreamAhead / 2)});
   }
   for (int panel = panels.first + 2 * pairs; panel < panels.end; ++panel) {
-    multiplier.multiply(product_of(panel));
+    multiplier.multiply(product_of(panel, kStreamAhead));
   }
 }
 
