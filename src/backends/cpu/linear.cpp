@@ -9,8 +9,9 @@
 namespace quire::cpu {
 namespace {
 
-// How far ahead of a lone tile its weights are requested. Two panels at once each get half.
-constexpr size_t kStreamAhead = 4096;
+// How far ahead of a lone tile its weights are requested, and those of two panels at once.
+constexpr size_t kStreamAhead = 8192;
+constexpr size_t kPairAhead = 2048;
 
 size_t partial_floats(const Kernels& kernels) {
   return size_t{LinearPlan::kMaxGroupPanels} * LinearPlan::kMaxBandTiles * kernels.tile_rows *
@@ -127,8 +128,8 @@ void LinearRunner::stream(const Product& whole, Share panels, float* sums) {
   const int pairs =
       rows <= kMaxPairedRows && multiplier.multiply_pair != nullptr ? panels.size() / 2 : 0;
   for (int panel = panels.first; panel < panels.first + pairs; ++panel) {
-    multiplier.multiply_pair(std::array{product_of(panel, kStreamAhead / 2),
-                                        product_of(panel + pairs, kStreamAhead / 2)});
+    multiplier.multiply_pair(
+        std::array{product_of(panel, kPairAhead), product_of(panel + pairs, kPairAhead)});
   }
   for (int panel = panels.first + 2 * pairs; panel < panels.end; ++panel) {
     multiplier.multiply(product_of(panel, kStreamAhead));
