@@ -61,6 +61,10 @@ class Contender:
             program, *own_flags = shlex.split(where)
             self._words = [os.path.abspath(shutil.which(program) or program), *own_flags]
 
+    @property
+    def starts_quickly(self) -> bool:
+        return bool(self._words) and not Path(self._words[0]).name.startswith("vllm")
+
     def prepare(self, clients: int, tokens: int) -> None:
         """Starts the program, unless it runs with the flags that this workload needs."""
         if not self._words:
@@ -106,7 +110,7 @@ class Contender:
         self._send(signal.SIGKILL)
         if self._process is not None:
             self._process.wait()
-        self._process = None
+        self._process, self._flags = None, []
 
     def _send(self, number: int) -> None:
         if self._process is not None:

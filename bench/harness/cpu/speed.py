@@ -51,11 +51,16 @@ def take_turns(
     setting: Setting, contenders: list[Contender], workload: Workload
 ) -> Iterator[tuple[str, Results]]:
     prompt, output = setting.length(workload.prompt), workload.output
-    for contender in contenders:
-        contender.prepare(workload.clients, prompt + output)
     for number in range(setting.rounds):
         # There and back, so that a drift of the machine favours nobody.
-        for contender in contenders[:: -1 if number % 2 else 1]:
+        order = contenders[:: -1 if number % 2 else 1]
+        # Nor does the memory that a process happens to get, whose speed can differ by a third.
+        for contender in order:
+            if contender.starts_quickly:
+                contender.stop()
+        for contender in order:
+            contender.prepare(workload.clients, prompt + output)
+        for contender in order:
             with contender.turn():
                 setting.load(contender.url, 1, 8, 2)
                 results = setting.load(contender.url, workload.clients, prompt, output)
