@@ -87,7 +87,10 @@ def test_each_target_has_its_bound(slower, verdict):
             "decode 1x1024": {"ms": 10 * slower, "limit_ms": 6, "distinct_experts": 8},
             "decode 64x1024": {"ms": 20 * slower, "limit_ms": 15, "distinct_experts": 120},
         },
+        "quantized": {"bf16": {"ms": 24}, "FP8": {"ms": 15 * slower}, "4 bits": {"ms": 10 * slower}}
+        | rates({"throughput 128/128": 28_312 / slower, "throughput 1000/1000": 15_220 / slower})
+        | rates({"throughput 2048/128": 3_450 / slower}),
     }
     summary = targets.summarize(results, baseline, plan.FULL)
-    assert summary.count(f"| {verdict} |") == 14
+    assert summary.count(f"| {verdict} |") == 19
     assert summary.count("| not measured |") == len(plan.DECODE_CASES + plan.PREFILL_CASES) - 3
