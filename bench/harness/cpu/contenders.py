@@ -24,12 +24,15 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
+def is_vllm(program: str) -> bool:
+    return Path(program).name.startswith("vllm")
+
+
 def usual_flags(program: str, setting: Setting, clients: int, tokens: int) -> list[object]:
     """What tells this kind of server the model, the threads and the size of the workload."""
-    name = Path(program).name
-    if name.startswith("quire"):
+    if Path(program).name.startswith("quire"):
         return ["serve", setting.model, "--device", "cpu", "--threads", setting.threads]
-    if name.startswith("vllm"):
+    if is_vllm(program):
         return ["serve", setting.model, "--max-model-len", setting.length(MOST_TOKENS)]
     sizes = ["--parallel", clients, "--ctx-size", clients * (tokens + 256)]
     return ["--model", setting.gguf, "--threads", setting.threads, *sizes]
@@ -37,7 +40,7 @@ def usual_flags(program: str, setting: Setting, clients: int, tokens: int) -> li
 
 def environment(program: str, threads: int) -> dict[str, str]:
     """vLLM has no flag for its threads, and by itself would leave a core unused."""
-    if not Path(program).name.startswith("vllm"):
+    if not is_vllm(program):
         return dict(os.environ)
     cores: dict[str, str] = {}
     for number in sorted(os.sched_getaffinity(0)):
@@ -63,7 +66,7 @@ class Contender:
 
     @property
     def starts_quickly(self) -> bool:
-        return bool(self._words) and not Path(self._words[0]).name.startswith("vllm")
+        return bool(self._words) and not is_vllm(self._words[0])
 
     def prepare(self, clients: int, tokens: int) -> None:
         """Starts the program, unless it runs with the flags that this workload needs."""
