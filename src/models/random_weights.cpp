@@ -138,7 +138,9 @@ std::unique_ptr<Weights> random_weights(const QuantizationSettings& settings) {
                                    : settings.method == mxfp4 ? Weights::Use::expert
                                                               : Weights::Use::layer;
         if (settings.method == none || use < least) return std::nullopt;
-        return Quantization{settings.usual, settings.rounds_inputs};
+        constexpr float kInputScale = 1.F / 16;  // For inputs of up to 28.
+        return Quantization{settings.usual, settings.rounds_inputs,
+                            settings.fixes_input_scales ? kInputScale : 0};
       });
 }
 

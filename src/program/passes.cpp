@@ -9,15 +9,6 @@
 namespace quire {
 namespace {
 
-std::vector<int> count_readers(const Program& program) {
-  std::vector<int> readers(program.values.size());
-  for (const Op& op : program.ops) {
-    for (const ValueId value : inputs_of(op)) ++readers[raw(value)];
-  }
-  ++readers[raw(program.result)];  // The sampler, or the host.
-  return readers;
-}
-
 template <typename AnyOp>
 constexpr bool kTakesNorm = std::is_same_v<AnyOp, op::Linear> || std::is_same_v<AnyOp, op::Mixture>;
 
@@ -141,6 +132,15 @@ std::vector<size_t> find_last_uses(const Program& program) {
 }
 
 }  // namespace
+
+std::vector<int> count_readers(const Program& program) {
+  std::vector<int> readers(program.values.size());
+  for (const Op& op : program.ops) {
+    for (const ValueId value : inputs_of(op)) ++readers[raw(value)];
+  }
+  ++readers[raw(program.result)];  // The sampler, or the host.
+  return readers;
+}
 
 void separate_projections(Program& program) {
   for (Op& op : std::exchange(program.ops, {})) {

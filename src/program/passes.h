@@ -6,6 +6,9 @@
 
 namespace quire {
 
+// By ValueId. The result has one more than its ops.
+std::vector<int> count_readers(const Program& program);
+
 // Cuts each Linear whose projections differ in their quantization into several. It comes before
 // fusion.
 void separate_projections(Program& program);

@@ -111,11 +111,14 @@ struct Quantization {
   Scheme scheme;
   // Whether the checkpoint was made for inputs that are rounded to its codes' type.
   bool rounds_inputs = false;
+  // What they are divided by first, if the checkpoint fixes that. With 0, each token has its own.
+  float input_scale = 0;
   // Unless null, the input that each column of codes multiplies.
   std::shared_ptr<const std::vector<int>> order;
 
   bool operator==(const Quantization& other) const {
     return scheme == other.scheme && rounds_inputs == other.rounds_inputs &&
+           input_scale == other.input_scale &&
            (order && other.order ? *order == *other.order : order == other.order);
   }
 };

@@ -104,6 +104,8 @@ TEST_P(Invariance, WithQuantizedWeightsAndCache) {
   expect_invariance(GetParam(), quantized(random_model(kModel), {kSchemes[0]}, /*shuffles=*/true));
   expect_invariance(GetParam(),
                     with_fp8_cache(quantized(random_model(kWide), {{Code::fp8}, true}), Fp8::e4m3));
+  expect_invariance(GetParam(), quantized(random_model(kModel), kFp8Inputs[3]));
+  expect_invariance(GetParam(), quantized(random_model(kDeepSeek), kFp8Inputs[1]));
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Invariance, testing::ValuesIn(invariant_targets()),

@@ -34,8 +34,9 @@ struct Heads {
   int rotated_pairs = size / 2;
   int window = 0;
   int latent = 0;
-  bool has_extras = false;  // A cap, sinks and a norm on the values.
-  bool is_shared = false;   // A second op reads the cache.
+  bool has_extras = false;    // A cap, sinks and a norm on the values.
+  bool is_shared = false;     // A second op reads the cache.
+  bool is_projected = false;  // A product takes the result.
 };
 
 inline Program bare_attention(Heads heads) {
@@ -62,6 +63,7 @@ inline Program bare_attention(Heads heads) {
       op.sinks = (root / "sinks").vector(heads.queries);
     }
     const Value mixed = attend(project("qkv", heads.queries + 2 * heads.keys), op);
+    if (heads.is_projected) return linear(mixed, {test_layer(root / "out", 56, mixed.width())});
     op.stores = false;
     return heads.is_shared ? mixed + attend(project("queries", heads.queries), op) : mixed;
   });

@@ -22,6 +22,12 @@ inline const std::vector<Scheme> kSchemes{
     {Code::fp8, Scaling::group, 128},       {Code::int4, Scaling::group, 128},
 };
 
+// Weights for the fp8 tensor cores, with each token's own scale and with a fixed one.
+inline const std::vector<Quantization> kFp8Inputs{{{Code::fp8}, true},
+                                                  {{Code::fp8, Scaling::group}, true},
+                                                  {{Code::fp8}, true, 0.07F},
+                                                  {{Code::fp8, Scaling::group}, true, 0.07F}};
+
 inline std::shared_ptr<const std::vector<int>> shuffled_order(int size, Random& random) {
   std::vector<int> order(size);
   std::iota(order.begin(), order.end(), 0);

@@ -39,7 +39,7 @@ CHANGES = {
 class Format:
     quantizer: object  # Makes it.
     family: str = "llama"
-    inputs: str = "integer"  # "fp8" if a GPU rounds them, and "plain" if nothing does.
+    inputs: str = "integer"  # "fp8" or "fp8-fixed" if a GPU rounds them, "plain" if nothing does.
     layers: str = quantizers.LAYERS
     flags: tuple[str, ...] = ()
     is_exact: bool = True  # Groups' scales in fp32 are kept with the 11 bits of fp16.
@@ -50,10 +50,11 @@ def compressed(preset, layout, **changes):
 
 
 FORMATS = {
-    "fp8-blocks": Format(partial(Fp8, (128, 128)), "qwen3-moe", "plain", is_exact=False),
+    "fp8-blocks": Format(partial(Fp8, (128, 128)), "qwen3-moe", "fp8", is_exact=False),
     "fp8-blocks-latent": Format(partial(Fp8, (48, 32), "ue8m0"), "deepseek-v2", "plain"),
-    "fp8-tensor-static": Format(compressed("FP8", "float"), inputs="fp8"),
+    "fp8-tensor-static": Format(compressed("FP8", "float"), inputs="fp8-fixed"),
     "fp8-channel-fused": Format(compressed("FP8_DYNAMIC", "float"), "phi3", "fp8"),
+    "fp8-channel-experts": Format(compressed("FP8_DYNAMIC", "float"), "qwen3-moe", "fp8"),
     "int8-w8a8": Format(compressed("W8A8", "int")),
     "w4a16": Format(compressed("W4A16", "pack"), "glm4"),
     "w4a16-zeros": Format(compressed("W4A16_ASYM", "pack", group_size=64)),
@@ -68,7 +69,7 @@ FORMATS = {
     "gptq-act-order": Format(partial(Gptq, 4, 128, True), "qwen3"),
     "gptq-act-order-experts": Format(partial(Gptq, 4, 32, True), "qwen3-moe"),
     "gptq-8-bits-whole-rows": Format(partial(Gptq, 8, -1), "gpt2"),
-    "modelopt-fp8": Format("FP8_DEFAULT_CFG", inputs="fp8"),
+    "modelopt-fp8": Format("FP8_DEFAULT_CFG", inputs="fp8-fixed"),
     "modelopt-nvfp4": Format("NVFP4_DEFAULT_CFG"),
     "at-load-fp8": Format(partial(AtLoad, "fp8"), "qwen3", "fp8", flags=("-q", "fp8")),
     "at-load-int8": Format(partial(AtLoad, "int8"), "qwen3-moe", flags=("-q", "int8")),
@@ -103,21 +104,41 @@ def checkpoint(request, plain, tmp_path_factory):
     return form, write_pair(plain(form.family), folder, quantizer, form.layers, change)
 
 
+def round_as(form, target, oracle):
+    rule = {
+        ("integer", TARGETS[0]): rounding.int8_blocks,
+        ("fp8", "cuda"): rounding.fp8_tokens,
+    }.get((form.inputs, target))
+    for name, module in (pair for model in oracle.models for pair in model.named_modules()):
+        is_layer = re.search(form.layers, name + ".weight")
+        if is_layer and (form.inputs, target) == ("fp8-fixed", "cuda"):
+            rounding.round_inputs(module, rounding.fp8_fixed(oracle.folder, name))
+        elif is_layer and rule:
+            rounding.round_inputs(module, rule)
+        elif name.endswith(".experts") and rule is rounding.fp8_tokens:
+            rounding.round_experts(module, rule)
+
+
 @pytest.mark.parametrize("target", QUANTIZED_TARGETS)
 def test_logprobs(build_dir, checkpoint, target):
     form, folders = checkpoint
     if target == "float32" and not form.is_exact:
         pytest.skip("its scales are rounded")
-    oracle = oracle_for(folders, attn_implementation="eager")
-    rule = {
-        ("integer", TARGETS[0]): rounding.int8_blocks,
-        ("fp8", "cuda"): rounding.fp8_tokens,
-    }.get((form.inputs, target))
-    for model in oracle.models if rule else ():
-        for name, module in model.named_modules():
-            if re.search(form.layers, name + ".weight"):
-                rounding.round_inputs(module, rule)
+    oracle = oracle_for(folders, attn_implementation="eager", experts_implementation="eager")
+    round_as(form, target, oracle)
     check(build_dir, oracle, target, oracle.random_prompts(1, 17, 230), form.flags)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+def test_cuda_follows_the_scales_of_inputs(build_dir, plain, tmp_path):
+    def shrink(packed, _):  # So far that the larger inputs are cut off.
+        for index, name in enumerate(name for name in packed if name.endswith("input_scale")):
+            packed[name] = torch.tensor([2**-10 * (1 + index % 4 / 2)])
+
+    form = FORMATS["fp8-tensor-static"]
+    oracle = oracle_for(write_pair(plain("llama"), tmp_path, form.quantizer(), change=shrink))
+    round_as(form, "cuda", oracle)
+    check(build_dir, oracle, "cuda", oracle.random_prompts(1, 17, 230), ["--batch-invariant"])
 
 
 @pytest.mark.parametrize("target", QUANTIZED_TARGETS[1:])
@@ -143,4 +164,5 @@ def test_a_checkpoint_asks_for_the_cache_and_gives_its_scales(build_dir, plain, 
     oracle = oracle_for(write_pair(plain("llama"), tmp_path, quantizer, change=add_scales))
     for model in oracle.models:
         rounding.round_cache(model, "fp8", scales)
+    round_as(FORMATS["fp8-blocks"], target, oracle)
     check(build_dir, oracle, target, oracle.random_prompts(1, 150))

@@ -1,6 +1,10 @@
 """Makes a model of transformers round what a quantized checkpoint's kernels round."""
 
+import re
+from unittest import mock
+
 import torch
+from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
 FP8 = {"fp8": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
@@ -22,6 +26,27 @@ def int8_blocks(x):
 def fp8_tokens(x):
     """The fp8 tensor cores: a scale for each token."""
     return to_fp8(x, x.float().abs().amax(-1, keepdim=True).clamp(min=1e-30) / 448)
+
+
+def fp8_fixed(folder, name):
+    """The same with the checkpoint's scale: the largest of the layers that share the input."""
+    sharing = re.sub(r"\b(gate|up)_proj", "(gate|up)_proj", re.sub(r"\b[qkv]_", "[qkv]_", name))
+    tensors = load_file(folder / "model.safetensors")
+    scale = max(
+        t.item() for key, t in tensors.items() if re.fullmatch(sharing + ".input_scale", key)
+    )
+    return lambda x: to_fp8(x, scale)
+
+
+def round_experts(experts, rule):
+    """They are no modules of their own, and their eager form calls `linear`."""
+    forward, linear = experts.forward, torch.nn.functional.linear
+
+    def rounding(*args, **options):
+        with mock.patch("torch.nn.functional.linear", lambda x, weight: linear(rule(x), weight)):
+            return forward(*args, **options)
+
+    experts.forward = rounding
 
 
 def round_inputs(model, rule, head=False):

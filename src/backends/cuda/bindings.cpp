@@ -73,7 +73,8 @@ Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
                                                 .wide = op.out == program_.result,
                                                 .activation = op.activation},
                                    .out = buffer(op.out),
-                                   .bands = matrix.bands});
+                                   .bands = matrix.bands,
+                                   .owns_input = readers_[raw(op.in)] == 1});
   return [this, index](Extent extent, const Shape&) { linear(index, extent.rows); };
 }
 
@@ -134,8 +135,11 @@ Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
                      .sinks = weights.floats(op.sinks),
                      .is_narrow = cache.quantization.has_value(),
                      .narrow = narrow};
-  return [this, args, id = op.cache](Extent, const Shape& shape) mutable {
+  return [this, args, id = op.cache, next = launches_.size() + 1](Extent extent,
+                                                                  const Shape& shape) mutable {
     cache_.locate(id, args);
+    if (args.value_dim() % kFp8Run == 0)
+      args.out_scale = linear_.delegate_rounding(linear_at(next, extent.rows), args.out);
     attention_.run(args, state_, shape);
   };
 }

@@ -46,6 +46,7 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
                  const Queue& queue)
     : program_(std::move(program)),
       plan_(plan_memory(program_)),
+      readers_(count_readers(program_)),
       limits_(options.limits),
       queue_(queue),
       cache_(program_, options),
@@ -106,11 +107,15 @@ size_t Forward::add_linear(const LinearArgs& args) {
   return launches_.size();
 }
 
+const LinearArgs* Forward::linear_at(size_t index, int rows) {
+  const auto found = linears_.find(index);
+  if (found == linears_.end()) return nullptr;
+  found->second.rows = rows;
+  return &found->second;
+}
+
 void Forward::linear(size_t index, int rows) {
-  LinearArgs& args = linears_.at(index);
-  args.rows = rows;
-  const auto next = linears_.find(index + 1);
-  linear_.run(args, next == linears_.end() ? nullptr : &next->second);
+  linear_.run(*linear_at(index, rows), linear_at(index + 1, rows));
 }
 
 }  // namespace quire::cuda

@@ -65,9 +65,11 @@ class Forward {
   // For the op that is being bound. Returns what `linear` takes.
   size_t add_linear(const LinearArgs& args);
   void linear(size_t index, int rows);
+  const LinearArgs* linear_at(size_t index, int rows);  // Null for another kind of op.
 
   Program program_;
   MemoryPlan plan_;
+  std::vector<int> readers_;
   StepLimits limits_;
   Queue queue_;
   Arena arena_;

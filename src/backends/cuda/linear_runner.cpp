@@ -83,27 +83,37 @@ LinearRunner::Kernel LinearRunner::kernel_for(const LinearArgs& args) const {
 const Tiling& LinearRunner::tiling_for(const LinearArgs& args) {
   const auto [place, is_new] = tilings_.try_emplace(
       {args.rows, args.inputs, args.outputs, args.epilogue.gated, args.epilogue.wide,
-       args.epilogue.residual != nullptr, args.bands.slab_bytes, args.token_scales != nullptr});
+       args.epilogue.residual != nullptr, args.bands.slab_bytes, args.rounding.is_on()});
   if (is_new) place->second = choose_tiling(queue_.gpu, args, !invariant_);
   return place->second;
 }
 
-float* LinearRunner::token_scales_for(const LinearArgs& args, Kernel kernel) const {
-  return args.bands.takes_fp8 && kernel == Kernel::tiled ? token_scales_ : nullptr;
+Rounding LinearRunner::rounding_for(const LinearArgs& args, Kernel kernel) const {
+  return args.bands.takes_fp8 && kernel == Kernel::tiled ? args.rounding_with(token_scales_)
+                                                         : Rounding{};
+}
+
+float LinearRunner::delegate_rounding(const LinearArgs* next, const void* in) {
+  if (next == nullptr || next->in != in || !next->owns_input || next->norm.scale != nullptr ||
+      next->inputs % kFp8Run != 0)
+    return 0;
+  const float scale = rounding_for(*next, kernel_for(*next)).fixed_scale;
+  if (scale != 0) prepared_ = in;
+  return scale;
 }
 
 // Does to the inputs what the product's kernel will not, unless the op before has.
 LinearArgs LinearRunner::prepare_inputs(const LinearArgs& args, Kernel kernel) {
-  const bool is_prepared = std::exchange(next_is_prepared_, false);
-  float* token_scales = token_scales_for(args, kernel);
-  const bool stages = token_scales != nullptr || args.bands.orders != nullptr;
+  const void* prepared = std::exchange(prepared_, nullptr);
+  const Rounding rounding = rounding_for(args, kernel);
+  const bool stages = rounding.is_on() || args.bands.orders != nullptr;
   if (!stages && (args.norm.scale == nullptr || kernel == Kernel::streaming)) return args;
-  if (!is_prepared && stages) stage_inputs(queue_, args, normed_, token_scales);
-  if (!is_prepared && !stages)
+  if (prepared == nullptr && stages) stage_inputs(queue_, args, rounding, normed_);
+  if (prepared == nullptr && !stages)
     rms_norm(queue_, {args.rows, args.inputs}, args.in, args.norm, normed_);
   LinearArgs product = args;
-  product.token_scales = token_scales;
-  product.in = normed_;
+  product.rounding = rounding;
+  product.in = prepared != nullptr ? prepared : normed_;
   product.norm = {};
   return product;
 }
@@ -111,6 +121,8 @@ LinearArgs LinearRunner::prepare_inputs(const LinearArgs& args, Kernel kernel) {
 void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
   const Kernel kernel = kernel_for(args);
   LinearArgs product = prepare_inputs(args, kernel);
+  if (product.rounding.is_on() && args.epilogue.gated)
+    product.out_scale = delegate_rounding(next, args.out);
   if (kernel == Kernel::streaming)
     return (args.is_quantized() ? stream_bands : stream_linear)(queue_, product);
   if (kernel == Kernel::bands) return multiply_bands(queue_, product);
@@ -134,13 +146,11 @@ void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
 
 void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {
   const Tiling& tiling = tiling_for(args);
-  next_is_prepared_ = tiling.splits > 1 && next != nullptr && next->in == args.out &&
-                      next->norm.scale != nullptr && next->bands.orders == nullptr;
   NextInputs inputs;
-  if (next_is_prepared_) {
-    LinearArgs following = *next;
-    following.rows = args.rows;
-    inputs = {next->norm, normed_, token_scales_for(following, kernel_for(following))};
+  if (tiling.splits > 1 && next != nullptr && next->in == args.out && next->norm.scale != nullptr &&
+      next->bands.orders == nullptr) {
+    inputs = {next->norm, normed_, rounding_for(*next, kernel_for(*next))};
+    prepared_ = normed_;
   }
   run_tiling(queue_, args, tiling, static_cast<float*>(product_), inputs);
 }

@@ -19,14 +19,18 @@ class LinearRunner {
   void reserve(const LinearArgs& args);
   void allocate();
 
-  // `next` is the op that runs straight after this one, if that is a Linear.
+  // `next` is the op that runs straight after this one, with its rows set, if that is a Linear.
   void run(const LinearArgs& args, const LinearArgs* next);
+
+  // For the op that is about to write `in`. Unless this gives 0, it must do so in fp8, with that
+  // fixed scale. A token's own scale needs its whole row, which no block of that op has.
+  float delegate_rounding(const LinearArgs* next, const void* in);
 
  private:
   enum class Kernel { streaming, tiled, library, bands };
 
   Kernel kernel_for(const LinearArgs& args) const;
-  float* token_scales_for(const LinearArgs& args, Kernel kernel) const;  // Null unless it rounds.
+  Rounding rounding_for(const LinearArgs& args, Kernel kernel) const;
   LinearArgs prepare_inputs(const LinearArgs& args, Kernel kernel);
   const Tiling& tiling_for(const LinearArgs& args);
   void run_tiled(const LinearArgs& args, const LinearArgs* next);
@@ -43,7 +47,7 @@ class LinearRunner {
   float* token_scales_ = nullptr;
   void* normed_ = nullptr;   // The input of a product.
   void* product_ = nullptr;  // A product that still needs its epilogue, or its partial products.
-  bool next_is_prepared_ = false;
+  const void* prepared_ = nullptr;  // Where the op before has left what the next product reads.
 };
 
 }  // namespace quire::cuda

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/hopper/tiled_experts.h"
 #include "backends/cuda/kernels/hopper/tiled_linear.h"
+#include "backends/cuda/kernels/inputs.h"
 
 namespace quire::cuda {
 
@@ -15,15 +16,17 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
   int chosen = 0;
   int width = 0;
   int hidden = 0;
-  bool reorders = false;
+  bool stages = false;
   for (const op::Mixture* op : ops) {
     experts = std::max(experts, static_cast<int>(op->experts.size()));
     chosen = std::max(chosen, op->routing.chosen);
     width = std::max(width, program[op->out].width);
     hidden = std::max(hidden, program[op->experts[0].up.weight].rows);
     for (const auto& [gate, up, down] : op->experts) {
-      for (const WeightId id : {up.weight, down.weight})
-        reorders |= program[id].quantization && program[id].quantization->order;
+      for (const WeightId id : {up.weight, down.weight}) {
+        const std::optional<Quantization>& quantization = program[id].quantization;
+        stages |= quantization && (quantization->order || quantization->rounds_inputs);
+      }
     }
   }
   const size_t rows = std::max(limits.tokens, limits.outputs);
@@ -36,8 +39,10 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
   normed_ = arena_.allocate<uint16_t>(rows * pitch_of(width), kActivations);
   slots_ = arena_.allocate<uint16_t>(slots * pitch_of(width), kActivations);
   hidden_ = arena_.allocate<uint16_t>(slots * pitch_of(hidden), kActivations);
-  if (reorders)
-    reordered_ = arena_.allocate<uint16_t>(slots * pitch_of(std::max(width, hidden)), kActivations);
+  token_scales_ = arena_.allocate<float>(rows, kActivations);
+  slot_scales_ = arena_.allocate<float>(slots, kActivations);
+  if (stages)
+    staged_ = arena_.allocate<uint16_t>(slots * pitch_of(std::max(width, hidden)), kActivations);
 }
 
 MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, Weights& weights) {
@@ -88,9 +93,10 @@ MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, W
 
 void MixtureRunner::multiply(LinearArgs args, Groups groups, bool tiled) const {
   if (!args.is_quantized()) return (tiled ? tiled_experts : multiply_groups)(queue_, args, groups);
+  if (args.rounding.is_on()) return tiled_expert_fp8(queue_, args, groups);
   if (args.bands.orders != nullptr) {
-    reorder_slots(queue_, args, groups, reordered_);
-    args.in = reordered_;
+    reorder_slots(queue_, args, groups, staged_);
+    args.in = staged_;
     groups.one_input = false;
   }
   (tiled ? tiled_expert_bands : multiply_bands)(queue_, args, groups);
@@ -100,20 +106,32 @@ void MixtureRunner::run(MixtureArgs args, int rows) const {
   const int experts = args.routing.experts;
   const int slots = args.up.rows = args.down.rows = rows * args.routing.chosen;
   const bool tiled = queue_.gpu.hopper && can_tile(args.up.epilogue);
+  for (LinearArgs* product : {&args.up, &args.down}) {
+    if (tiled && product->bands.takes_fp8) product->rounding = product->rounding_with(slot_scales_);
+  }
   Groups groups = groups_;
   groups.size = tiled ? tiled_group_size(slots / experts) : kPlainGroupSize;
-  if (args.up.is_quantized() || args.down.is_quantized())
-    groups.size = std::min(groups.size, kMostBandSlots);
+  if (args.up.unpacks() || args.down.unpacks()) groups.size = std::min(groups.size, kMostBandSlots);
   groups.most = std::min(slots, experts + slots / groups.size);
   groups.one_input = rows == 1;
 
   const Extent extent{rows, args.up.inputs};
-  route(queue_, extent, args.routing, groups, args.in, args.norm, normed_);
-  const void* in = args.norm.scale != nullptr ? normed_ : args.in;
-  if (!groups.one_input) sort_slots(queue_, extent, args.routing, groups, in, slots_);
+  NextInputs inputs{args.norm, normed_, args.up.rounding};
+  if (!groups.one_input && inputs.rounding.token_scales != nullptr)
+    inputs.rounding.token_scales = token_scales_;
+  route(queue_, extent, args.routing, groups, args.in, inputs);
+  const void* in = inputs.changes_rows() ? normed_ : args.in;
+  if (!groups.one_input)
+    sort_slots(queue_, extent, args.routing, groups, in, inputs.rounding, slots_, slot_scales_);
   args.up.in = groups.one_input ? in : slots_;
 
+  if (args.up.rounding.is_on() && args.up.outputs % kFp8Run == 0)
+    args.up.out_scale = args.down.rounding.fixed_scale;
   multiply(args.up, groups, tiled);
+  if (args.down.rounding.is_on() && args.up.out_scale == 0) {
+    stage_inputs(queue_, args.down, args.down.rounding, staged_);
+    args.down.in = staged_;
+  }
   groups.one_input = false;
   groups.known_early = true;
   multiply(args.down, groups, tiled);

@@ -48,7 +48,9 @@ class MixtureRunner {
   void* normed_ = nullptr;
   void* slots_ = nullptr;  // The inputs of the experts, and then their results.
   void* hidden_ = nullptr;
-  void* reordered_ = nullptr;
+  void* staged_ = nullptr;  // The inputs of a product, in its order or in fp8.
+  float* token_scales_ = nullptr;
+  float* slot_scales_ = nullptr;
 };
 
 }  // namespace quire::cuda

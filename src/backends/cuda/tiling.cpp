@@ -15,16 +15,18 @@ double estimate(const Gpu& gpu, const LinearArgs& args, const Tiling& tiling) {
   const double waves = std::ceil(tasks / gpu.multiprocessors);
   const int steps = tiling.split_steps(args);
   const double weight_bytes = args.is_quantized() ? args.bands.scheme.bits_per_weight() / 8 : 2;
-  const int input_bytes = args.token_scales != nullptr ? 1 : 2;
+  const int input_bytes = args.rounding.is_on() ? 1 : 2;
   const double step_bytes =
       (tiling.groups * kGroupRows * weight_bytes + tiling.tokens * input_bytes) *
       step_columns(args);
   const double rereading = tiling.token_tiles(args) > 1 ? 1.32 : 1;
-  const bool unpacks = args.is_quantized() && input_bytes == 2;
+  const bool unpacks = args.unpacks();
+  // A lone group leaves the tensor cores idle while it rescales its sums.
+  const bool rescales = args.rounding.is_on() && args.bands.scheme.scaling != Scaling::row;
+  const double turns = rescales && tiling.groups == 1 ? 1.5 : tiling.groups;
 
-  const double arithmetic =
-      waves * steps * (unpacks ? 2 : 1) *
-      std::max(unpacks ? 0.14 : 0.12, 1e-3 * tiling.groups * (tiling.tokens + 13));
+  const double arithmetic = waves * steps * (unpacks ? 2 : 1) *
+                            std::max(unpacks ? 0.14 : 0.12, 1e-3 * turns * (tiling.tokens + 13));
   const double cache = tasks * steps * step_bytes / 12e6;
   const double memory = rereading * weight_bytes * args.inputs * args.product_width() / 3.1e6;
   // They overlap, though not perfectly.
@@ -65,9 +67,9 @@ Tiling choose_tiling(const Gpu& gpu, const LinearArgs& args, bool may_split) {
 
 void run_tiling(const Queue& queue, const LinearArgs& args, const Tiling& tiling, float* partials,
                 NextInputs next) {
-  const auto multiply = args.token_scales != nullptr ? tiled_fp8
-                        : args.is_quantized()        ? tiled_bands
-                                                     : tiled_linear;
+  const auto multiply = args.rounding.is_on() ? tiled_fp8
+                        : args.is_quantized() ? tiled_bands
+                                              : tiled_linear;
   if (tiling.splits == 1) return multiply(queue, args, tiling);
   LinearArgs partial = args;
   partial.epilogue = {.wide = true};

@@ -122,7 +122,8 @@ Matrix Weights::quantized(const Stack& stack, bool gated, size_t padded_rows) {
                     .count = ceil_div(pitch, gated ? kBandRows / 2 : kBandRows),
                     .factors = factors,
                     .orders = orders(std::span(stack).first(matrices)),
-                    .takes_fp8 = leader.quantization->rounds_inputs && scheme == Scheme{Code::fp8}};
+                    .takes_fp8 = leader.quantization->rounds_inputs && suits_fp8_cores(scheme),
+                    .input_scale = leader.quantization->input_scale};
   const size_t matrix_bytes = bands.offset(bands.count, 0);
   std::byte* memory = arena_.allocate(matrices * matrix_bytes, kPurpose);
   for (size_t matrix = 0; matrix < matrices; ++matrix) {

@@ -13,11 +13,28 @@ namespace {
 
 using Use = Weights::Use;
 
+// Matrices that one product takes get their largest input scale, or none if any has none.
+void share_input_scale(Program& program, const std::vector<WeightId>& matrices) {
+  std::vector<Quantization*> sharing;
+  for (const WeightId id : matrices) {
+    auto& quantization = program.weights[raw(id)].quantization;
+    if (quantization && quantization->rounds_inputs) sharing.push_back(&*quantization);
+  }
+  if (sharing.empty()) return;
+  const auto [least, most] = std::ranges::minmax(sharing, {}, &Quantization::input_scale);
+  const float scale = least->input_scale > 0 ? most->input_scale : 0;
+  for (Quantization* one : sharing) one->input_scale = scale;
+}
+
 // `pair` gives two matrices of an expert that one product takes.
 template <typename Pair>
-void keep_if_alike(Program& program, const op::Mixture& op, const Pair& pair) {
+void unify_experts(Program& program, const op::Mixture& op, const Pair& pair) {
   const auto of = [&](WeightId id) -> auto& { return program.weights[raw(id)].quantization; };
-  const WeightId leader = pair(op.experts[0]).first;
+  std::vector<WeightId> matrices;
+  for (const op::Mixture::Expert& expert : op.experts)
+    matrices.insert(matrices.end(), {pair(expert).first, pair(expert).second});
+  share_input_scale(program, matrices);
+  const WeightId leader = matrices.front();
   const bool alike = std::ranges::all_of(op.experts, [&](const op::Mixture::Expert& expert) {
     const auto [first, second] = pair(expert);
     return of(first) == of(second) && of(first).has_value() == of(leader).has_value() &&
@@ -53,8 +70,12 @@ void assign_quantization(Program& program, const Weights& weights) {
   };
   for (const op::Embed* op : program.all<op::Embed>()) assign(op->table, Use::table);
   for (const op::Linear* op : program.all<op::Linear>()) {
-    for (const op::Projection& projection : op->projections)
+    std::vector<WeightId> matrices;
+    for (const op::Projection& projection : op->projections) {
       assign(projection.weight, op->out == program.result ? Use::table : Use::layer);
+      matrices.push_back(projection.weight);
+    }
+    share_input_scale(program, matrices);
   }
   for (const op::Mixture* op : program.all<op::Mixture>()) {
     for (const auto& [gate, up, down] : op->experts) {
@@ -62,9 +83,9 @@ void assign_quantization(Program& program, const Weights& weights) {
         assign(projection.weight, Use::expert);
     }
     using Expert = op::Mixture::Expert;
-    keep_if_alike(program, *op,
+    unify_experts(program, *op,
                   [](const Expert& one) { return std::pair(one.gate.weight, one.up.weight); });
-    keep_if_alike(program, *op,
+    unify_experts(program, *op,
                   [](const Expert& one) { return std::pair(one.down.weight, one.down.weight); });
   }
   separate_projections(program);

@@ -68,7 +68,7 @@ class Opener {
     } else {
       refuse(fmt::format("has type {}, which Quire does not read in {}", type, name_of(method)));
     }
-    // The scales of inputs are found anew for each token.
+    // Only inputs in fp8 have a use for these.
     for (const char* suffix :
          {".input_scale", ".input_zero_point", ".input_global_scale", ".activation_scale"})
       take(suffix);
@@ -232,13 +232,27 @@ class Opener {
     take("_shape");
   }
 
+  // Calibration leaves no usable scale for an expert that it never reached.
+  void set_input_scale() {
+    if (!settings_.rounds_inputs || !settings_.fixes_input_scales) return;
+    const Tensor* tensor = take(".input_scale");
+    if (tensor == nullptr) tensor = take(".activation_scale");
+    if (tensor == nullptr) return;
+    const int64_t count = element_count(*tensor);
+    if (!tensor->type || (count != 1 && count != size().stacked))
+      refuse("needs one input scale for a matrix");
+    const std::vector<float> scales = ScaleGrid{tensor, count, 1}.read(0, static_cast<int>(count));
+    if (std::ranges::all_of(scales, [](float one) { return std::isnormal(one) && one > 0; }))
+      matrix_->quantization.input_scale = std::ranges::max(scales);
+  }
+
   void open_bytes(Code code) {
     set_codes({.tensor = &codes_, .bits = 8});
     // In spite of its name, the first is multiplied by.
     const Tensor* scales = take("_scale_inv");
     set_scales(code, scales != nullptr ? *scales : need("_scale"));
     matrix_->quantization.rounds_inputs = settings_.rounds_inputs;
-    if (code == Code::fp8) return;
+    if (code == Code::fp8) return set_input_scale();
     matrix_->is_signed = true;
     if (const Tensor* zeros = take("_zero_point", settings_.needs_zeros))
       set_zeros({.tensor = zeros, .bits = 8}, "I8");

@@ -67,7 +67,8 @@ Settings read_fp8(const Config& config) {
   Settings settings{.method = Method::fp8};
   // Under a cap on their scale, rounding would clip the inputs.
   settings.rounds_inputs = !config.has("activation_scale_ub");
-  choose(config, "activation_scheme", {"dynamic", "static"});
+  settings.fixes_input_scales =
+      choose(config, "activation_scheme", {"dynamic", "static"}) == "static";
   choose(config, "fmt", {"e4m3"});
   settings.usual = add_blocks(config, "weight_block_size", Code::fp8, settings);
   return settings;
@@ -140,6 +141,7 @@ struct Group {
   bool has_zeros;
   bool has_order;
   bool rounds_inputs;
+  bool fixes_input_scales;
 };
 
 bool has_order(const Config& weights) {
@@ -167,7 +169,9 @@ std::optional<Group> add_compressed_group(const Config& group, Settings& setting
   }
   const bool has_zeros = !weights->flag("symmetric", true);
   if (has_zeros) settings.usual.scaling = Scaling::zero_point;
-  return Group{code, has_zeros, has_order(*weights), group.has("input_activations")};
+  const std::optional<Config> inputs = group.find<Config>("input_activations");
+  const bool is_fixed = inputs && !inputs->has_text("dynamic") && !inputs->flag("dynamic");
+  return Group{code, has_zeros, has_order(*weights), inputs.has_value(), is_fixed};
 }
 
 Settings read_compressed_tensors(const Config& config) {
@@ -195,6 +199,7 @@ Settings read_compressed_tensors(const Config& config) {
   settings.needs_zeros = all({Code::int4, Code::int8}, &Group::has_zeros);
   settings.needs_order = all({Code::int4, Code::int8}, &Group::has_order);
   settings.rounds_inputs = all({Code::fp8}, &Group::rounds_inputs);
+  settings.fixes_input_scales = all({Code::fp8}, &Group::fixes_input_scales);
   return settings;
 }
 
@@ -209,6 +214,7 @@ Settings read_modelopt(const Config& outer) {
                    : algorithm == "fp8_pb_wo"   ? Scheme{Code::fp8, Scaling::group}
                                                 : Scheme{Code::fp8};
   settings.rounds_inputs = algorithm != "fp8_pb_wo";
+  settings.fixes_input_scales = algorithm == "fp8" || algorithm == "mixed_precision";
   settings.wants_fp8_cache = wants_fp8_cache(config);
   return settings;
 }

@@ -24,6 +24,7 @@ struct QuantizationSettings {
   bool needs_zeros = false;
   bool needs_order = false;
   bool rounds_inputs = false;
+  bool fixes_input_scales = false;
   bool wants_fp8_cache = false;
   Scheme usual{};  // Of its layers.
 };

@@ -119,7 +119,7 @@ TEST_P(CpuQuantized, EverySchemeWithOddSizes) {
     SCOPED_TRACE(describe(scheme));
     for (const int rows : {1, 3, 14}) {
       const int depth = random.between(40, 300);
-      const Quantization quantization{scheme, false,
+      const Quantization quantization{scheme, false, 0,
                                       rows == 3 ? shuffled_order(depth, random) : nullptr};
       Layer(quantization, depth, random.between(1, 50), random.between(0, 1) == 1)
           .check(GetParam().kernels, 2, rows);

@@ -58,6 +58,9 @@ struct AttentionArgs {
   bool is_narrow = false;
   CacheQuantization narrow{};
 
+  // Unless 0, `out` is in fp8 with this fixed scale. A head's result is then a multiple of kFp8Run.
+  float out_scale = 0;
+
   constexpr int group() const { return heads / key_heads; }
   constexpr int qkv_heads() const {
     return heads + (stores && latent_dim == 0 ? 2 * key_heads : 0);

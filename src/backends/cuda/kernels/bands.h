@@ -37,6 +37,12 @@ constexpr int word_offset(int bits, int lane, int half, int word) {
 
 // The column of 16 whose code a row's quads have at this place.
 constexpr int column_at(int place) { return place / 2 + place % 2 * 8; }
+constexpr int place_of(int column) { return column % 8 * 2 + column / 8; }
+
+// Whether the fp8 tensor cores can take the codes as they are.
+constexpr bool suits_fp8_cores(const Scheme& scheme) {
+  return scheme == Scheme{Code::fp8} || scheme == Scheme{Code::fp8, Scaling::group, kSlab};
+}
 
 // Kernels have code of their own for each of these.
 inline constexpr std::array kCommonSchemes{
@@ -54,6 +60,7 @@ struct Bands {
   // Unless null, the input for each column: `inputs` of them for each of the stacked matrices.
   const int* orders = nullptr;
   bool takes_fp8 = false;  // Whether inputs may be rounded for the fp8 tensor cores.
+  float input_scale = 0;   // As in Quantization.
 
   constexpr int64_t offset(int band, int slab) const {
     return int64_t{band * slabs + slab} * slab_bytes;

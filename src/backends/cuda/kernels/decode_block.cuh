@@ -223,8 +223,6 @@ class DecodeBlock {
 
   __device__ void merge(SplitScratch scratch) const {
     using Result = Partial<kDim>;
-    T* out = static_cast<T*>(args_.out) +
-             (int64_t{part_.token} * args_.heads + first_head_) * args_.head_dim;
     const int meeting = part_.first_partial * args_.heads + first_head_;
     float* partials = scratch.partials + meeting * Result::kPitch;
     const int split_stride = args_.heads * Result::kPitch;
@@ -233,13 +231,13 @@ class DecodeBlock {
       const Result result = Result::merge(shared_.warps[0].partials[query], column, kWarps,
                                           sizeof(WarpMemory) / sizeof(float));
       if (part_.splits == 1)
-        return result.finish(args_, first_head_ + query, out + query * args_.head_dim + column);
+        return result.template finish<T>(args_, part_.token, first_head_ + query, column);
       result.save(partials + part_.split * split_stride + query * Result::kPitch, column);
     });
     if (part_.splits == 1 || !arrives_last(scratch.arrivals + meeting)) return;
     each_result([&](int query, int column) {
       Result::merge(partials + query * Result::kPitch, column, part_.splits, split_stride)
-          .finish(args_, first_head_ + query, out + query * args_.head_dim + column);
+          .template finish<T>(args_, part_.token, first_head_ + query, column);
     });
   }
 

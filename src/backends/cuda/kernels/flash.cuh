@@ -89,9 +89,8 @@ class Flash {
 #pragma unroll
     for (int t = 0; t < kRowTiles; ++t, first += 16) {
       softmaxes_[t].add_sinks(args_, [&](int row) { return queries.head(first + row); });
-      softmaxes_[t].template write<T>(
-          mixed_[t], args_.head_dim, [&](int row) { return queries.out<T>(args_, first + row); },
-          args_.narrow.value_scale);
+      softmaxes_[t].template write<T>(args_, mixed_[t], args_.head_dim,
+                                      [&](int row) { return queries.result(args_, first + row); });
     }
   }
 

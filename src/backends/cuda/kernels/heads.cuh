@@ -177,12 +177,9 @@ struct Queries {
     return int64_t{tile.token + query / group} * pitch + head(query) * head_dim;
   }
 
-  // Null past the last query.
-  template <typename T>
-  __device__ T* out(const AttentionArgs& args, int query) const {
-    if (query >= count()) return nullptr;
-    return static_cast<T*>(args.out) +
-           offset(query, args.heads * args.value_dim(), args.value_dim());
+  // Where its result starts among all, or -1 past the last query.
+  __device__ int64_t result(const AttentionArgs& args, int query) const {
+    return query < count() ? offset(query, args.heads * args.value_dim(), args.value_dim()) : -1;
   }
 };
 

@@ -17,9 +17,17 @@ struct LinearArgs {
   // How many matrices lie one under another, as do their biases. All gates come before all values.
   int stacked = 1;
   Bands bands{};
-  const float* token_scales = nullptr;  // If set, `in` is in fp8, as `stage_inputs` leaves it.
+  Rounding rounding{};  // Of `in`.
+  // Unless 0, `out` is in fp8 with this fixed scale. Only for a gated product of inputs in fp8,
+  // whose outputs are a multiple of kFp8Run.
+  float out_scale = 0;
+  bool owns_input = false;  // Whether no other op reads `in`.
 
   constexpr bool is_quantized() const { return bands.factors != nullptr; }
+  constexpr bool unpacks() const { return is_quantized() && !rounding.is_on(); }
+  constexpr Rounding rounding_with(float* token_scales) const {
+    return {bands.input_scale, bands.input_scale != 0 ? nullptr : token_scales};
+  }
   constexpr int band_outputs() const { return epilogue.gated ? kBandRows / 2 : kBandRows; }
   constexpr int layer_rows() const { return stacked * pitch_of(outputs); }
   constexpr int product_width() const { return pitch_of(outputs) * (epilogue.gated ? 2 : 1); }

@@ -5,6 +5,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include "backends/cuda/kernels/queue.h"
 
@@ -82,6 +83,15 @@ __device__ uint32_t pair_of(float first, float second) {
     const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
     return *reinterpret_cast<const uint32_t*>(&pair);
   }
+}
+
+// The same in E4M3. What lies beyond its range is clamped.
+__device__ inline uint32_t fp8_pair(float first, float second) {
+  return __nv_cvt_float2_to_fp8x2({first, second}, __NV_SATFINITE, __NV_E4M3);
+}
+
+__device__ inline uint32_t fp8_quad(float4 x) {
+  return fp8_pair(x.x, x.y) | fp8_pair(x.z, x.w) << 16;
 }
 
 // Sums over each group of kLanes neighbouring lanes.

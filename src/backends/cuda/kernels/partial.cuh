@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/kernels/bands.h"
 #include "backends/cuda/kernels/softmax.cuh"
 
 namespace quire::cuda {
@@ -38,10 +39,19 @@ struct Partial {
   }
 
   template <typename T>
-  __device__ void finish(const AttentionArgs& args, int head, T* out) const {
-    const float factor = args.narrow.value_scale / (total + sink_weight(args, head, top));
-    *reinterpret_cast<uint2*>(out) = {pair_of<T>(mixed.x * factor, mixed.y * factor),
-                                      pair_of<T>(mixed.z * factor, mixed.w * factor)};
+  __device__ void finish(const AttentionArgs& args, int token, int head, int column) const {
+    const float factor = result_scale(args) / (total + sink_weight(args, head, top));
+    const float4 x{mixed.x * factor, mixed.y * factor, mixed.z * factor, mixed.w * factor};
+    const int64_t start = (int64_t{token} * args.heads + head) * args.value_dim();
+    if (args.out_scale == 0) {
+      *reinterpret_cast<uint2*>(static_cast<T*>(args.out) + start + column) = {
+          pair_of<T>(x.x, x.y), pair_of<T>(x.z, x.w)};
+      return;
+    }
+    uint8_t* run = static_cast<uint8_t*>(args.out) + start + column / kFp8Run * kFp8Run;
+    const uint32_t codes = fp8_quad(x);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) run[place_of(column % kFp8Run + i)] = codes >> 8 * i;
   }
 };
 

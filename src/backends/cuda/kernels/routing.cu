@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "backends/cuda/kernels/activations.cuh"
+#include "backends/cuda/kernels/inputs.cuh"
 #include "backends/cuda/kernels/packs.cuh"
 #include "backends/cuda/kernels/routing.h"
 
@@ -110,21 +113,26 @@ class Chooser {
   uint32_t* spare_;  // The keys of the groups, and then the chosen experts.
 };
 
-// A token's norm has a block of its own, beside the one that chooses.
+// A token's norm and rounding have a block of its own, beside the one that chooses.
 template <typename T>
 __global__ void route_kernel(int width, const __grid_constant__ RoutingArgs args, Groups groups,
-                             const void* in, NormArgs norm, void* normed) {
-  __shared__ float partial_sums[kThreads / kWarp];
+                             const void* in, NextInputs next) {
+  __shared__ float of_warps[2][kThreads / kWarp];
   release_next();
   if (blockIdx.y == 0 && warp_index() > 0) return;
   await_previous();
   if (blockIdx.y == 0) return Chooser(args).run(blockIdx.x, groups);
+  const NormArgs norm = next.norm;
+  if (next.rounding.is_on()) {
+    const T* row = stage_row<kThreads, T>(in, width, norm, of_warps[0]);
+    return round_row<kThreads>(row, fp8_pitch(width), of_warps[1], next.rounding, next.rows);
+  }
   const int64_t offset = int64_t{blockIdx.x} * pitch_of(width);
   const T* row = static_cast<const T*>(in) + offset;
-  sum_squares<kThreads>(row, width, partial_sums);
+  sum_squares<kThreads>(row, width, of_warps[0]);
   __syncthreads();
-  scale_row<kThreads>(row, width, partial_sums, static_cast<const T*>(norm.scale), norm.epsilon,
-                      norm.offset, static_cast<T*>(normed) + offset);
+  scale_row<kThreads>(row, width, of_warps[0], static_cast<const T*>(norm.scale), norm.epsilon,
+                      norm.offset, static_cast<T*>(next.rows) + offset);
 }
 
 // The sum over the lanes before this one. `total` gains that over all.
@@ -162,7 +170,7 @@ __device__ void list_groups(const RoutingArgs& args, const Groups& groups) {
 
 // A warp takes a choice. The first block lists the groups instead.
 __global__ void sort_kernel(Extent extent, RoutingArgs args, Groups groups, const uint16_t* in,
-                            uint16_t* sorted) {
+                            uint16_t* sorted, const float* token_scales, float* slot_scales) {
   release_next();
   await_previous();
   if (blockIdx.x == 0) return warp_index() == 0 ? list_groups(args, groups) : void();
@@ -174,6 +182,8 @@ __global__ void sort_kernel(Extent extent, RoutingArgs args, Groups groups, cons
     before += args.loads[expert];
   const int slot = warp_sum(before) + choice.slot;
   if (lane_index() == 0) args.choices[index].slot = slot;
+  if (lane_index() == 0 && token_scales != nullptr)
+    slot_scales[slot] = token_scales[index / args.chosen];
   const int64_t pitch = pitch_of(extent.width);
   const uint16_t* row = in + index / args.chosen * pitch;
   constexpr int kAtOnce = 4;
@@ -224,19 +234,22 @@ __global__ void combine_kernel(int pitch, RoutingArgs args, const void* slots, c
 }  // namespace
 
 void route(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
-           const void* in, NormArgs norm, void* normed) {
-  const Grid grid{dim3(extent.rows, norm.scale != nullptr ? 2 : 1), kThreads,
-                  Chooser::shared_bytes(args)};
+           const void* in, NextInputs next) {
+  const size_t row_bytes = next.rounding.is_on() ? staged_bytes(extent.width) : 0;
+  const Grid grid{dim3(extent.rows, next.changes_rows() ? 2 : 1), kThreads,
+                  std::max(Chooser::shared_bytes(args), row_bytes)};
   with_type(queue, [&]<typename T>() {
-    launch<route_kernel<T>>(queue, grid, extent.width, args, groups, in, norm, normed);
+    launch<route_kernel<T>>(queue, grid, extent.width, args, groups, in, next);
   });
 }
 
 void sort_slots(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
-                const void* in, void* sorted) {
+                const void* in, Rounding rounding, void* sorted, float* slot_scales) {
   const dim3 blocks(1 + ceil_div(extent.rows * args.chosen, kThreads / kWarp));
+  if (rounding.is_on()) extent.width = fp8_pitch(extent.width) / 2;
   launch<sort_kernel>(queue, {blocks, kThreads}, extent, args, groups,
-                      static_cast<const uint16_t*>(in), static_cast<uint16_t*>(sorted));
+                      static_cast<const uint16_t*>(in), static_cast<uint16_t*>(sorted),
+                      rounding.token_scales, slot_scales);
 }
 
 void combine(const Queue& queue, Extent extent, const RoutingArgs& args, const void* slots,

@@ -31,15 +31,16 @@ struct RoutingArgs {
   int* used;        // How many experts have any.
 };
 
-// Makes each token's choices, and if there is a norm, fills `normed`. For a single token it also
-// writes the groups, one for each choice. Whatever the logits hold, its experts are distinct.
+// Makes each token's choices, and fills the rows of `next` if they differ from `in`. For a single
+// token it also writes the groups, one for each choice. Whatever the logits hold, its experts are
+// distinct.
 void route(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
-           const void* in, NormArgs norm, void* normed);
+           const void* in, NextInputs next);
 
-// For more tokens: gives each expert's slots places together, copies the rows there, and writes the
-// groups.
+// For more tokens: gives each expert's slots places together, copies the rows and their scales
+// there, and writes the groups.
 void sort_slots(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
-                const void* in, void* sorted);
+                const void* in, Rounding rounding, void* sorted, float* slot_scales);
 
 // out = residual + the shares of each token's slots. `residual` may be null.
 void combine(const Queue& queue, Extent extent, const RoutingArgs& args, const void* slots,

@@ -175,7 +175,7 @@ __global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Split
   if (norm.scale == nullptr) return;
   sum_squares<kRowThreads>(row, width, of_warps[0]);
   __syncthreads();
-  const bool rounds = next.token_scales != nullptr;
+  const bool rounds = next.rounding.is_on();
   T* normed = rounds ? dynamic_shared<T>() : static_cast<T*>(next.rows) + offset;
   scale_row<kRowThreads>(row, width, of_warps[0], static_cast<const T*>(norm.scale), norm.epsilon,
                          norm.offset, normed);
@@ -183,9 +183,7 @@ __global__ __launch_bounds__(kRowThreads, 2) void splits_kernel(int width, Split
   const int pitch = fp8_pitch(width);
   if (pitch > pitch_of(width) && threadIdx.x == pitch_of(width) / kPack % kRowThreads)
     store_pack(normed + pitch_of(width), Pack<T>{});
-  round_row<kRowThreads>(normed, pitch, of_warps[1],
-                         static_cast<uint8_t*>(next.rows) + int64_t{blockIdx.x} * pitch,
-                         next.token_scales + blockIdx.x);
+  round_row<kRowThreads>(normed, pitch, of_warps[1], next.rounding, next.rows);
 }
 
 }  // namespace
@@ -235,7 +233,7 @@ void finish_linear(const Queue& queue, Extent extent, const void* product, const
 void finish_splits(const Queue& queue, Extent extent, Splits splits, const Epilogue& epilogue,
                    void* out, NextInputs next) {
   with_type(queue, [&]<typename T>() {
-    const size_t bytes = next.token_scales != nullptr ? fp8_pitch(extent.width) * sizeof(T) : 0;
+    const size_t bytes = next.rounding.is_on() ? staged_bytes(extent.width) : 0;
     launch<splits_kernel<T>>(queue, {dim3(extent.rows), kRowThreads, bytes}, extent.width, splits,
                              epilogue, out, next);
   });

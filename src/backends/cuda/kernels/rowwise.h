@@ -2,6 +2,7 @@
 
 // The ops that treat each row of a matrix alone.
 
+#include "backends/cuda/kernels/rounding.h"
 #include "backends/cuda/kernels/state.h"
 #include "program/activation.h"
 
@@ -66,14 +67,16 @@ struct Splits {
   int count;
 };
 
-// What the next Linear op needs made of a result, if it has a norm.
+// What the next product needs made of some rows, and where.
 struct NextInputs {
   NormArgs norm;
   void* rows = nullptr;
-  float* token_scales = nullptr;  // If set, the rows are rounded as by `stage_inputs`.
+  Rounding rounding{};
+
+  constexpr bool changes_rows() const { return norm.scale != nullptr || rounding.is_on(); }
 };
 
-// Adds them up and applies the epilogue.
+// Adds them up and applies the epilogue. `next` counts only if it has a norm.
 void finish_splits(const Queue& queue, Extent extent, Splits splits, const Epilogue& epilogue,
                    void* out, NextInputs next);
 

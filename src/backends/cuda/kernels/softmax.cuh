@@ -12,6 +12,11 @@ __device__ inline float sink_weight(const AttentionArgs& args, int head, float t
   return args.sinks != nullptr ? fast_exp2(args.sinks[head] * kLog2E - top) : 0;
 }
 
+__device__ inline float result_scale(const AttentionArgs& args) {
+  return args.out_scale != 0 ? __fdividef(args.narrow.value_scale, args.out_scale)
+                             : args.narrow.value_scale;
+}
+
 // A warp's tensor cores leave 16 rows of sums. A lane's sum i is of row 8 * half_of(i) + lane / 4.
 constexpr int half_of(int i) { return i / 2 % 2; }
 __device__ inline int column_of(int i) { return i / 4 * 8 + lane_index() % 4 * 2 + i % 2; }
@@ -89,29 +94,53 @@ class RunningSoftmax {
   __device__ float top(int half) const { return tops_[half]; }
   __device__ float total(int half) const { return warp_sum<4>(totals_[half]); }
 
-  // Writes the results to `place_of(row)`, for the rows where that is not null. Neighbouring lanes
-  // swap pairs first, so that each store fills whole sectors.
-  template <typename T, int kCount, typename PlaceOf>
-  __device__ void write(const float (&mixed)[kCount], int columns, PlaceOf place_of,
-                        float scale = 1) const {
-    const bool odd = lane_index() % 2 != 0;
+  // Writes the results from element `start_of(row)` on, for the rows where that is not negative.
+  template <typename T, int kCount, typename StartOf>
+  __device__ void write(const AttentionArgs& args, const float (&mixed)[kCount], int columns,
+                        StartOf start_of) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = scale / total(half);
-      T* out = place_of(8 * half + lane_index() / 4);
-#pragma unroll
-      for (int i = 2 * half; i < kCount; i += 8) {
-        const uint32_t left = pair_of<T>(mixed[i] * factor, mixed[i + 1] * factor);
-        const uint32_t right = pair_of<T>(mixed[i + 4] * factor, mixed[i + 5] * factor);
-        const uint32_t got = __shfl_xor_sync(kAllLanes, odd ? left : right, 1);
-        const int column = odd ? column_of(i + 4) - 2 : column_of(i);
-        if (out == nullptr || column >= columns) continue;
-        *reinterpret_cast<uint2*>(out + column) = odd ? uint2{got, right} : uint2{left, got};
+      const float factor = result_scale(args) / total(half);
+      const int64_t start = start_of(8 * half + lane_index() / 4);
+      const int end = start < 0 ? 0 : columns;
+      if (args.out_scale != 0) {
+        write_fp8(mixed, half, factor, static_cast<uint8_t*>(args.out) + start, end);
+      } else {
+        write_plain(mixed, half, factor, static_cast<T*>(args.out) + start, end);
       }
     }
   }
 
  private:
+  // Neighbouring lanes swap pairs first, so that each store fills whole sectors.
+  template <typename T, int kCount>
+  __device__ static void write_plain(const float (&mixed)[kCount], int half, float factor, T* out,
+                                     int columns) {
+    const bool odd = lane_index() % 2 != 0;
+#pragma unroll
+    for (int i = 2 * half; i < kCount; i += 8) {
+      const uint32_t left = pair_of<T>(mixed[i] * factor, mixed[i + 1] * factor);
+      const uint32_t right = pair_of<T>(mixed[i + 4] * factor, mixed[i + 5] * factor);
+      const uint32_t got = __shfl_xor_sync(kAllLanes, odd ? left : right, 1);
+      const int column = odd ? column_of(i + 4) - 2 : column_of(i);
+      if (column >= columns) continue;
+      *reinterpret_cast<uint2*>(out + column) = odd ? uint2{got, right} : uint2{left, got};
+    }
+  }
+
+  // A lane's four columns of each run are a quad.
+  template <int kCount>
+  __device__ static void write_fp8(const float (&mixed)[kCount], int half, float factor,
+                                   uint8_t* out, int columns) {
+#pragma unroll
+    for (int i = 2 * half; i < kCount; i += 8) {
+      const int run = i / 8 * kFp8Run;
+      if (run >= columns) continue;
+      *reinterpret_cast<uint32_t*>(out + run + lane_index() % 4 * 4) = fp8_quad(
+          {mixed[i] * factor, mixed[i + 4] * factor, mixed[i + 1] * factor, mixed[i + 5] * factor});
+    }
+  }
+
   float tops_[2] = {kLowestScore, kLowestScore};
   float totals_[2] = {};
   float shrinks_[2];

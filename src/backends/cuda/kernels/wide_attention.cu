@@ -72,9 +72,9 @@ class WideBlock {
 #pragma unroll
     for (int t = 0; t < kRowTiles; ++t) {
       softmaxes_[t].add_sinks(args_, [&](int row) { return queries_.head(first_ + 16 * t + row); });
-      softmaxes_[t].template write<T>(mixed_[t], args_.value_dim() - column_, [&](int row) {
-        T* out = queries_.out<T>(args_, first_ + 16 * t + row);
-        return out != nullptr ? out + column_ : nullptr;
+      softmaxes_[t].template write<T>(args_, mixed_[t], args_.value_dim() - column_, [&](int row) {
+        const int64_t start = queries_.result(args_, first_ + 16 * t + row);
+        return start < 0 ? start : start + column_;
       });
     }
   }
@@ -237,9 +237,7 @@ __global__ void merge_kernel(const __grid_constant__ AttentionArgs args, State s
   const int head = blockIdx.x;
   Result::merge(partials + (part.first_partial * args.heads + head) * Result::kPitch, column,
                 part.splits, args.heads * Result::kPitch)
-      .finish(args, head,
-              static_cast<T*>(args.out) +
-                  (int64_t{part.token} * args.heads + head) * args.value_dim() + column);
+      .template finish<T>(args, part.token, head, column);
 }
 
 void attend(const Queue& queue, const AttentionArgs& args, const State& state, int count,

@@ -1,61 +1,39 @@
 #pragma once
 
-#include "backends/cuda/kernels/hopper/tiled_product.cuh"
-#include "backends/cuda/kernels/inputs.h"
+#include "backends/cuda/kernels/hopper/slab_loads.cuh"
 #include "backends/cuda/kernels/unpack.cuh"
 
 namespace quire::cuda::tiled {
 
-// Unless both sides are in fp8, each warp unpacks its band's slab into registers, while the tensor
-// cores work on the one before.
-template <bool kInFp8>
+// Each warp unpacks its band's slab into registers, while the tensor cores work on the one before.
 struct BandProduct {
   static constexpr bool kQuantized = true;
+  static constexpr bool kInFp8 = false;
   static constexpr int kStep = kSlab;
-  static constexpr int kGroupBands = kGroupRows / kBandRows;
-  static constexpr int kBoxes = kInFp8 ? 1 : 2;  // Of the tokens, in a step.
+  static constexpr int kBoxes = kStep / kStepColumns;  // Of the tokens, in a step.
 
   static void describe(Job& job, int input_rows) {
     const LinearArgs& args = job.args;
-    const int columns = kInFp8 ? fp8_pitch(args.inputs) / 2 : pitch_of(args.inputs);
-    job.in = map_tensor(args.in, {columns, input_rows, 1}, {kStepColumns, job.tiling.tokens, 1});
+    job.in = map_tensor(args.in, {pitch_of(args.inputs), input_rows, 1},
+                        {kStepColumns, job.tiling.tokens, 1});
     job.group_bytes = kGroupBands * args.bands.slab_bytes;
     job.token_bytes = kBoxes * job.tiling.tokens * kRowBytes;
   }
 
-  // Past the last band, that one stands in.
   __device__ static void load_weights(const Job& job, const Task& task, int input,
                                       const Stage& stage, uint64_t policy) {
-    const Bands& bands = job.args.bands;
-    const int first = task.output >> (job.args.epilogue.gated ? 3 : 4);
-    const auto* slabs = static_cast<const std::byte*>(job.args.weight) +
-                        bands.offset(task.matrix * bands.count, input / kSlab);
-    const uint32_t band_bytes = bands.slabs * bands.slab_bytes;
-#pragma unroll
-    for (int i = 0; i < kMaxGroups * kGroupBands; ++i) {
-      if (i == job.tiling.groups * kGroupBands) break;
-      copy_bulk(stage.weights(i / kGroupBands) + i % kGroupBands * bands.slab_bytes,
-                slabs + uint64_t{band_bytes} * min(first + i, bands.count - 1), bands.slab_bytes,
-                stage.filled(), policy);
-    }
+    const int bytes = job.args.bands.slab_bytes;
+    each_slab(job, task, input, stage, [&](uint32_t to, int band, const std::byte* slab) {
+      copy_bulk(to + band * bytes, slab, bytes, stage.filled(), policy);
+    });
   }
 
   __device__ static void load_tokens(const Job& job, const Task& task, int input,
                                      const Stage& stage) {
 #pragma unroll
     for (int i = 0; i < kBoxes; ++i) {
-      Box{&job.in, input / 2 * kBoxes + i * kStepColumns, task.input_token}.copy(
+      Box{&job.in, input + i * kStepColumns, task.input_token}.copy(
           stage.tokens() + i * job.tiling.tokens * kRowBytes, stage.filled());
-    }
-  }
-
-  template <typename T, int kSums>
-  __device__ static void multiply(const Job& job, const Task& task, int group, Stage& stage,
-                                  float (&sums)[kSums]) {
-    if constexpr (kInFp8) {
-      multiply_in_place<Fp8, kStep>(task, group, stage, sums);
-    } else {
-      multiply_unpacked<T>(job, task, group, stage, sums);
     }
   }
 
@@ -66,8 +44,8 @@ struct BandProduct {
   }
 
   template <typename T, int kSums>
-  __device__ static void multiply_unpacked(const Job& job, const Task& task, int group,
-                                           Stage& stage, float (&sums)[kSums]) {
+  __device__ static void multiply(const Job& job, const Task& task, int group, Stage& stage,
+                                  float (&sums)[kSums]) {
     const bool tells = lane_index() == 0;
     const Bands& bands = job.args.bands;
     const int own_slab = warp_index() % kGroupBands * bands.slab_bytes;

@@ -6,6 +6,7 @@ namespace quire::cuda::tiled {
 
 struct PlainProduct {
   static constexpr bool kQuantized = false;
+  static constexpr bool kInFp8 = false;
   static constexpr int kStep = kStepColumns;
 
   static void describe(Job& job, int input_rows) {

@@ -13,18 +13,18 @@ inline constexpr int kChunkTokens = 16;
 using TurningSpace = float[2][kChunkTokens][kGroupRows + 4];
 
 // What an epilogue does besides adding a bias. Each has code of its own, with no branches.
-enum class Ending { plain, residual, gated, wide };
+enum class Ending { plain, residual, gated, gated_to_fp8, wide };
 
 // Applies the epilogue to a warpgroup's tile, and stores it. A thread takes four sums from each
 // half of a token's 64. If the product is gated, these are gates and their values.
-template <typename T, Ending kEnding, bool kQuantized>
+template <typename T, Ending kEnding, typename Product>
 class TileWriter {
  public:
   __device__ TileWriter(const LinearArgs& args, const Task& task, int group)
       : args_(args), pitch_(pitch_of(args.outputs)), gate_(args.epilogue.activation) {
     const int column = task.output + group * group_outputs(args) + thread() % 8 * 4;
     const int token = task.token + thread() / 8;
-    token_ = token;
+    input_token_ = task.input_token + thread() / 8;
     offset_ = (int64_t{task.split} * args.rows + token) * pitch_ + column;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -51,7 +51,8 @@ class TileWriter {
  private:
   static constexpr int kAhead = 2;  // Chunks whose residuals are on their way.
   static constexpr int kHalf = kGroupRows / 2;
-  static constexpr bool kGated = kEnding == Ending::gated;
+  static constexpr bool kQuantized = Product::kQuantized;
+  static constexpr bool kGated = kEnding == Ending::gated || kEnding == Ending::gated_to_fp8;
   static constexpr bool kPaired = kGated && kQuantized;  // Each warp has gates and their values.
 
   struct Halves {
@@ -102,9 +103,9 @@ class TileWriter {
   }
 
   __device__ Halves residual(int chunk) const {
-    Halves terms{.token_scale = 1};
-    if (kQuantized && args_.token_scales != nullptr && has(chunk, 0))
-      terms.token_scale = __ldcg(args_.token_scales + token_ + chunk * kChunkTokens);
+    Halves terms{.token_scale = Product::kInFp8 ? args_.rounding.fixed_scale : 1};
+    if (Product::kInFp8 && args_.rounding.token_scales != nullptr && has(chunk, 0))
+      terms.token_scale = __ldcg(args_.rounding.token_scales + input_token_ + chunk * kChunkTokens);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (kEnding != Ending::residual || !has(chunk, half)) continue;
@@ -127,6 +128,26 @@ class TileWriter {
       x[0] = {gate_(x[0].x, x[1].x), gate_(x[0].y, x[1].y), gate_(x[0].z, x[1].z),
               gate_(x[0].w, x[1].w)};
     }
+    if constexpr (kEnding == Ending::gated_to_fp8) {
+      store_fp8(chunk, x[0]);
+    } else {
+      store(chunk, x, residual);
+    }
+  }
+
+  // Four threads have a run. Those with columns 8 apart swap two, which gives each a quad.
+  __device__ void store_fp8(int chunk, float4 x) const {
+    const float f = __frcp_rn(args_.out_scale);
+    const uint32_t own = fp8_quad({x.x * f, x.y * f, x.z * f, x.w * f});
+    const uint32_t other = __shfl_xor_sync(kAllLanes, own, 2);
+    const int place = thread() % 4;
+    const int quad = place % 2 * 2 + place / 2;
+    store_if(has(chunk, 0),
+             static_cast<uint8_t*>(args_.out) + offset(chunk, 0) + 4 * (quad - place),
+             __byte_perm(own, other, place < 2 ? 0x5140 : 0x3726));
+  }
+
+  __device__ void store(int chunk, float4 (&x)[2], const Halves& residual) const {
 #pragma unroll
     for (int half = 0; half < (kGated ? 1 : 2); ++half) {
       if constexpr (kEnding == Ending::residual) add(x[half], residual.at[half]);
@@ -156,27 +177,36 @@ class TileWriter {
         : "memory");
   }
 
+  __device__ static void store_if(bool wanted, uint8_t* to, uint32_t x) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u32 [%1], %2; }" ::"r"(int{wanted}),
+        "l"(to), "r"(x)
+        : "memory");
+  }
+
   const LinearArgs& args_;
   int pitch_;
   SigmoidGate gate_;
   int64_t offset_;
   int tokens_[2];  // From this thread's first on. None for a half that lies outside the output.
-  int token_;
+  int input_token_;
   Halves biases_{};
   float4 factors_[2] = {};
 };
 
-template <typename T, bool kQuantized, int kSums>
+template <typename T, typename Product, int kSums>
 __device__ void write_tile(const LinearArgs& args, const Task& task, int group,
                            const float (&sums)[kSums], TurningSpace& space) {
-  if (args.epilogue.gated) {
-    TileWriter<T, Ending::gated, kQuantized>(args, task, group).write(sums, space);
+  if (Product::kInFp8 && args.out_scale != 0) {
+    TileWriter<T, Ending::gated_to_fp8, Product>(args, task, group).write(sums, space);
+  } else if (args.epilogue.gated) {
+    TileWriter<T, Ending::gated, Product>(args, task, group).write(sums, space);
   } else if (args.epilogue.wide) {
-    TileWriter<T, Ending::wide, kQuantized>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::wide, Product>(args, task, group).write(sums, space);
   } else if (args.epilogue.residual != nullptr) {
-    TileWriter<T, Ending::residual, kQuantized>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::residual, Product>(args, task, group).write(sums, space);
   } else {
-    TileWriter<T, Ending::plain, kQuantized>(args, task, group).write(sums, space);
+    TileWriter<T, Ending::plain, Product>(args, task, group).write(sums, space);
   }
 }
 

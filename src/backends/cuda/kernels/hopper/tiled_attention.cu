@@ -284,10 +284,8 @@ class Attender {
     start_mixing(turn_);
     finish_mixing(turn_++);
     softmax.add_sinks(args, [&](int row) { return queries.head(first_query_ + row); });
-    softmax.write<T>(
-        mixed_, args.head_dim,
-        [&](int row) { return queries.out<T>(job_.args, first_query_ + row); },
-        args.narrow.value_scale);
+    softmax.write<T>(args, mixed_, args.head_dim,
+                     [&](int row) { return queries.result(args, first_query_ + row); });
   }
 
   __device__ void start_scoring() {

@@ -3,9 +3,9 @@
 namespace quire::cuda {
 
 void tiled_bands(const Queue& queue, const LinearArgs& args, const Tiling& tiling) {
-  tiled::run<tiled::BandProduct<false>, 16, 32, 64, 128>(queue, args, args.rows, tiling,
-                                                         Schedule(args, tiling),
-                                                         queue.gpu.blocks_for(tiling.tasks(args)));
+  tiled::run<tiled::BandProduct, 16, 32, 64, 128>(queue, args, args.rows, tiling,
+                                                  Schedule(args, tiling),
+                                                  queue.gpu.blocks_for(tiling.tasks(args)));
 }
 
 }  // namespace quire::cuda

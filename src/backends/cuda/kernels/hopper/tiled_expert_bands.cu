@@ -5,7 +5,7 @@
 namespace quire::cuda {
 
 void tiled_expert_bands(const Queue& queue, const LinearArgs& args, const Groups& groups) {
-  run_groups<tiled::BandProduct<false>, 16, 64, kMostBandSlots>(queue, args, groups);
+  run_groups<tiled::BandProduct, 16, 64, kMostBandSlots>(queue, args, groups);
 }
 
 }  // namespace quire::cuda

@@ -13,8 +13,9 @@ constexpr int tiled_group_size(int slots) {
 // depend on its group.
 void tiled_experts(const Queue& queue, const LinearArgs& args, const Groups& groups);
 
-// The same for quantized weights.
+// The same for quantized weights, and for fp8 ones with inputs in fp8.
 inline constexpr int kMostBandSlots = 128;
 void tiled_expert_bands(const Queue& queue, const LinearArgs& args, const Groups& groups);
+void tiled_expert_fp8(const Queue& queue, const LinearArgs& args, const Groups& groups);
 
 }  // namespace quire::cuda

@@ -17,7 +17,7 @@ constexpr int step_columns(const LinearArgs& args) {
 
 // Unpacked weights take registers, and a slab's worth of 16-bit inputs takes shared memory.
 constexpr bool has_tile(const LinearArgs& args, int tokens) {
-  if (!args.is_quantized() || args.token_scales != nullptr) return true;
+  if (!args.unpacks()) return true;
   return (tokens & (tokens - 1)) == 0 && tokens <= 128;
 }
 

@@ -5,7 +5,7 @@
 // memory full, and one or two warpgroups multiply what arrives.
 //
 // A `Product` knows how the weights and the inputs are stored. It has:
-//   kQuantized, kStep                          the latter in columns
+//   kQuantized, kInFp8, kStep                  the last in columns
 //   describe(job, input_rows)                  fills in the tensor maps and the sizes of a step
 //   load_weights(job, task, input, stage, policy), load_tokens(job, task, input, stage)
 //   multiply<T>(job, task, group, stage, sums) over all of a task, giving back its stages
@@ -118,6 +118,16 @@ class Loader {
   uint64_t weight_policy_;
 };
 
+template <typename T, int kSums>
+__device__ void start_step(float (&sums)[kSums], Operand weights, Operand tokens) {
+  begin_products();
+#pragma unroll
+  for (int column = 0; column < kStepColumns; column += 16) {
+    start_product<T>(sums, weights.at(column), tokens.at(column));
+  }
+  commit_products();
+}
+
 // For weights that go from shared memory straight to the tensor cores.
 template <typename T, int kStep, int kSums>
 __device__ void multiply_in_place(const Task& task, int group, Stage& stage, float (&sums)[kSums]) {
@@ -128,12 +138,7 @@ __device__ void multiply_in_place(const Task& task, int group, Stage& stage, flo
     const Operand weights(stage.weights(group));
     const Operand tokens(stage.tokens());
     stage.filled().await(stage.lap_parity());
-    begin_products();
-#pragma unroll
-    for (int column = 0; column < kStepColumns; column += 16) {
-      start_product<T>(sums, weights.at(column), tokens.at(column));
-    }
-    commit_products();
+    start_step<T>(sums, weights, tokens);
     await_products<1>();
     if (tells && input > task.first_input) in_use.arrive();
     in_use = stage.emptied();
@@ -152,8 +157,7 @@ __device__ void multiply(const Job& job, const Tasks& schedule, int group) {
     float sums[kTokens / 2] = {};
     pin(sums);
     Product::template multiply<T>(job, task, group, stage, sums);
-    write_tile<T, Product::kQuantized>(job.args, task, group, sums,
-                                       aligned_shared<Shared>().turning[group]);
+    write_tile<T, Product>(job.args, task, group, sums, aligned_shared<Shared>().turning[group]);
   });
 }
 
