@@ -183,3 +183,22 @@ def test_weights_take_about_the_size_of_their_file(build_dir, tmp_path, quantize
                 pytest.skip("a sanitizer takes memory of its own")
             resident.append(server.resident_bytes())
     assert resident[1] - resident[0] == pytest.approx(stored[1] - stored[0], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("scale", "words"),
+    [
+        (torch.tensor([-1.0]), "has an input scale of -1"),
+        (torch.tensor([torch.nan]), "has an input scale of nan"),
+        (torch.ones(3), "needs one input scale"),
+        (torch.zeros(1), None),  # Never calibrated.
+    ],
+)
+def test_static_scales_of_inputs(build_dir, plain, tmp_path, scale, words):
+    folder = write_pair(plain, tmp_path, CompressedTensors("FP8", "float-quantized"))[0]
+    change_tensor(folder, "input_scale", lambda _: scale)
+    if words:
+        assert f"{LAYER}weight {words}" in refusal(build_dir, folder)
+    else:
+        with serve(build_dir, folder) as server:
+            assert server.post("/v1/completions", prompt="The tide").status_code == 200

@@ -23,7 +23,8 @@ class LinearRunner {
   void run(const LinearArgs& args, const LinearArgs* next);
 
   // For the op that is about to write `in`. Unless this gives 0, it must do so in fp8, with that
-  // fixed scale. A token's own scale needs its whole row, which no block of that op has.
+  // fixed scale, as `next` then counts on it. A token's own scale needs its whole row, which no
+  // block of that op has.
   float delegate_rounding(const LinearArgs* next, const void* in);
 
  private:

@@ -232,9 +232,9 @@ class Opener {
     take("_shape");
   }
 
-  // Calibration leaves no usable scale for an expert that it never reached.
+  // Calibration leaves a scale of 0 for an expert that it never reached.
   void set_input_scale() {
-    if (!settings_.rounds_inputs || !settings_.fixes_input_scales) return;
+    if (!matrix_->quantization.rounds_inputs || !settings_.fixes_input_scales) return;
     const Tensor* tensor = take(".input_scale");
     if (tensor == nullptr) tensor = take(".activation_scale");
     if (tensor == nullptr) return;
@@ -242,7 +242,11 @@ class Opener {
     if (!tensor->type || (count != 1 && count != size().stacked))
       refuse("needs one input scale for a matrix");
     const std::vector<float> scales = ScaleGrid{tensor, count, 1}.read(0, static_cast<int>(count));
-    if (std::ranges::all_of(scales, [](float one) { return std::isnormal(one) && one > 0; }))
+    for (const float scale : scales) {
+      if (!std::isfinite(scale) || scale < 0)
+        refuse(fmt::format("has an input scale of {}", scale));
+    }
+    if (std::isnormal(std::ranges::min(scales)))
       matrix_->quantization.input_scale = std::ranges::max(scales);
   }
 
@@ -251,7 +255,10 @@ class Opener {
     // In spite of its name, the first is multiplied by.
     const Tensor* scales = take("_scale_inv");
     set_scales(code, scales != nullptr ? *scales : need("_scale"));
-    matrix_->quantization.rounds_inputs = settings_.rounds_inputs;
+    // ModelOpt's blocks are weight-only, also among other formats.
+    matrix_->quantization.rounds_inputs =
+        settings_.rounds_inputs && (settings_.method != Method::modelopt ||
+                                    matrix_->quantization.scheme.scaling == Scaling::row);
     if (code == Code::fp8) return set_input_scale();
     matrix_->is_signed = true;
     if (const Tensor* zeros = take("_zero_point", settings_.needs_zeros))

@@ -24,7 +24,8 @@ __global__ __launch_bounds__(kThreads) void stage_kernel(const __grid_constant__
 }  // namespace
 
 void stage_inputs(const Queue& queue, const LinearArgs& args, Rounding rounding, void* out) {
-  // Experts have many short rows, and more small blocks fit. A norm's sum would show the size.
+  // Experts have many short rows, and more small blocks fit. With a norm, the size of a block
+  // would change the order of a sum, and so make a row's result depend on the batch.
   const bool is_small = args.norm.scale == nullptr && args.inputs <= 2048 &&
                         args.rows > 8 * queue.gpu.multiprocessors;
   const Grid grid{dim3(args.rows), dim3(is_small ? 64 : 256), staged_bytes(args.inputs)};

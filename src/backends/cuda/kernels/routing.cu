@@ -113,7 +113,7 @@ class Chooser {
   uint32_t* spare_;  // The keys of the groups, and then the chosen experts.
 };
 
-// A token's norm and rounding have a block of its own, beside the one that chooses.
+// A token's norm and rounding have a block of their own, beside the one that chooses.
 template <typename T>
 __global__ void route_kernel(int width, const __grid_constant__ RoutingArgs args, Groups groups,
                              const void* in, NextInputs next) {

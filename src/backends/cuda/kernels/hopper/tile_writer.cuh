@@ -24,6 +24,7 @@ class TileWriter {
       : args_(args), pitch_(pitch_of(args.outputs)), gate_(args.epilogue.activation) {
     const int column = task.output + group * group_outputs(args) + thread() % 8 * 4;
     const int token = task.token + thread() / 8;
+    if (kEnding == Ending::gated_to_fp8) out_factor_ = __fdividef(1, args.out_scale);
     input_token_ = task.input_token + thread() / 8;
     offset_ = (int64_t{task.split} * args.rows + token) * pitch_ + column;
 #pragma unroll
@@ -137,7 +138,7 @@ class TileWriter {
 
   // Four threads have a run. Those with columns 8 apart swap two, which gives each a quad.
   __device__ void store_fp8(int chunk, float4 x) const {
-    const float f = __frcp_rn(args_.out_scale);
+    const float f = out_factor_;
     const uint32_t own = fp8_quad({x.x * f, x.y * f, x.z * f, x.w * f});
     const uint32_t other = __shfl_xor_sync(kAllLanes, own, 2);
     const int place = thread() % 4;
@@ -187,6 +188,7 @@ class TileWriter {
   const LinearArgs& args_;
   int pitch_;
   SigmoidGate gate_;
+  float out_factor_ = 1;
   int64_t offset_;
   int tokens_[2];  // From this thread's first on. None for a half that lies outside the output.
   int input_token_;
