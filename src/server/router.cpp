@@ -40,6 +40,7 @@ void set_request_id(http::Exchange& exchange, bool always) {
 
 // A proxy may or may not have taken the prefix off.
 void strip_root(std::string& path, const std::string& root) {
+  if (path == root) path += '/';
   if (path.starts_with(root) && path[root.size()] == '/') path.erase(0, root.size());
 }
 
@@ -51,7 +52,7 @@ std::string printable(std::string_view path) {
 }  // namespace
 
 const Route* Router::find_route(std::string_view path) const {
-  if (path.ends_with('/')) path.remove_suffix(1);
+  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
   const auto route =
       std::ranges::find_if(routes_, [&](const Route& each) { return each.matches(path); });
   return route == routes_.end() ? nullptr : &*route;

@@ -4,6 +4,7 @@
 
 #include "server/anthropic/messages.h"
 #include "server/openapi.h"
+#include "server/page.h"
 #include "server/pooling/pooling.h"
 #include "server/responses/responses.h"
 
@@ -44,6 +45,7 @@ std::vector<Route> all_routes(const Context& context) {
        tokenize_schema},
       {"/detokenize", "POST", json, detokenize, "The text of tokens", detokenize_schema},
       {"/openapi.json", "GET, HEAD", quick, report_openapi, "This description"},
+      page_route(),
   });
   add(operation_routes(context.options));
   return routes;
