@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "backends/cuda/module.h"
 #include "base/error.h"
@@ -13,9 +14,32 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Beside the program in a build folder, and in ../lib once installed. Tests live one level down.
+// The program, or the shared library, that this code is part of.
+fs::path own_file() {
+  Dl_info info;
+  link_map* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_file), &info, reinterpret_cast<void**>(&map),
+          RTLD_DL_LINKMAP);
+  if (map != nullptr && *map->l_name != '\0') return fs::absolute(map->l_name);
+  return fs::read_symlink("/proc/self/exe");
+}
+
+Error explain_load(std::string_view fault) {
+  constexpr std::string_view kLibrary = "libcublasLt.so.";
+  if (!fault.starts_with(kLibrary)) return Error("cannot load the CUDA back end: {}", fault);
+  const std::string_view version = fault.substr(kLibrary.size(), 2);
+  return Error(
+      "the CUDA back end needs cuBLAS {0}, which is missing. Install it with: pip install "
+      "'nvidia-cublas{1}=={0}.*' (if Quire came from pip), or apt-get install libcublas-{0}-{2} "
+      "(from "
+      "NVIDIA's repository)",
+      version, version == "12" ? "-cu12" : "", version == "12" ? 9 : 0);
+}
+
+// Beside this file, or in ../lib once it is installed. Tests, and a wheel's program, are one level
+// down.
 fs::path find_cuda_module() {
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path folder = own_file().parent_path();
   for (const fs::path& place : {folder, folder.parent_path() / "lib", folder.parent_path()}) {
     if (fs::path module = place / "libquire_cuda.so"; fs::exists(module)) return module;
   }
@@ -26,7 +50,7 @@ std::unique_ptr<Backend> load_cuda() {
   // Never closed: the back end's code must stay for as long as anything that it made.
   void* module = dlopen(find_cuda_module().c_str(), RTLD_NOW | RTLD_LOCAL);
   void* symbol = module == nullptr ? nullptr : dlsym(module, "quire_make_cuda_backend");
-  if (symbol == nullptr) throw Error("cannot load the CUDA back end: {}", dlerror());
+  if (symbol == nullptr) throw explain_load(dlerror());
   return std::unique_ptr<Backend>(reinterpret_cast<decltype(&quire_make_cuda_backend)>(symbol)());
 }
 

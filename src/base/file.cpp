@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -27,16 +28,25 @@ File::File(std::filesystem::path path)
   if (::fstat(descriptor_, &status) == 0) size_ = status.st_size;
 }
 
+File::File(std::filesystem::path name, std::vector<std::byte> bytes)
+    : path_(std::move(name)), descriptor_(-1), size_(bytes.size()), bytes_(std::move(bytes)) {}
+
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
-      size_(other.size_) {}
+      size_(other.size_),
+      bytes_(std::move(other.bytes_)) {}
 
 File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
 void File::read(uint64_t offset, std::span<std::byte> out) const {
+  if (descriptor_ < 0) {
+    QUIRE_CHECK(offset <= size_ && out.size() <= size_ - offset);
+    std::ranges::copy(std::span(bytes_).subspan(offset, out.size()), out.begin());
+    return;
+  }
   while (!out.empty()) {
     const ssize_t count = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;

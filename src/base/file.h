@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace quire {
 
@@ -12,6 +13,8 @@ namespace quire {
 class File {
  public:
   explicit File(std::filesystem::path path);
+  // Bytes in memory that stand in for one. Only `read` gives them.
+  File(std::filesystem::path name, std::vector<std::byte> bytes);
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File();
@@ -29,6 +32,7 @@ class File {
   std::filesystem::path path_;
   int descriptor_;
   uint64_t size_ = 0;
+  std::vector<std::byte> bytes_;
 };
 
 inline std::string read_file(const std::filesystem::path& path) { return File(path).read_rest(); }

@@ -63,4 +63,30 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder) {
   }
 }
 
+Checkpoint::Tensors open_tensors(const std::filesystem::path& folder,
+                                 const std::vector<std::string>& subfolders) {
+  Checkpoint::Tensors all;
+  const auto add = [&](const std::filesystem::path& path, const std::string& prefix) {
+    const auto checkpoint = std::make_shared<const Checkpoint>(path);
+    for (const auto& [name, tensor] : checkpoint->tensors()) {
+      const auto [entry, is_new] = all.emplace(prefix + name, tensor);
+      if (is_new) entry->second.holder = checkpoint;
+    }
+  };
+  add(folder, "");
+  for (const std::string& subfolder : subfolders) add(folder / subfolder, subfolder + ".");
+  return all;
+}
+
+StoredTensor tensor_in_memory(std::string type_name, std::vector<int64_t> shape,
+                              std::vector<std::byte> bytes) {
+  const auto file = std::make_shared<const File>("the new weights", std::move(bytes));
+  const std::optional<DType> type = plain_type(type_name);
+  return {.type_name = std::move(type_name),
+          .type = type,
+          .shape = std::move(shape),
+          .file = file.get(),
+          .holder = file};
+}
+
 }  // namespace quire::hub

@@ -66,12 +66,25 @@ class Downloader {
       Progress progress(resumed, total, {"Downloaded", describe_bytes, bar});
       std::vector<std::jthread> workers(std::min(kConnections, files_.size()));
       for (std::jthread& worker : workers) worker = std::jthread([this] { work(); });
-      while (!ends_within(100ms)) progress.show(total_present());
+      while (!ends_within(100ms)) {
+        progress.show(total_present());
+        stop_if_interrupted();
+      }
     }
     if (fault_) std::rethrow_exception(fault_);
   }
 
  private:
+  void stop_if_interrupted() {
+    try {
+      repository_.heed_interrupt();
+    } catch (...) {
+      const std::scoped_lock lock(mutex_);
+      fault_ = std::current_exception();
+      ended_.notify_all();
+    }
+  }
+
   uint64_t total_present() const {
     uint64_t bytes = 0;
     for (const auto& [name, file] : files_) bytes += bytes_present(cache_, file);

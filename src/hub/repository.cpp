@@ -39,8 +39,12 @@ bool is_repository_name(std::string_view name) {
   return is_name_part(name.substr(0, slash)) && is_name_part(name.substr(slash + 1));
 }
 
-Repository::Repository(std::string name, Settings settings)
-    : name_(std::move(name)), settings_(std::move(settings)) {}
+Repository::Repository(std::string name, Settings settings, std::function<void()> interrupt)
+    : name_(std::move(name)), settings_(std::move(settings)), interrupt_(std::move(interrupt)) {}
+
+void Repository::heed_interrupt() const {
+  if (interrupt_) interrupt_();
+}
 
 std::string Repository::find_commit(const std::string& revision, Patience patience) const {
   const std::string url = fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, name_,
@@ -107,10 +111,16 @@ void Repository::check(const http::Response& response) const {
 
 http::Response Repository::query(const std::string& url, Patience patience) const {
   Backoff backoff(patience.attempts);
+  const auto cancelled = [this] {
+    heed_interrupt();
+    return false;
+  };
   while (true) {
     try {
-      http::Response response =
-          http::send({.url = url, .bearer_token = settings_.token, .timeout = patience.timeout});
+      http::Response response = http::send({.url = url,
+                                            .bearer_token = settings_.token,
+                                            .timeout = patience.timeout,
+                                            .cancelled = cancelled});
       check(response);
       return response;
     } catch (const http::TransientError& fault) {
@@ -120,7 +130,11 @@ http::Response Repository::query(const std::string& url, Patience patience) cons
                     fault.what());
       log::warning("Asking {} again: {}", http::without_credentials(settings_.endpoint),
                    fault.what());
-      std::this_thread::sleep_for(*delay);
+      constexpr std::chrono::milliseconds kNap(50);
+      for (auto left = *delay; left.count() > 0; left -= kNap) {
+        heed_interrupt();
+        std::this_thread::sleep_for(kNap);
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -21,7 +22,8 @@ class Repository {
     std::chrono::seconds timeout;
   };
 
-  Repository(std::string name, Settings settings);
+  // `interrupt` is that of a ModelReference.
+  Repository(std::string name, Settings settings, std::function<void()> interrupt);
 
   const std::string& name() const { return name_; }
 
@@ -35,12 +37,16 @@ class Repository {
   // Throws unless the reply is a success: a TransientError if it is worth asking again.
   void check(const http::Response& response) const;
 
+  // Throws if the caller has given up.
+  void heed_interrupt() const;
+
  private:
   http::Response query(const std::string& url, Patience patience) const;
   Error gated() const;
 
   std::string name_;
   Settings settings_;
+  std::function<void()> interrupt_;
 };
 
 }  // namespace quire::hub

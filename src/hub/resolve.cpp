@@ -101,7 +101,7 @@ class Resolver {
         choice_(std::move(choice)),
         revision_(model.revision),
         settings_(read_settings(model)),
-        repository_(model.name, settings_),
+        repository_(model.name, settings_, model.interrupt),
         cache_(settings_.cache, model.name) {}
 
   fs::path resolve(Files files) const {

@@ -13,6 +13,9 @@ struct ModelReference {
   std::string revision = "main";
   std::filesystem::path cache;  // Empty takes the Hugging Face cache.
   std::string token;            // Empty takes the one that Hugging Face's tools would.
+  // Called often while the model is downloaded or loaded, from any thread. To give up, it throws
+  // something other than an Error.
+  std::function<void()> interrupt;
 };
 
 enum class Files {

@@ -143,6 +143,11 @@ std::vector<Entry> read_entries(const Json& header) {
 
 }  // namespace
 
+std::optional<DType> plain_type(std::string_view type_name) {
+  const auto* element = std::ranges::find(kElementTypes, type_name, &ElementType::name);
+  return element == kElementTypes.end() ? std::nullopt : element->type;
+}
+
 Checkpoint::Tensors read_safetensors(const File& file) {
   const std::string name = file.path().string();
   const uint64_t header_length = read_header_length(file);

@@ -9,4 +9,7 @@ namespace quire::hub {
 // exactly, without gaps or overlaps.
 Checkpoint::Tensors read_safetensors(const File& file);
 
+// Nothing for a type that is not a DType.
+std::optional<DType> plain_type(std::string_view type_name);
+
 }  // namespace quire::hub

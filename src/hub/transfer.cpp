@@ -1,6 +1,7 @@
 #include "hub/transfer.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/environment.h"
 #include "base/strings.h"
@@ -82,11 +83,25 @@ void Transfer::set_proxy() {
   }
 }
 
+// A libcurl that came with Quire looks where the system that built it keeps its certificates.
+void Transfer::use_local_bundle() {
+  const char* usual = nullptr;
+  curl_easy_getinfo(handle(), CURLINFO_CAINFO, &usual);
+  std::error_code ignored;
+  if (usual == nullptr || std::filesystem::exists(usual, ignored)) return;
+  for (const char* other :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::filesystem::exists(other, ignored)) return set(CURLOPT_CAINFO, other);
+  }
+}
+
 void Transfer::set_certificates() {
   if (!request_.verify_server) {
     set(CURLOPT_SSL_VERIFYPEER, 0L);
     set(CURLOPT_SSL_VERIFYHOST, 0L);
   }
+  use_local_bundle();
   for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
     if (const auto bundle = environment(name)) {
       set(CURLOPT_CAINFO, bundle->c_str());

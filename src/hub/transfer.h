@@ -38,6 +38,7 @@ class Transfer {
   void set_message();
   void set_proxy();
   void set_certificates();
+  void use_local_bundle();
   void set_callbacks();
 
   bool guarded(const auto& action);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <atomic>
-#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
@@ -19,8 +18,6 @@
 
 namespace quire::models {
 namespace {
-
-std::string_view module_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
 
 bool same_values(const hub::StoredTensor& a, const hub::StoredTensor& b) {
   if (!a.type || !b.type || a.shape != b.shape || a.shape.size() != 2) return false;
@@ -218,16 +215,8 @@ std::unique_ptr<Weights> stored_weights(std::string place, hub::Checkpoint::Tens
 }
 
 std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
-                                        const QuantizationSettings& settings,
-                                        const std::vector<std::string>& subfolders) {
-  const auto checkpoints = std::make_shared<std::deque<hub::Checkpoint>>();
-  hub::Checkpoint::Tensors tensors = checkpoints->emplace_back(folder).tensors();
-  for (const std::string& subfolder : subfolders) {
-    for (const auto& [name, tensor] : checkpoints->emplace_back(folder / subfolder).tensors()) {
-      tensors.emplace(fmt::format("{}.{}", subfolder, name), tensor);
-    }
-  }
-  return stored_weights(folder.string(), std::move(tensors), checkpoints, settings);
+                                        const QuantizationSettings& settings) {
+  return stored_weights(folder.string(), hub::open_tensors(folder), nullptr, settings);
 }
 
 }  // namespace quire::models

@@ -42,12 +42,10 @@ class Weights : public WeightSource {
   virtual void check(const WeightSpec& weight) const = 0;
 };
 
-// The tensors in each of the `subfolders` get its name before theirs, as in "2_Dense.linear.bias".
 std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
-                                        const QuantizationSettings& settings = {},
-                                        const std::vector<std::string>& subfolders = {});
+                                        const QuantizationSettings& settings = {});
 
-// `files` keeps open those that the tensors point to. `place` names them in messages.
+// `files` keeps open those that tensors with no holder point to. `place` names them in messages.
 std::unique_ptr<Weights> stored_weights(std::string place, hub::Checkpoint::Tensors tensors,
                                         std::shared_ptr<const void> files,
                                         const QuantizationSettings& settings);

@@ -132,7 +132,7 @@ std::string render_chat(const Service& service, const Chat& chat) {
   return render(service.codec(), chat).prompt.text;
 }
 
-void prepare_chat(const Service& service, const Chat& chat, Request& request) {
+std::string prepare_chat(const Service& service, const Chat& chat, Request& request) {
   const Rendering rendering = render(service.codec(), chat);
   const parsers::ToolFormat* calls = call_format(rendering, chat.tool_choice.mode);
   request.prompts = {
@@ -141,7 +141,7 @@ void prepare_chat(const Service& service, const Chat& chat, Request& request) {
   add_stop_tokens(service.codec(), rendering.format.tools(), request);
 
   const parsers::ReasoningFormat* reasoning = rendering.format.reasoning();
-  if (calls == nullptr && reasoning == nullptr) return;
+  if (calls == nullptr && reasoning == nullptr) return rendering.prompt.text;
   const std::string_view answer_start = reasoning != nullptr ? reasoning->answer_start : "";
   bool must_answer = calls == nullptr;
   if (calls != nullptr) {
@@ -169,6 +169,7 @@ void prepare_chat(const Service& service, const Chat& chat, Request& request) {
               .earlier_calls = count_calls(*chat.messages),
               .first_call_only = !chat.tool_choice.parallel,
               .include_reasoning = chat.include_reasoning});
+  return rendering.prompt.text;
 }
 
 int count_prompt_tokens(const Service& service, const Chat& chat) {

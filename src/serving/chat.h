@@ -33,8 +33,8 @@ struct Chat {
 };
 
 // Gives `request` its prompt, and all that the chat's tools and the model's reasoning call for.
-// Set the request's other members first. Throws a RequestError.
-void prepare_chat(const Service& service, const Chat& chat, Request& request);
+// Set the request's other members first. Returns the prompt's text. Throws a RequestError.
+std::string prepare_chat(const Service& service, const Chat& chat, Request& request);
 
 // The text of the prompt that prepare_chat() makes. Throws a RequestError.
 std::string render_chat(const Service& service, const Chat& chat);

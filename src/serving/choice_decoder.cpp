@@ -17,7 +17,7 @@ ChoiceDecoder::ChoiceDecoder(const Request& request, std::span<const TokenId> pr
       keep_stop_text_(request.keep_stop_text),
       skip_special_tokens_(request.skip_special_tokens),
       wants_offsets_(request.logprobs.has_value()) {
-  if (tokenizer == nullptr) return;
+  if (tokenizer == nullptr || !request.detokenize) return;
   if (request.parsing) parser_ = std::make_unique<ChoiceParser>(request.parsing, request.streams);
   detokenizer_.emplace(*tokenizer, prompt, skip_special_tokens_ && !parser_);
 }

@@ -7,10 +7,9 @@
 #include "models/gguf/gguf_model.h"
 #include "models/model.h"
 #include "program/cost.h"
-#include "program/passes.h"
 #include "serving/capacity.h"
 #include "serving/pooling_plan.h"
-#include "serving/quantization_plan.h"
+#include "serving/reloader.h"
 
 namespace quire::serving {
 namespace {
@@ -55,17 +54,6 @@ models::Config read_config(const std::filesystem::path& path, const hub::Gguf* g
   const std::filesystem::path file = hub::resolve(source, hub::Files::text) / "config.json";
   return gguf != nullptr ? models::gguf_config(*gguf, file, overrides)
                          : models::Config::read(file, overrides);
-}
-
-std::unique_ptr<models::Weights> open_weights(const std::filesystem::path& folder,
-                                              const models::QuantizationSettings& settings,
-                                              const models::Purpose& purpose) {
-  std::vector<std::string> subfolders;
-  if (purpose.pooling) {
-    for (const models::DenseModule& dense : purpose.pooling->dense)
-      subfolders.push_back(dense.folder);
-  }
-  return models::stored_weights(folder, settings, subfolders);
 }
 
 class InterruptibleSource final : public WeightSource {
@@ -116,16 +104,19 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
   const QuantizationPlan quantization(config, options);
   const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
-  const std::shared_ptr<const models::Weights> weights =
-      quantization.convert(options.random_weights ? models::random_weights(quantization.stored)
-                           : gguf ? models::gguf_weights(gguf, config)
-                                  : open_weights(path, quantization.stored, purpose));
-  models::Model built = models::build_model(config, *weights, purpose);
+  const auto reloader = std::make_shared<Reloader>(
+      Reloader::Recipe{config, quantization, purpose, options.cache_type.has_value()});
+  if (options.random_weights) {
+    reloader->take(models::random_weights(quantization.stored));
+  } else if (gguf) {
+    reloader->take(models::gguf_weights(gguf, config));
+  } else {
+    reloader->take(path);
+  }
+  const models::Weights& weights = reloader->weights();
+  models::Model built = reloader->model();
   if (pooling) pooling->finish(config, built);
-  Program& program = built.program;
-  if (!options.cache_type) keep_unusual_caches_plain(program);
-  fuse(program);
-  select_early(program);
+  const Program& program = built.program;
 
   LoadedModel model{.backend = select_backend(options.device, options.cpu),
                     .program = program,
@@ -133,7 +124,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
                     .eos_tokens = models::eos_tokens(config)};
   if (pooling) model.pooling = std::move(pooling->model);
   const DeviceInfo device = model.backend->device();
-  model.dtype = options.dtype.value_or(choose_dtype(config, *weights, program, device));
+  model.dtype = options.dtype.value_or(choose_dtype(config, weights, program, device));
   if (model.dtype == DType::f16 && models::overflows_float16(config)) {
     throw Error("this family's activations outgrow float16: use --dtype bfloat16");
   }
@@ -150,17 +141,13 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   const CompileOptions compile_options{model.dtype, limits, options.graphs,
                                        options.batch_invariant};
   model.executable =
-      model.backend->compile(program, InterruptibleSource(*weights, interrupt), compile_options);
+      model.backend->compile(program, InterruptibleSource(weights, interrupt), compile_options);
 
   const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
   model.executable->allocate_cache(cache.pages);
   const bool splits_prompts = !program.needs_whole_prompts();
-  model.reload = [&backend = *model.backend, program = std::move(program), weights, compile_options,
-                  cache] {
-    std::unique_ptr<Executable> executable = backend.compile(program, *weights, compile_options);
-    executable->allocate_cache(cache.pages);
-    return executable;
-  };
+  reloader->remember(*model.backend, compile_options, cache.pages);
+  model.reloader = reloader;
   limits.context = cache.context;
   model.scheduler = {
       .limits = limits,

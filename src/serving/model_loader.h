@@ -14,6 +14,8 @@
 
 namespace quire::serving {
 
+class Reloader;
+
 // All that an engine::Engine is made from, and what its callers need to know of the model.
 struct LoadedModel {
   std::unique_ptr<Backend> backend;
@@ -23,10 +25,9 @@ struct LoadedModel {
   DType dtype;
   std::string_view cache_type;  // As --kv-cache-dtype has it.
   int vocab_size;
-  std::vector<TokenId> eos_tokens;  // Those of config.json.
-  uint64_t step_weight_bytes;       // The weights that every step reads.
-  // Makes another such executable, from the same open files, while the back end lives.
-  std::function<std::unique_ptr<Executable>()> reload;
+  std::vector<TokenId> eos_tokens;      // Those of config.json.
+  uint64_t step_weight_bytes;           // The weights that every step reads.
+  std::shared_ptr<Reloader> reloader;   // Of use while the back end lives. It may be null.
   std::optional<PoolingModel> pooling;  // Unset if it generates.
 };
 

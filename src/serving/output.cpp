@@ -1,10 +1,16 @@
 #include "serving/output.h"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <utility>
 
 namespace quire::serving {
+
+std::string_view name_of(Ending::Reason reason) {
+  constexpr std::array kNames{"stop", "length", "tool_calls", "abort", "stuck", "failed"};
+  return kNames.at(static_cast<size_t>(reason));
+}
 
 void Output::append(Output next) {
   choice = next.choice;
@@ -25,6 +31,7 @@ void Output::append(Output next) {
   cached_tokens = next.cached_tokens;
   ending = std::move(next.ending);
   timings = next.timings;
+  last = next.last;
 }
 
 }  // namespace quire::serving

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct Ending {
 
   bool operator==(const Ending&) const = default;
 };
+
+std::string_view name_of(Ending::Reason reason);
 
 // In seconds.
 struct Timings {

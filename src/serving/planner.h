@@ -34,6 +34,7 @@ class Planner {
   Planner(Model model, const Options& options);
 
   std::optional<TokenId> main_eos() const { return model_.main_eos; }
+  const GenerationDefaults& defaults() const { return model_.defaults; }
   const std::vector<TokenId>& eos_tokens() const { return model_.defaults.eos_tokens; }
 
   void truncate(Request& request) const;

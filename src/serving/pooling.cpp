@@ -76,6 +76,12 @@ void check_dimensions(const PoolingModel& model, int dimensions) {
   }
 }
 
+void check_finite(std::span<const float> vectors, DType dtype) {
+  if (std::ranges::all_of(vectors, [](float value) { return std::isfinite(value); })) return;
+  throw Error("The model gave a number that is not finite. Try another --dtype than {}.",
+              name_of(dtype));
+}
+
 VectorFinisher::VectorFinisher(const PoolingModel& model, const PoolingRequest& request)
     : model_(&model),
       width_(vector_width(model, request)),

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "engine/request.h"
 #include "serving/pooling_model.h"
 #include "serving/request.h"
@@ -42,6 +43,9 @@ inline int vector_width(const PoolingModel& model, const PoolingRequest& request
 // Both throw a RequestError.
 void check_dimensions(const PoolingModel& model, int dimensions);
 void check_input(std::span<const TokenId> tokens, int context, int vocab_size);
+
+// Throws an Error if the model, which runs in `dtype`, has overflowed.
+void check_finite(std::span<const float> vectors, DType dtype);
 
 // Turns the vectors of the engine into those that a request asks for.
 class VectorFinisher {

@@ -70,6 +70,7 @@ struct Request {
   std::vector<std::string> stop_strings;  // Valid UTF-8, and none is empty.
   bool keep_stop_text = false;
   bool skip_special_tokens = true;
+  bool detokenize = true;  // Otherwise outputs have no text, and there are no stop strings.
 
   // How many alternatives to report beside each token's own logprob. Unset reports neither.
   std::optional<int> logprobs;

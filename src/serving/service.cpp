@@ -11,6 +11,7 @@
 #include "serving/constraints.h"
 #include "serving/dispatcher.h"
 #include "serving/planner.h"
+#include "serving/reloader.h"
 #include "serving/text_codec.h"
 
 namespace quire::serving {
@@ -47,7 +48,7 @@ struct Service::Parts {
         constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),
         scores(options.scores),
         backend(std::move(model.backend)),
-        reload(std::move(model.reload)),
+        reloader(std::move(model.reloader)),
         dispatcher(std::move(model.executable), model.scheduler, options.queue) {}
 
   ModelInfo info;
@@ -56,7 +57,7 @@ struct Service::Parts {
   Constraints constraints;
   Sampling::Scores scores;
   std::unique_ptr<Backend> backend;
-  std::function<std::unique_ptr<Executable>()> reload;
+  std::shared_ptr<Reloader> reloader;
   std::mutex sleep_mutex;  // Held while falling asleep or waking.
   std::atomic<bool> asleep = false;
   Dispatcher dispatcher;
@@ -73,6 +74,7 @@ Service::Service(const Options& options) {
   });
   // A fault in one of them is not kept waiting for the weights, and is named before any of theirs.
   const auto interrupt = [&] {
+    if (options.engine.model.interrupt) options.engine.model.interrupt();
     if (small_files.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
       small_files.get();
   };
@@ -123,6 +125,8 @@ void Service::truncate(Request& request) const { parts_->planner.truncate(reques
 std::optional<size_t> Service::pending_grammar(const Request& request) const {
   return parts_->constraints.pending_grammar(request);
 }
+
+const GenerationDefaults& Service::defaults() const { return parts_->planner.defaults(); }
 
 const std::vector<TokenId>& Service::eos_tokens() const { return parts_->planner.eos_tokens(); }
 
@@ -196,7 +200,7 @@ Generation Service::pool(PoolingRequest request, Sink sink) {
 bool Service::reset_prefix_cache() { return parts_->dispatcher.engine().reset_prefix_cache(); }
 
 void Service::sleep() {
-  if (!parts_->reload) throw Error("This model could not be loaded again, so it cannot sleep.");
+  if (!parts_->reloader) throw Error("This model could not be loaded again, so it cannot sleep.");
   const std::scoped_lock lock(parts_->sleep_mutex);
   if (!parts_->asleep.exchange(true)) parts_->dispatcher.engine().replace(nullptr);
 }
@@ -204,8 +208,14 @@ void Service::sleep() {
 void Service::wake() {
   const std::scoped_lock lock(parts_->sleep_mutex);
   if (!asleep()) return;
-  parts_->dispatcher.engine().replace(parts_->reload());
+  parts_->dispatcher.engine().replace(parts_->reloader->reload());
   parts_->asleep = false;
+}
+
+void Service::replace_weights(const std::function<void(Reloader&)>& replace) {
+  const std::scoped_lock lock(parts_->sleep_mutex);
+  if (!asleep()) throw Error("Weights can be replaced only while the model sleeps.");
+  replace(*parts_->reloader);
 }
 
 bool Service::asleep() const { return parts_->asleep; }

@@ -22,6 +22,7 @@
 namespace quire::serving {
 
 class TextCodec;
+struct GenerationDefaults;
 
 // The request is sound, but the queue is full or the engine has failed.
 class Unavailable : public Error {
@@ -90,6 +91,8 @@ class Service {
   // would share that work get the same number.
   std::optional<size_t> pending_grammar(const Request& request) const;
 
+  const GenerationDefaults& defaults() const;
+
   // Every token that ends the model's turn.
   const std::vector<TokenId>& eos_tokens() const;
 
@@ -118,6 +121,8 @@ class Service {
   // Throws an Error, and stays asleep, if the model no longer fits the device.
   void wake();
   bool asleep() const;
+  // For the next wake(). Throws an Error unless it is asleep.
+  void replace_weights(const std::function<void(Reloader&)>& replace);
 
   // Why the engine stopped, if it has.
   std::optional<std::string> failure() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,6 +38,11 @@ class TextCodec {
 
   // Whether the options name a chat template, in place of the model's own.
   bool has_given_template() const { return has_given_template_; }
+
+  // By their role, such as "bos_token".
+  const std::map<std::string, std::string>& special_tokens() const {
+    return templates_.special_tokens;
+  }
 
   // An object, for the chat template.
   const Json& default_variables() const { return *default_variables_; }

@@ -1,7 +1,5 @@
 #include "server/pooling/call.h"
 
-#include <algorithm>
-#include <cmath>
 #include <ctime>
 #include <utility>
 #include <vector>
@@ -25,10 +23,7 @@ void check_outputs(const Context& context, std::span<const Output> outputs) {
     if (output.ending->reason == failed)
       throw Error("The engine has failed: {}", context.service.failure().value_or(""));
     if (output.ending->reason == aborted) throw serving::Unavailable("The model went to sleep.");
-    if (!std::ranges::all_of(output.vectors, [](float value) { return std::isfinite(value); })) {
-      throw Error("The model gave a number that is not finite. Try another --dtype than {}.",
-                  name_of(context.service.model().dtype));
-    }
+    serving::check_finite(output.vectors, context.service.model().dtype);
   }
 }
 
