@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(Quire VERSION 0.1.0 LANGUAGES CXX)
+project(Quire VERSION 0.1.0 LANGUAGES NONE)
 
-option(QUIRE_CUDA "Build the CUDA back end" OFF)
+include(cmake/Compilers.cmake)
+
+option(QUIRE_CUDA "Build the CUDA back end" ${cuda_by_default})
+option(QUIRE_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(QUIRE_TESTS "Build the tests" OFF)
 option(QUIRE_FUZZ "Build the libFuzzer programs (needs Clang)" OFF)
 option(QUIRE_WERROR "Treat compiler warnings as errors" OFF)
@@ -12,6 +15,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)
+include(cmake/Install.cmake)
 if(QUIRE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,3 +1,6 @@
-foreach(folder base hub text program models backends engine serving server cli)
+foreach(folder base hub text program models backends engine serving server cli library)
   add_subdirectory(${folder})
 endforeach()
+if(QUIRE_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,15 +1,13 @@
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[1]
+from support.package import BUILD_FOLDER
 
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return Path(os.environ.get("QUIRE_BUILD_DIR", ROOT / "build"))
+    return BUILD_FOLDER
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,8 @@ MAY_INCLUDE = {
     "serving": ["text", "models", "backends", "engine"],
     "server": ["serving"],
     "cli": ["server"],
+    "library": ["cli"],
+    "python": ["library"],
 }
 
 

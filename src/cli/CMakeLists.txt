@@ -1,12 +1,16 @@
 # The parser is a library of its own, so that its tests need no engine.
 add_subdirectory(flags)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp bench/*.cpp bench/serve/*.cpp)
-add_executable(quire ${sources})
-target_link_libraries(quire PRIVATE quire_flags quire_serving quire_server)
+# The flags that src/library takes too.
+set(shared engine_flags.cpp pooling_flags.cpp request_flags.cpp)
+add_library(quire_engine_flags STATIC ${shared})
+target_link_libraries(quire_engine_flags PUBLIC quire_flags quire_server)
 
-install(TARGETS quire)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  *.cpp bench/*.cpp bench/serve/*.cpp)
+list(REMOVE_ITEM sources ${shared})
+add_executable(quire ${sources})
+target_link_libraries(quire PRIVATE quire_engine_flags)
 if(QUIRE_CUDA)
   add_dependencies(quire quire_cuda)
-  install(TARGETS quire_cuda DESTINATION lib)
 endif()

@@ -1,0 +1,26 @@
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+if(NOT Python_FOUND)
+  quire_report_missing(python3-dev)
+endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT nanobind_ROOT)
+  message(FATAL_ERROR "nanobind is missing. Install it with: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_native PRIVATE quire_session)
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+# With PYTHONPATH=build/python, the package runs from the source tree.
+set(package ${PROJECT_BINARY_DIR}/python/quire)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package}/bin)
+file(GLOB entries CONFIGURE_DEPENDS quire/*)
+foreach(entry ${entries} ${PROJECT_BINARY_DIR}/libquire_cuda.so)
+  cmake_path(GET entry FILENAME name)
+  file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/quire ${package}/bin/quire SYMBOLIC)
