@@ -41,12 +41,20 @@ install_build_packages() {
 
 install_test_packages() {
   install_build_packages
-  install_packages git libgmock-dev libgtest-dev openssl python3-venv
+  install_packages git libgmock-dev libgtest-dev openssl python3-dev python3-venv
   if ! cmp -s "$ROOT/tests/requirements.txt" "$TOOLS/requirements.txt"; then
     echo "run: installing the Python test tools in $TOOLS" >&2
     [[ -x $TOOLS/bin/pip ]] || python3 -m venv "$TOOLS"
     "$TOOLS/bin/pip" install --quiet --requirement "$ROOT/tests/requirements.txt"
     cp "$ROOT/tests/requirements.txt" "$TOOLS/requirements.txt"
+  fi
+}
+
+install_browser() {
+  if grep -qs '^ID=ubuntu' /etc/os-release; then # Its own Chromium is a snap.
+    "$TOOLS/bin/playwright" install --with-deps --only-shell chromium
+  else
+    install_packages chromium
   fi
 }
 

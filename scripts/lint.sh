@@ -37,7 +37,7 @@ in_build() {
 mapfile -t cxx < <(sources '*.h' '*.cpp' '*.cu' '*.cuh')
 if [[ $1 == format ]]; then
   clang-format -i "${cxx[@]}"
-  ruff check --quiet --fix .
+  ruff check --quiet --fix-only .
   ruff format --quiet .
   exit
 fi
