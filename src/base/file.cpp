@@ -19,6 +19,10 @@ namespace {
   throw Error("cannot read {}: {}", path.string(), std::generic_category().message(code));
 }
 
+int64_t written_at(const struct stat& status) {
+  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
 }  // namespace
 
 File::File(std::filesystem::path path)
@@ -26,6 +30,7 @@ File::File(std::filesystem::path path)
   if (descriptor_ < 0) fail(path_, errno);
   struct stat status{};
   if (::fstat(descriptor_, &status) == 0) size_ = status.st_size;
+  written_at_ = written_at(status);
 }
 
 File::File(std::filesystem::path name, std::vector<std::byte> bytes)
@@ -35,10 +40,17 @@ File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
       size_(other.size_),
+      written_at_(other.written_at_),
       bytes_(std::move(other.bytes_)) {}
 
 File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+bool File::has_changed() const {
+  struct stat status{};
+  return descriptor_ >= 0 && ::fstat(descriptor_, &status) == 0 &&
+         (std::cmp_not_equal(status.st_size, size_) || written_at(status) != written_at_);
 }
 
 void File::read(uint64_t offset, std::span<std::byte> out) const {

@@ -22,6 +22,9 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const { return size_; }
 
+  // Whether it has been written to since it was opened. To replace or remove it is no change.
+  bool has_changed() const;
+
   // Fills all of `out`.
   void read(uint64_t offset, std::span<std::byte> out) const;
 
@@ -32,6 +35,7 @@ class File {
   std::filesystem::path path_;
   int descriptor_;
   uint64_t size_ = 0;
+  int64_t written_at_ = 0;
   std::vector<std::byte> bytes_;
 };
 

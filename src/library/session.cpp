@@ -58,7 +58,7 @@ std::vector<FlagInfo> session_flags() {
   for (const cli::FlagGroup& group : settings.flags()) {
     for (const cli::Flag& flag : group.flags) {
       if (!flag.names.empty())
-        all.push_back({std::string(flag.name()), flag.value.shape, std::string(flag.help)});
+        all.push_back({std::string(flag.names), flag.value.shape, std::string(flag.help)});
     }
   }
   return all;

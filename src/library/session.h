@@ -17,7 +17,7 @@
 namespace quire::library {
 
 struct FlagInfo {
-  std::string name;
+  std::string names;  // As "--tensor-parallel-size -tp".
   cli::Shape shape;
   std::string help;
 };

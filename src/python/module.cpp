@@ -44,11 +44,11 @@ std::shared_ptr<Session> open_session(const cli::Words& flags) {
 
 nb::list describe_flags() {
   nb::list all;
-  for (const auto& [name, shape, help] : library::session_flags()) {
+  for (const auto& [names, shape, help] : library::session_flags()) {
     const char* kind = shape == cli::Shape::toggle  ? "toggle"
                        : shape == cli::Shape::words ? "words"
                                                     : "word";
-    all.append(nb::make_tuple(name, kind, help));
+    all.append(nb::make_tuple(names, kind, help));
   }
   return all;
 }

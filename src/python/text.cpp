@@ -45,6 +45,8 @@ void bind_text(SessionClass& session) {
       .def("special_ids", special_ids)
       .def("special_tokens",
            [](const Session& self) { return self.service().codec().special_tokens(); })
+      .def("chat_template",
+           [](const Session& self) { return self.service().codec().chat_template(); })
       .def("piece", piece)
       .def("render", &Session::render, WithoutGil())
       .def(

@@ -1,6 +1,7 @@
 #include "serving/reloader.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -15,7 +16,42 @@ namespace {
 
 using models::module_of;
 
-bool is_head(std::string_view name) { return name.ends_with("lm_head.weight"); }
+bool is_head(std::string_view name) {
+  return std::ranges::count(models::spellings("lm_head.weight"), name) > 0;
+}
+
+// For a tensor of experts: its layer, and whether that has a tensor for each, or one for them all.
+std::optional<std::pair<std::string_view, bool>> form_of_experts(std::string_view name) {
+  constexpr std::string_view kExperts = ".experts.";
+  const size_t at = name.find(kExperts);
+  if (at == std::string_view::npos) return std::nullopt;
+  return std::pair(module_of(name.substr(0, at)),
+                   name.find_first_of("0123456789", at) == at + kExperts.size());
+}
+
+// transformers saves experts one by one, and holds them stacked.
+void drop_other_form_of_experts(const Reloader::Tensors& given, Reloader::Tensors& all) {
+  std::set<std::pair<std::string_view, bool>> outdated;
+  for (const auto& [name, tensor] : given) {
+    if (const auto form = form_of_experts(name)) outdated.emplace(form->first, !form->second);
+  }
+  std::erase_if(all, [&](const auto& entry) {
+    const auto form = form_of_experts(entry.first);
+    return form && outdated.contains(*form);
+  });
+}
+
+void check_formats(const Reloader::Tensors& given, const Reloader::Tensors& old) {
+  for (const auto& [name, tensor] : given) {
+    if (const auto found = old.find(name);
+        found != old.end() && tensor.type && !found->second.type) {
+      throw Error(
+          "{} is plain, but quantized in the checkpoint. Give it in the checkpoint's format, or "
+          "load a plain checkpoint and convert it with the argument quantization",
+          name);
+    }
+  }
+}
 
 // Under every spelling.
 std::set<std::string, std::less<>> modules_of(const Program& program) {
@@ -47,7 +83,10 @@ void Reloader::take(const std::filesystem::path& folder) {
     for (const models::DenseModule& dense : recipe_.purpose.pooling->dense)
       subfolders.push_back(dense.folder);
   }
-  build(folder.string(), hub::open_tensors(folder, subfolders), {});
+  Tensors tensors = hub::open_tensors(folder, subfolders);
+  Tensors strangers = weights_ ? tensors : Tensors();
+  std::erase_if(strangers, [&](const auto& entry) { return tensors_.contains(entry.first); });
+  build(folder.string(), std::move(tensors), strangers);
 }
 
 void Reloader::patch(const Tensors& tensors) {
@@ -55,6 +94,8 @@ void Reloader::patch(const Tensors& tensors) {
   models::name_packed_tensors(given);
   Tensors all = tensors_;
   models::name_packed_tensors(all);
+  check_formats(given, all);
+  drop_other_form_of_experts(given, all);
   // A copy of a tied head would be left behind by a new embedding.
   if (std::ranges::none_of(model_.program.weights, is_head, &WeightSpec::name))
     std::erase_if(all, [](const auto& entry) { return is_head(entry.first); });
@@ -92,6 +133,10 @@ void Reloader::remember(Backend& backend, const CompileOptions& options, int pag
 }
 
 std::unique_ptr<Executable> Reloader::reload() const {
+  for (const auto& [name, tensor] : tensors_) {
+    if (tensor.file->has_changed())
+      throw Error("{} has been written to since it was loaded", tensor.file->path().string());
+  }
   std::unique_ptr<Executable> executable = backend_->compile(model_.program, *weights_, options_);
   executable->allocate_cache(pages_);
   return executable;

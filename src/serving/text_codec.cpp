@@ -66,9 +66,10 @@ TextCodec::TextCodec(const std::filesystem::path& model, const Options& options)
   const std::filesystem::path path = tokenizer_path(model, options);
   tokenizer_ = std::make_unique<text::Tokenizer>(read_tokenizer(path));
   templates_ = read_chat_templates(path);
-  chat_format_ = {
-      text::ChatTemplate::load(templates_, template_source(templates_, options.chat_template)),
-      choices_};
+  const std::optional<std::string> given = template_source(templates_, options.chat_template);
+  chat_format_ = {text::ChatTemplate::load(templates_, given), choices_};
+  const auto named = templates_.templates.find(given.value_or("default"));
+  chat_template_ = named != templates_.templates.end() ? named->second.text : given;
   log_parser("tool call", choices_.tool_parser, chat_format_.tools());
   log_parser("reasoning", choices_.reasoning_parser, chat_format_.reasoning());
 }

@@ -36,6 +36,9 @@ class TextCodec {
   // The model's own, or one for a request's template. Throws a RequestError.
   ChatFormat chat_format(const std::optional<std::string>& template_source) const;
 
+  // The text of the one that is used by default.
+  const std::optional<std::string>& chat_template() const { return chat_template_; }
+
   // Whether the options name a chat template, in place of the model's own.
   bool has_given_template() const { return has_given_template_; }
 
@@ -53,6 +56,7 @@ class TextCodec {
   ChatFormat chat_format_;
   bool has_given_template_;
   text::ChatTemplateFiles templates_;
+  std::optional<std::string> chat_template_;
   std::unique_ptr<const text::Tokenizer> tokenizer_;
 };
 

@@ -63,6 +63,19 @@ def test_an_aborted_request_ends_its_generator(engine, how):
     assert engine.errored == (how == "shutdown")
 
 
+def test_an_early_abort_and_an_id_that_is_used_again(engine):
+    async def main():
+        task = asyncio.create_task(collect(engine.generate("Moss", ENDLESS, "a")))
+        await engine.abort("a")
+        assert (await task)[-1].outputs[0].finish_reason == "abort"
+        for _ in range(3):
+            async for result in engine.generate("Moss", ENDLESS, "a"):
+                assert not result.finished
+                break
+
+    asyncio.run(main())
+
+
 def test_a_cancelled_task_frees_its_request(engine):
     async def main():
         tasks = [

@@ -179,6 +179,8 @@ def test_the_prefix_cache_and_the_metrics(llm):
     (result,) = llm.generate(prompt, greedy())
     assert [*cached, result.num_cached_tokens] == [0, 32, 0]
     assert metric(llm, "generation_tokens").value == before + 48
+    salted = [greedy(extra_args={"cache_salt": salt}) for salt in "aba"]
+    assert [llm.generate(prompt, one)[0].num_cached_tokens for one in salted] == [0, 0, 32]
     assert metric(llm, "e2e_request_latency_seconds").buckets["+Inf"] >= 3
     assert result.metrics.queued_ts < result.metrics.first_token_ts < result.metrics.last_token_ts
 
@@ -205,6 +207,7 @@ def test_progress_is_shown(llm, capsys):
         ([[-1]], {}, ValueError, "-1"),
         ("", {}, ValueError, "empty"),
         ("\ud800", {}, ValueError, "surrogate"),
+        (b"Moss", {}, TypeError, "Bytes"),
         ([1.5], {}, TypeError, "A prompt is"),
         ({"prompt": "a", "multi_modal_data": {"image": 1}}, {}, ValueError, "multi_modal_data"),
         ("a", {"lora_request": LoRARequest("a", 1, "b")}, ValueError, "lora_request"),
@@ -243,6 +246,10 @@ def test_the_tokenizer_is_like_that_of_transformers(llm, tokenizer):
     assert own.encode(text) == own(text).input_ids == tokens
     assert own.tokenize(text) == tokenizer.tokenize(text)
     assert own.batch_decode([tokens], True) == [tokenizer.decode(tokens, skip_special_tokens=True)]
+    assert own.convert_tokens_to_string(own.tokenize(text)) == text
+    assert own.chat_template == tokenizer.chat_template
+    with pytest.raises(ValueError, match="padding"):
+        own.apply_chat_template(CHAT, padding=True)
     assert own.get_vocab() == tokenizer.get_vocab()
     for name in ("bos_token", "eos_token", "bos_token_id", "eos_token_id", "pad_token_id"):
         assert getattr(own, name) == getattr(tokenizer, name)

@@ -1,6 +1,5 @@
 """How the package lives in a process: arguments, signals, the GIL, forks and the exit."""
 
-import argparse
 import gc
 import os
 import signal
@@ -10,6 +9,7 @@ import time
 import pytest
 from quire import LLM, EngineArgs, SamplingParams
 from quire._core.loading import explain
+from quire.utils import FlexibleArgumentParser
 
 
 def ended(process, status=0):
@@ -139,9 +139,10 @@ def test_arguments_as_vllm_scripts_give_them(small_model):
     results = [llm.generate([5] * 40, endless)[0] for _ in range(2)]
     assert (results[1].num_cached_tokens, len(results[1].outputs[0].token_ids)) == (0, 24)
 
-    parser = EngineArgs.add_cli_args(argparse.ArgumentParser())
-    words = ["--model", str(small_model), "--max-model-len", "44", "--device", "cpu"]
+    parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
+    words = ["--model", str(small_model), "--max_model_len", "44", "-tp", "1", "--device", "cpu"]
     llm = LLM(**vars(EngineArgs.from_cli_args(parser.parse_args(words))))
+    assert parser.parse_args(words).max_model_len == llm.model_config.max_model_len == 44
     assert len(llm.generate([5] * 40, endless)[0].outputs[0].token_ids) == 4
 
 

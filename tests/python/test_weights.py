@@ -4,8 +4,9 @@ import numpy
 import pytest
 import torch
 from quire import LLM, SamplingParams
+from safetensors.torch import load_file
 from support.accuracy import HAS_GPU
-from support.checkpoints import randomize, write_checkpoint
+from support.checkpoints import copy_checkpoint, randomize, write_checkpoint
 from transformers import AutoModelForCausalLM
 
 NORM = "model.norm.weight"
@@ -47,6 +48,8 @@ def test_tensors_and_folders(tmp_path, device, config, options):
     first = answer(llm)
     assert first != expected
     assert update(llm, trained.to(device).named_parameters()) == expected
+    assert update(llm, load_file(old / "model.safetensors")) == first
+    assert update(llm, tmp_path / "new") == expected
     assert update(llm, old) == first
     assert update(llm, trained.state_dict()) == expected
 
@@ -68,6 +71,16 @@ def test_some_tensors_are_copied_and_the_rest_stay(small_model, settings, tmp_pa
     assert answer(llm) == answer(LLM(tmp_path, tokenizer=small_model, **settings))
 
 
+def test_a_file_that_was_written_over_is_not_served(small_model, settings, tmp_path):
+    llm = LLM(copy_checkpoint(small_model, tmp_path), **settings)
+    before = answer(llm)
+    (tmp_path / "model.safetensors").touch()
+    llm.sleep()
+    with pytest.raises(RuntimeError, match="model.safetensors has been written to"):
+        llm.wake_up()
+    assert update(llm, tmp_path) == before
+
+
 def test_what_does_not_fit_changes_nothing(small_model, settings, tmp_path):
     llm = LLM(small_model, **settings)
     before = answer(llm)
@@ -82,6 +95,8 @@ def test_what_does_not_fit_changes_nothing(small_model, settings, tmp_path):
         (good | {NORM: torch.ones(168, dtype=torch.complex64)}, ValueError, NORM),
         (good | {"module." + NORM: torch.ones(168)}, ValueError, "module." + NORM),
         (good | {NORM: [1.0] * 168}, TypeError, "DLPack"),
+        ({"other.lm_head.weight": torch.ones(1)}, ValueError, "other.lm_head"),
+        (write_checkpoint(tmp_path / "deep", num_hidden_layers=4), ValueError, "layers.3"),
         ({}, ValueError, "no tensors"),
         (tmp_path, ValueError, str(tmp_path)),
         (write_checkpoint(tmp_path / "wide", hidden_size=192), ValueError, "embed_tokens"),

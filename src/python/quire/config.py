@@ -1,6 +1,12 @@
-"""Typed forms of the engine arguments that also take a dict."""
+"""What a model has turned out to be, and typed forms of the arguments that also take a dict."""
 
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    model: str
+    max_model_len: int
 
 
 @dataclass(kw_only=True)

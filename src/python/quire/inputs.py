@@ -16,3 +16,6 @@ class TokensPrompt(_Options):
 
 
 PromptType: TypeAlias = str | TextPrompt | TokensPrompt | list[int]
+
+# One or several. Type checkers cannot choose between two kinds of list.
+Prompts: TypeAlias = str | TextPrompt | TokensPrompt | Sequence[PromptType | int]

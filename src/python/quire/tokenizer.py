@@ -2,8 +2,17 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
-from quire._core.prompts import check_text
+from quire._core.prompts import as_plain, check_text
 from quire._core.values import to_json
+
+_UNSUPPORTED = (
+    "max_length",
+    "padding",
+    "return_assistant_tokens_mask",
+    "return_tensors",
+    "tokenizer_kwargs",
+    "truncation",
+)
 
 
 class Encoding(dict[str, Any]):
@@ -17,7 +26,7 @@ class Encoding(dict[str, Any]):
 
 
 def _ids(tokens: Any) -> list[int]:
-    tokens = tokens.tolist() if hasattr(tokens, "tolist") else tokens
+    tokens = as_plain(tokens)
     return [tokens] if isinstance(tokens, int) else list(tokens)
 
 
@@ -32,6 +41,18 @@ class Tokenizer:
         self.eos_token = self._special.get("eos_token")
         self.pad_token = self._special.get("pad_token")
         self.unk_token = self._special.get("unk_token")
+
+    @property
+    def chat_template(self) -> str | None:
+        return self._session.chat_template()
+
+    @chat_template.setter
+    def chat_template(self, _: str) -> None:
+        raise AttributeError("Give chat_template to LLM(), chat() or apply_chat_template().")
+
+    @property
+    def model_max_length(self) -> int:
+        return self._session.context
 
     @functools.cached_property
     def _spellings(self) -> list[str]:
@@ -63,6 +84,10 @@ class Tokenizer:
     @property
     def all_special_ids(self) -> list[int]:
         return self._session.special_ids()
+
+    @property
+    def all_special_tokens(self) -> list[str]:
+        return self.convert_ids_to_tokens(self.all_special_ids)
 
     def __len__(self) -> int:
         return len(self._spellings)
@@ -105,8 +130,12 @@ class Tokenizer:
     @overload
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]: ...
     def convert_ids_to_tokens(self, ids: int | Iterable[int]) -> Any:
+        ids = as_plain(ids)
         spellings = [self._spellings[one] if 0 <= one < len(self) else "" for one in _ids(ids)]
         return spellings[0] if isinstance(ids, int) else spellings
+
+    def convert_tokens_to_string(self, tokens: Iterable[str]) -> str:
+        return self.decode(self._vocabulary[one] for one in tokens)
 
     def apply_chat_template(
         self,
@@ -118,12 +147,12 @@ class Tokenizer:
         continue_final_message: bool = False,
         tokenize: bool = True,
         return_dict: bool = False,
-        return_tensors: None = None,
         **variables: Any,
     ) -> Any:
         """The text or the token ids of a conversation, or of each in a list."""
-        if return_tensors is not None:
-            raise ValueError("return_tensors is not supported. Use transformers' own tokenizer.")
+        for name in _UNSUPPORTED:
+            if variables.pop(name, None):
+                raise ValueError(f"{name} is not supported. Use transformers' own tokenizer.")
         fields = {
             "tools": tools,
             "documents": documents,

@@ -5,7 +5,7 @@ const chat = new Chat();
 
 function report(fault) {
   const needsKey = fault?.status === 401;
-  byId("unlock").hidden = !needsKey;
+  if (needsKey || !fault) byId("unlock").hidden = !needsKey;
   if (needsKey) byId("key").focus();
   const keyMessage = apiKey ? "The server refused that API key." : "This server needs an API key.";
   byId("notice").textContent = needsKey ? keyMessage : fault?.message ?? "";
@@ -22,6 +22,7 @@ async function connect() {
     report(chats ? null : new Error("This model gives vectors, so there is no chat."));
   } catch (fault) {
     report(fault);
+    if (!fault.status) setTimeout(connect, 2000);
   }
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 from quire._core.loading import native
 from quire._core.values import to_flags
 from quire._core.weights import Weights, copy_tensors
+from quire.config import ModelConfig
 from quire.tokenizer import Tokenizer
 
 _PARTS = frozenset({"weights", "kv_cache"})
@@ -28,7 +29,9 @@ class Engine:
         self._owner = os.getpid()
         self._sleeping: frozenset[str] = frozenset()
         self._lock = threading.Lock()
-        self.name = os.fspath(settings.get("model") or "")
+        self.model_config = ModelConfig(
+            os.fspath(settings.get("model") or ""), self._session.context
+        )
         # It also runs at exit, so that no step is under way while the process is taken down.
         self.close = weakref.finalize(self, _release, self._session, self._owner)
         self.piece = functools.cache(self._session.piece)
@@ -52,7 +55,7 @@ class Engine:
     def tokenizer(self) -> Tokenizer:
         if not self.session.has_tokenizer:
             raise ValueError("There is no tokenizer, as skip_tokenizer_init is set.")
-        return Tokenizer(self.session, self.name)
+        return Tokenizer(self.session, self.model_config.model)
 
     def reset_prefix_cache(self, reset_running_requests: bool) -> bool:
         done: bool = self.session.reset_prefix_cache()

@@ -1,7 +1,7 @@
 """The methods of `LLM` for a model that gives vectors."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from quire._core.batch import Progress, run_all
 from quire._core.engine import Engine
@@ -14,7 +14,7 @@ from quire._core.prompts import (
     refuse,
 )
 from quire._core.requests import Pooling
-from quire.inputs import PromptType
+from quire.inputs import Prompts
 from quire.lora.request import LoRARequest
 from quire.outputs import (
     ClassificationOutput,
@@ -28,10 +28,20 @@ from quire.outputs import (
 )
 from quire.pooling_params import PoolingParams
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 _Typed = TypeVar("_Typed", bound=PoolingRequestOutput[Any])
-_Prompts = PromptType | Sequence[PromptType]
 _Params = PoolingParams | Sequence[PoolingParams] | None
 _Pooled = PoolingRequestOutput[PoolingOutput]
+
+
+class _Options(TypedDict, total=False):
+    pooling_params: _Params
+    use_tqdm: Progress
+    lora_request: LoRARequest | None
+    tokenization_kwargs: dict[str, Any] | None
+    truncate_prompt_tokens: int | None
 
 
 def _retyped(kind: type[_Typed], pooled: _Pooled, outputs: Any) -> _Typed:
@@ -52,10 +62,9 @@ class PoolingCalls:
         params: _Params,
         task: str | None,
         progress: Progress,
-        tokenization: dict[str, Any] | None,
+        fields: dict[str, Any],
         seconds: Sequence[str] | None = None,
     ) -> list[_Pooled]:
-        fields = read_tokenization(tokenization)
         each_params = for_each("pooling_params", params or PoolingParams(), len(prompts))
         each_second: Sequence[str | None] = seconds or [None] * len(prompts)
         requests = [
@@ -66,7 +75,7 @@ class PoolingCalls:
 
     def encode(
         self,
-        prompts: _Prompts,
+        prompts: Prompts,
         pooling_params: _Params = None,
         *,
         use_tqdm: Progress = True,
@@ -77,22 +86,20 @@ class PoolingCalls:
     ) -> list[PoolingRequestOutput[PoolingOutput]]:
         """NumPy arrays, for the task embed, token_embed, classify or token_classify."""
         refuse(lora_request=lora_request)
-        if truncate_prompt_tokens is not None:
-            cut = {"truncate_prompt_tokens": truncate_prompt_tokens}
-            tokenization_kwargs = (tokenization_kwargs or {}) | cut
-        return self._pool(
-            as_list(prompts), pooling_params, pooling_task, use_tqdm, tokenization_kwargs
-        )
+        fields = read_tokenization(tokenization_kwargs, truncate_prompt_tokens)
+        return self._pool(as_list(prompts), pooling_params, pooling_task, use_tqdm, fields)
 
-    def embed(self, prompts: _Prompts, **options: Any) -> list[EmbeddingRequestOutput]:
-        """It takes the keywords of `encode`."""
+    def embed(
+        self, prompts: Prompts, **options: "Unpack[_Options]"
+    ) -> list[EmbeddingRequestOutput]:
         return [
             _retyped(EmbeddingRequestOutput, one, EmbeddingOutput(one.outputs.data.tolist()))
             for one in self.encode(prompts, pooling_task="embed", **options)
         ]
 
-    def classify(self, prompts: _Prompts, **options: Any) -> list[ClassificationRequestOutput]:
-        """It takes the keywords of `encode`."""
+    def classify(
+        self, prompts: Prompts, **options: "Unpack[_Options]"
+    ) -> list[ClassificationRequestOutput]:
         return [
             _retyped(
                 ClassificationRequestOutput, one, ClassificationOutput(one.outputs.data.tolist())
@@ -110,12 +117,14 @@ class PoolingCalls:
         pooling_params: PoolingParams | None = None,
         lora_request: LoRARequest | None = None,
         tokenization_kwargs: dict[str, Any] | None = None,
+        truncate_prompt_tokens: int | None = None,
     ) -> list[ScoringRequestOutput]:
         """For each document of `data_2`: a cross-encoder's score, or the cosine of two embeddings.
 
         `data_1` is one query for them all, or one for each.
         """
         refuse(lora_request=lora_request)
+        fields = read_tokenization(tokenization_kwargs, truncate_prompt_tokens)
         queries, documents = (
             [check_text(text) for text in as_list(data)] for data in (data_1, data_2)
         )
@@ -131,7 +140,7 @@ class PoolingCalls:
                 pooling_params,
                 "classify",
                 use_tqdm,
-                tokenization_kwargs,
+                fields,
                 documents,
             )
             return [
@@ -139,9 +148,7 @@ class PoolingCalls:
                 for one in pairs
             ]
 
-        both = self._pool(
-            queries + documents, pooling_params, "embed", use_tqdm, tokenization_kwargs
-        )
+        both = self._pool(queries + documents, pooling_params, "embed", use_tqdm, fields)
         return [
             ScoringRequestOutput(
                 document.request_id,

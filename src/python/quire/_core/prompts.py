@@ -18,9 +18,17 @@ class Prompt:
     cache_salt: str | None = None
 
 
+def as_plain(value: Any) -> Any:
+    """An array becomes a list."""
+    if isinstance(value, bytes | bytearray):
+        raise TypeError("Bytes cannot be given here. Decode them first.")
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _read_ids(ids: Any) -> list[int]:
+    ids = as_plain(ids)
     try:
-        tokens = list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
+        tokens = list(map(operator.index, ids))
     except TypeError:
         raise TypeError("A prompt is a string, a dict or a list of token ids.") from None
     if tokens and not 0 <= min(tokens) <= max(tokens) < 2**31:
@@ -57,12 +65,13 @@ def as_list(prompts: Any) -> list[Any]:
     """One prompt, or several."""
     if isinstance(prompts, str | Mapping):
         return [prompts]
-    items = list(prompts.tolist() if hasattr(prompts, "tolist") else prompts)
+    items = list(as_plain(prompts))
     return [items] if items and isinstance(items[0], Integral) else items
 
 
 def for_each(name: str, given: T | Sequence[T], count: int) -> Sequence[T]:
     """A setting for all prompts, or one for each."""
+    given = as_plain(given)
     if not isinstance(given, Sequence):
         return [given] * count
     if len(given) != count:
@@ -70,11 +79,15 @@ def for_each(name: str, given: T | Sequence[T], count: int) -> Sequence[T]:
     return given
 
 
-def read_tokenization(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+def read_tokenization(
+    settings: Mapping[str, Any] | None, most_tokens: int | None = None
+) -> dict[str, Any]:
     """vLLM's `tokenization_kwargs`, as fields of a request."""
     fields = dict(settings or {})
+    if most_tokens is not None:
+        fields["truncate_prompt_tokens"] = most_tokens
     length = fields.pop("max_length", None)
-    if fields.pop("truncation", False):
+    if fields.pop("truncation", length is not None) not in (False, None, "do_not_truncate"):
         fields["truncate_prompt_tokens"] = length or -1
     if unknown := fields.keys() - _TOKENIZATION:
         raise ValueError(f"tokenization_kwargs cannot hold {min(unknown)}.")

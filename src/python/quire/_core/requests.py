@@ -104,7 +104,8 @@ class Generation(Request[RequestOutput]):
         self._metrics.queued_ts = time.monotonic()
         if not isinstance(source, Prompt):
             return session.chat(mailbox, key, _parameters(to_json(self._fields)), to_json(source))
-        parameters = _parameters(to_json(self._fields | {"cache_salt": source.cache_salt}))
+        salt = {} if source.cache_salt is None else {"cache_salt": source.cache_salt}
+        parameters = _parameters(to_json(self._fields | salt))
         streams = self._kind != RequestOutputKind.FINAL_ONLY
         return session.generate(
             mailbox, key, streams, parameters, source.content, self._add_special_tokens

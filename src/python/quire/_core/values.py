@@ -9,9 +9,10 @@ from typing import Any
 
 from quire._core.loading import native
 
-# By keyword: the flag's kind of value, and its help.
-FLAGS: dict[str, tuple[str, str]] = {
-    name.removeprefix("--").replace("-", "_"): (kind, text) for name, kind, text in native.flags()
+# By keyword: the flag's names, its kind of value, and its help.
+FLAGS: dict[str, tuple[list[str], str, str]] = {
+    names.split()[0].removeprefix("--").replace("-", "_"): (names.split(), kind, text)
+    for names, kind, text in native.flags()
 }
 
 
@@ -61,7 +62,7 @@ def to_flags(settings: Mapping[str, Any]) -> list[str]:
         if value is None:
             continue
         flag = "--" + key.replace("_", "-")
-        if FLAGS[key][0] == "words" and isinstance(value, list | tuple):
+        if FLAGS[key][1] == "words" and isinstance(value, list | tuple):
             words += [flag, *(_word(key, one) for one in value)] if value else []
         else:
             words.append(f"{flag}={_word(key, value)}")

@@ -1,6 +1,7 @@
 import argparse
+import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from quire._core.values import FLAGS
 
@@ -9,6 +10,8 @@ _Self = TypeVar("_Self", bound="EngineArgs")
 if TYPE_CHECKING:
 
     class _Flags:
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+
         def __init__(self, model: str | None = None, **settings: Any) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: Any) -> None: ...
@@ -25,6 +28,14 @@ else:
     )
 
 
+def _number_or_text(word: str) -> Any:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            if str(kind(word)) == word and word[-1].isdigit():
+                return kind(word)
+    return word
+
+
 class EngineArgs(_Flags):
     """A dataclass with a field for each engine flag of `quire serve`. None takes the default."""
 
@@ -34,13 +45,11 @@ class EngineArgs(_Flags):
         forms: dict[str, dict[str, Any]] = {
             "toggle": {"action": argparse.BooleanOptionalAction},
             "words": {"nargs": "+"},
-            "word": {},
+            "word": {"type": _number_or_text},
         }
-        for name, (kind, text) in FLAGS.items():
-            flag = "--" + name.replace("_", "-")
-            group.add_argument(
-                flag, help=text.replace("%", "%%") or argparse.SUPPRESS, **forms[kind]
-            )
+        for names, kind, text in FLAGS.values():
+            summary = text.replace("%", "%%") or argparse.SUPPRESS
+            group.add_argument(*names, help=summary, **forms[kind])
         return parser
 
     @classmethod

@@ -1,17 +1,26 @@
 import itertools
 import os
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from quire._core.batch import Progress, run_all
 from quire._core.engine import Engine
 from quire._core.pooling_calls import PoolingCalls
-from quire._core.prompts import Prompt, as_list, for_each, read_prompt, read_tokenization, refuse
+from quire._core.prompts import (
+    Prompt,
+    as_list,
+    as_plain,
+    for_each,
+    read_prompt,
+    read_tokenization,
+    refuse,
+)
 from quire._core.requests import Generation
 from quire._core.weights import Weights
 from quire.beam_search import BeamSearchOutput, BeamSearchSequence
 from quire.engine.arg_utils import EngineArgs
-from quire.inputs import PromptType
+from quire.inputs import Prompts
 from quire.lora.request import LoRARequest
 from quire.outputs import CompletionOutput, RequestOutput
 from quire.sampling_params import BeamSearchParams, SamplingParams
@@ -32,6 +41,9 @@ class LLM(PoolingCalls):
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         self._engine = Engine({"model": model} | settings)
+        self._content_format = settings.get("chat_template_content_format") or "auto"
+        self.model_config = self._engine.model_config
+        self.llm_engine = SimpleNamespace(model_config=self.model_config)
         self._ids = map(str, itertools.count())
 
     @classmethod
@@ -60,7 +72,7 @@ class LLM(PoolingCalls):
 
     def generate(
         self,
-        prompts: PromptType | Sequence[PromptType],
+        prompts: Prompts,
         sampling_params: _Params = None,
         *,
         use_tqdm: Progress = True,
@@ -87,10 +99,12 @@ class LLM(PoolingCalls):
         continue_final_message: bool = False,
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
         tokenization_kwargs: dict[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """The next turn of a conversation, or of each in a list, with its reasoning and calls."""
-        if chat_template_content_format != "auto":
+        refuse(mm_processor_kwargs=mm_processor_kwargs)
+        if chat_template_content_format not in ("auto", self._content_format):
             raise ValueError("Give chat_template_content_format to LLM(), and not to chat().")
         fields = read_tokenization(tokenization_kwargs)
         if fields.pop("add_special_tokens", False):
@@ -102,13 +116,14 @@ class LLM(PoolingCalls):
             "tools": tools,
             "chat_template_kwargs": chat_template_kwargs,
         }
-        is_batch = not messages or isinstance(messages[0], list | tuple)
+        messages = as_plain(messages)
+        is_batch = not messages or isinstance(as_plain(messages[0]), list | tuple)
         sources = [options | {"messages": one} for one in (messages if is_batch else [messages])]
         return self._generate(sources, sampling_params, use_tqdm, lora_request, priority, fields)
 
     def beam_search(
         self,
-        prompts: PromptType | Sequence[PromptType],
+        prompts: Prompts,
         params: BeamSearchParams,
         lora_request: _Adapters = None,
         use_tqdm: Progress = False,

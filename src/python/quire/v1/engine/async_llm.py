@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import weakref
 from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
@@ -24,6 +25,9 @@ class AsyncLLM:
         self._engine = Engine(vars(engine_args))
         self._switchboards: dict[asyncio.AbstractEventLoop, Switchboard] = {}
         self._open: dict[str, Request[Any]] = {}
+        # Their generators have not been started, and may never be.
+        self._unstarted: weakref.WeakSet[Request[Any]] = weakref.WeakSet()
+        self.model_config = self._engine.model_config
 
     @classmethod
     def from_engine_args(
@@ -49,7 +53,7 @@ class AsyncLLM:
         request = Generation(
             self._engine, request_id, read_prompt(prompt), sampling_params, fields, kind
         )
-        return self._run(request, streams=kind != RequestOutputKind.FINAL_ONLY)
+        return self._accept(request, streams=kind != RequestOutputKind.FINAL_ONLY)
 
     def encode(
         self,
@@ -67,7 +71,7 @@ class AsyncLLM:
         request = Pooling(
             self._engine, request_id, read_prompt(prompt), pooling_params, None, fields
         )
-        return self._run(request, streams=False)
+        return self._accept(request, streams=False)
 
     def _switchboard(self) -> Switchboard:
         loop = asyncio.get_running_loop()
@@ -78,8 +82,18 @@ class AsyncLLM:
             self._switchboards[loop] = Switchboard(loop)
         return self._switchboards[loop]
 
+    def _accept(self, request: Request[Result], streams: bool) -> AsyncGenerator[Result, None]:
+        if not isinstance(request.request_id, str):
+            raise TypeError(f"request_id must be a string; got {request.request_id!r}.")
+        self._unstarted.add(request)
+        return self._run(request, streams)
+
     async def _run(self, request: Request[Result], streams: bool) -> AsyncGenerator[Result, None]:
         name = request.request_id
+        for _ in range(3):  # asyncio takes two turns to close a generator that was dropped.
+            if name in self._open:
+                await asyncio.sleep(0)
+        self._unstarted.discard(request)
         if name in self._open:
             raise ValueError(f"A request with the id {name!r} is running already.")
         self._open[name] = request
@@ -98,9 +112,10 @@ class AsyncLLM:
 
     async def abort(self, request_id: str | Iterable[str]) -> None:
         """Its generator ends with the `finish_reason` "abort". An unknown id is passed over."""
-        for name in [request_id] if isinstance(request_id, str) else request_id:
-            if request := self._open.pop(name, None):
-                request.abort()
+        names = {request_id} if isinstance(request_id, str) else set(request_id)
+        running = [self._open.pop(name) for name in names if name in self._open]
+        for request in running + [one for one in self._unstarted if one.request_id in names]:
+            request.abort()
 
     def shutdown(self, timeout: float | None = None) -> None:
         """Aborts all requests, and frees the device's memory."""
