@@ -10,7 +10,9 @@ Digest PrefixKeys::key(Sequence& sequence, int pages, int part) {
   if (chain.empty()) {
     // Hashed twice, so that no salt can pass for a digest followed by a page of tokens.
     const Digest salt = hash_.update(std::as_bytes(std::span(sequence.salt()))).finish();
-    chain.push_back(hash_.update(std::as_bytes(std::span(salt))).finish());
+    const uint64_t adapter = sequence.adapter() ? sequence.adapter()->serial : 0;
+    hash_.update(std::as_bytes(std::span(salt))).update(std::as_bytes(std::span(&adapter, 1)));
+    chain.push_back(hash_.finish());
   }
   while (std::ssize(chain) <= pages) {
     const auto tokens = sequence.tokens().subspan((chain.size() - 1) * page_size_, page_size_);

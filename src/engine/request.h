@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/ids.h"
 #include "engine/constraint.h"
+#include "program/adapter.h"
 #include "program/step.h"
 
 namespace quire::engine {
@@ -32,6 +34,7 @@ struct Request {
   std::vector<TokenId> early_bans;  // Nor can these, though they stop nothing.
   int64_t priority = 0;             // Lower runs first, under the priority policy.
   std::string cache_salt;           // Requests share cached prefixes only if their salts are equal.
+  std::shared_ptr<const Adapter> adapter;  // And their adapters. Null is the model as it is.
   std::shared_ptr<Constraint> constraint;
   // Set if and only if the program pools. `max_tokens` is then 0, and the one update is the last.
   Vectors vectors = Vectors::none;
@@ -75,6 +78,8 @@ struct Statistics {
   uint64_t preemptions = 0;
   uint64_t prefix_queries = 0;  // In tokens.
   uint64_t prefix_hits = 0;
+  std::set<std::string> running_adapters;  // By name.
+  std::set<std::string> waiting_adapters;
 };
 
 }  // namespace quire::engine

@@ -6,7 +6,8 @@
 
 namespace quire::engine {
 
-Scheduler::Scheduler(const SchedulerConfig& config) : config_(config), cache_(config) {
+Scheduler::Scheduler(const SchedulerConfig& config)
+    : config_(config), cache_(config), adapters_(config.adapter_slots) {
   const StepLimits& limits = config.limits;
   // Any one request can run alone, so none waits for ever.
   QUIRE_CHECK(config.pages >= pages_for_request(config.layout, limits));
@@ -19,6 +20,7 @@ Scheduler::Scheduler(const SchedulerConfig& config) : config_(config), cache_(co
 void Scheduler::add(Request request) {
   QUIRE_CHECK(!request.prompt.empty() && request.max_tokens >= 0);
   QUIRE_CHECK(std::ssize(request.prompt) + request.max_tokens <= config_.limits.context);
+  QUIRE_CHECK(!request.adapter || config_.adapter_slots > 0);
   const Sequence::Rank rank{config_.policy == Policy::priority ? request.priority : 0, arrivals_++};
   const RequestId id = request.id;
   const auto [entry, is_new] = sequences_.emplace(id, Sequence(std::move(request), rank));
@@ -101,12 +103,25 @@ bool Scheduler::make_room() {
   return true;
 }
 
+// Nothing if it must wait. `stalled` is the first in the queue that found no slot. Later requests
+// pass it, which keeps batches full, but after a batch's worth of them one slot is left to drain.
+std::optional<int> Scheduler::find_slot(Sequence& sequence, Sequence*& stalled) const {
+  if (!sequence.adapter()) return Span::kNoAdapter;
+  const std::optional<int> slot = adapters_.find(*sequence.adapter());
+  if (!slot && stalled == nullptr) stalled = &sequence;
+  const bool drains = stalled != nullptr && stalled->times_passed >= config_.limits.rows;
+  return drains && slot == adapters_.least_held() ? std::nullopt : slot;
+}
+
 void Scheduler::admit_waiting(Draft& draft) {
+  Sequence* stalled = nullptr;
   auto next = waiting_.begin();
   while (next != waiting_.end() && !free_rows_.empty() && draft.tokens_left > 0 &&
          draft.outputs_left > 0) {
     Sequence& sequence = *next++->second;
     if (cache_.awaits_snapshot(sequence)) continue;
+    const std::optional<int> slot = find_slot(sequence, stalled);
+    if (!slot) continue;
     if (!config_.chunked_prefill && std::ssize(sequence.tokens()) > draft.tokens_left) return;
     // With a page to spare for each running sequence, the newcomer is not preempted at once.
     const std::optional<int> cached = cache_.admit(sequence, static_cast<int>(running_.size()));
@@ -117,6 +132,11 @@ void Scheduler::admit_waiting(Draft& draft) {
       started_.push_back(sequence.id());
       if (config_.prefix_caching) counters_.prefix_queries += sequence.tokens().size();
       counters_.prefix_hits += *cached;
+    }
+    if (sequence.adapter()) {
+      sequence.adapter_slot = *slot;
+      adapters_.hold(*slot, sequence.adapter());
+      if (stalled != nullptr) ++stalled->times_passed;
     }
     sequence.start(free_rows_.back(), *cached, draft.step);
     free_rows_.pop_back();
@@ -170,6 +190,7 @@ std::vector<Update> Scheduler::commit(const StepResult& result) {
 void Scheduler::vacate(Sequence& sequence) {
   free_rows_.push_back(*sequence.row());
   cache_.release(sequence);
+  if (sequence.adapter()) adapters_.release(sequence.adapter_slot);
   sequence.stop();
 }
 
@@ -187,6 +208,13 @@ Statistics Scheduler::statistics() const {
   now.running = static_cast<int>(running_.size());
   now.waiting = static_cast<int>(waiting_.size());
   now.cache_usage = cache_.usage();
+  if (config_.adapter_slots == 0) return now;
+  for (const auto& [queue, names] :
+       {std::pair(&running_, &now.running_adapters), {&waiting_, &now.waiting_adapters}}) {
+    for (const auto& [rank, sequence] : *queue) {
+      if (sequence->adapter()) names->insert(sequence->adapter()->name);
+    }
+  }
   return now;
 }
 

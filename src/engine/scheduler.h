@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/adapter_slots.h"
 #include "engine/cache_manager.h"
 #include "engine/request.h"
 #include "engine/scheduler_config.h"
@@ -51,6 +52,11 @@ class Scheduler {
   // The requests that have left the queue for the first time since the last call.
   std::vector<RequestId> take_started() { return std::exchange(started_, {}); }
 
+  // What the device must load before the step that was planned last.
+  std::vector<AdapterSlots::Load> take_loads() { return adapters_.take_loads(); }
+  // For another device, while no request runs.
+  void forget_adapters() { adapters_.forget(); }
+
   bool idle() const { return sequences_.empty(); }
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
   Statistics statistics() const;
@@ -72,12 +78,14 @@ class Scheduler {
   Sequence* find_open(RequestId id);
   bool make_room();
   void admit_waiting(Draft& draft);
+  std::optional<int> find_slot(Sequence& sequence, Sequence*& stalled) const;
   void add_span(Sequence& sequence, Draft& draft);
   void vacate(Sequence& sequence);
   void retire(Sequence& sequence);
 
   SchedulerConfig config_;
   CacheManager cache_;
+  AdapterSlots adapters_;
   std::unordered_map<RequestId, Sequence> sequences_;  // Until their last step is committed.
   std::map<Sequence::Rank, Sequence*> waiting_;
   std::map<Sequence::Rank, Sequence*> running_;

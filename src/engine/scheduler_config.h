@@ -21,6 +21,7 @@ struct SchedulerConfig {
   int max_chunk = 0;   // The most tokens of one request in a step. 0 sets no limit.
   int vocab_size = 0;  // Sizes the masks of constraints.
   CacheLayout layout;
+  int adapter_slots = 0;
 };
 
 // The most that one request of `limits.context` tokens holds at once.

@@ -80,7 +80,8 @@ const Span& Sequence::plan(int length, StateBanks state, Step& step) {
                         .draws = draws,
                         .biases = draws ? add_biases(step) : Range{},
                         .mask = draws && constrained_ ? step.masks++ : Span::kNoMask,
-                        .state = state});
+                        .state = state,
+                        .adapter = adapter_slot});
   position_ = end;
   scored_until_ = std::max(scored_until_, end);
   draws_in_flight_ += draws ? 1 : 0;

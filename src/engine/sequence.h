@@ -30,6 +30,7 @@ class Sequence {
   RequestId id() const { return request_.id; }
   Rank rank() const { return rank_; }
   const std::string& salt() const { return request_.cache_salt; }
+  const std::shared_ptr<const Adapter>& adapter() const { return request_.adapter; }
   bool constrained() const { return constrained_; }
   std::span<const TokenId> tokens() const { return tokens_; }
   std::optional<RowId> row() const { return row_; }
@@ -67,6 +68,10 @@ class Sequence {
   // Both are kept by the CacheManager.
   Holdings cache;
   std::vector<Digest> chain;  // The salt's digest, then one for each full page.
+
+  // Both are kept by the Scheduler.
+  int adapter_slot = Span::kNoAdapter;
+  int times_passed = 0;  // While it waited for a slot, by requests that kept one busy.
 
  private:
   int planned_length() const { return static_cast<int>(tokens_.size()) + draws_in_flight_; }

@@ -55,6 +55,7 @@ bool StepLoop::reset_prefix_cache() {
 void StepLoop::replace(std::unique_ptr<Executable> executable) {
   for (Update& last : scheduler_.abort_all()) note(std::move(last));
   QUIRE_CHECK(reset_prefix_cache());
+  scheduler_.forget_adapters();
   executable_ = std::move(executable);
   has_news_ = true;
 }
@@ -68,6 +69,8 @@ void StepLoop::launch_steps() {
       report_.started.push_back(id);
       has_news_ = true;
     }
+    for (const auto& [slot, adapter] : scheduler_.take_loads())
+      executable_->load_adapter(slot, *adapter);
     executable_->launch(*step);
     tokens_in_flight_.push_back(count_tokens(*step));
     awaits_masks_ = step->masks > 0;

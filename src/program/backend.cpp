@@ -9,4 +9,8 @@ QuantizedRows WeightSource::read_quantized(const WeightSpec& weight, int /*first
   throw Error("{} is not quantized", weight.name);
 }
 
+void Executable::load_adapter(int /*slot*/, const Adapter& adapter) {
+  throw Error("there is no slot for the adapter {}", adapter.name);
+}
+
 }  // namespace quire

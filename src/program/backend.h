@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "program/adapter.h"
 #include "program/cache_layout.h"
 #include "program/mask.h"
 #include "program/program.h"
@@ -48,6 +49,7 @@ struct CompileOptions {
   // Make every result independent of the batch. The CPU always does. A back end that cannot
   // throws an Error.
   bool batch_invariant = false;
+  AdapterLimits adapters{};
 };
 
 inline constexpr int kMaxStepsInFlight = 2;
@@ -65,6 +67,10 @@ class Executable {
 
   // Called once, before the first step. A page that a row is given may hold anything, NaN too.
   virtual void allocate_cache(int pages) = 0;
+
+  // Fills a slot that no uncollected step uses, for the steps launched from now on. The adapter is
+  // within the limits, and no reference to it is kept. By default there are no slots.
+  virtual void load_adapter(int slot, const Adapter& adapter);
 
   // Queues a step, which has at least one span, and returns without waiting. Steps run in order,
   // and at most kMaxStepsInFlight are uncollected.

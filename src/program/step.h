@@ -59,6 +59,7 @@ struct StateBanks {
 // fills. That span is then longer than one token, so pure decoding has no such dependency.
 struct Span {
   static constexpr int32_t kNoMask = -1;
+  static constexpr int32_t kNoAdapter = -1;
 
   RowId row;
   int32_t position;
@@ -71,6 +72,7 @@ struct Span {
   Range biases;            // In Step::biases, for the draw. No token appears twice.
   int32_t mask = kNoMask;  // Which of the step's masks limits the draw.
   StateBanks state;
+  int32_t adapter = kNoAdapter;  // The slot that holds it.
 };
 
 // Setups apply first, then grants, then the spans run.

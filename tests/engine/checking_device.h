@@ -38,12 +38,18 @@ class CheckingDevice final : public Executable {
       : limits_(config.limits),
         layout_(config.layout),
         rows_(limits_.rows),
+        adapters_(config.adapter_slots),
         slots_(static_cast<size_t>(config.pages) * limits_.page_size) {}
 
   CacheLayout cache_layout() const override { return layout_; }
   size_t page_bytes() const override { return 1; }
   size_t cache_budget(double /*share*/) const override { return 0; }
   void allocate_cache(int /*pages*/) override {}
+
+  // At once, so a step in flight that still needs the slot goes wrong.
+  void load_adapter(int slot, const Adapter& adapter) override {
+    adapters_.at(slot) = adapter.serial;
+  }
 
   void launch(const Step& step) override {
     require(std::ssize(queue_) < kMaxStepsInFlight, "too many steps in flight");
@@ -81,6 +87,10 @@ class CheckingDevice final : public Executable {
     for (const PageGrant& grant : step.grants)
       rows_.at(raw(grant.row)).pages[{grant.table, grant.index}] = grant.page;
 
+    for (const Span& span : step.spans)
+      rows_[raw(span.row)].adapter =
+          span.adapter == Span::kNoAdapter ? 0 : adapters_.at(span.adapter);
+
     std::set<const uint64_t*> written;
     StepResult result;
     advance_states(step, written);
@@ -103,6 +113,7 @@ class CheckingDevice final : public Executable {
     std::vector<TokenId> tokens;
     Sampling sampling;
     std::map<std::pair<int, int>, PageId> pages;
+    uint64_t adapter = 0;  // Its serial starts the hash of a prefix.
   };
 
   static void require(bool condition, const char* fault) {
@@ -124,7 +135,7 @@ class CheckingDevice final : public Executable {
   }
 
   uint64_t prefix_of(RowId row, int length) const {
-    uint64_t prefix = 0;
+    uint64_t prefix = rows_[raw(row)].adapter << 32;
     for (int p = 0; p < length; ++p)
       prefix = ToyModel::extend(prefix, rows_[raw(row)].tokens.at(p));
     return prefix;
@@ -138,7 +149,7 @@ class CheckingDevice final : public Executable {
   // Calls `visit(slot, content)` for the slots that a span needs, from `first` to `end`.
   template <typename Visit>
   void each_slot(const Span& span, int first, int end, Visit visit) {
-    uint64_t prefix = 0;
+    uint64_t prefix = prefix_of(span.row, 0);
     for (int p = 0; p < end; ++p) {
       prefix = ToyModel::extend(prefix, rows_[raw(span.row)].tokens.at(p));
       for (int table = 0; p >= first && table < std::ssize(layout_.windows); ++table) {
@@ -207,6 +218,7 @@ class CheckingDevice final : public Executable {
   StepLimits limits_;
   CacheLayout layout_;
   std::vector<Row> rows_;
+  std::vector<uint64_t> adapters_;
   std::vector<uint64_t> slots_;
   std::deque<Step> queue_;
 };

@@ -35,7 +35,8 @@ TokenId masked_token(size_t outputs) {
 
 Transcript run_alone(const Request& request) {
   Transcript expected{.finish = Finish::length};
-  uint64_t prefix = ToyModel::extend(0, request.prompt.front());
+  uint64_t prefix =
+      ToyModel::extend(request.adapter ? request.adapter->serial << 32 : 0, request.prompt.front());
   for (const TokenId token : std::span(request.prompt).subspan(1)) {
     if (request.sampling.prompt_logprobs >= 0)
       expected.prompt_scores.push_back({token, ToyModel::logprob(prefix)});
@@ -82,7 +83,8 @@ SchedulerConfig random_config(Kinds kinds, Random& random) {
           .prefix_caching = random.chance(0.8),
           .chunked_prefill = chunked,
           .max_chunk = random.pick({0, 0, 1, 5}),
-          .layout = layout};
+          .layout = layout,
+          .adapter_slots = random.pick({0, 0, 1, 2})};
 }
 
 class Simulation {
@@ -133,6 +135,8 @@ class Simulation {
     if (random_.chance(0.2)) request.biases = {{TokenId{3}, -100}};
     if (random_.chance(0.3)) request.min_tokens = random_.between(0, request.max_tokens);
     if (random_.chance(0.3)) request.constraint = std::make_shared<Marker>();
+    if (config_.adapter_slots > 0 && random_.chance(0.7))
+      request.adapter = std::make_shared<Adapter>(Adapter{random_.pick<uint64_t>({1, 1, 2, 3})});
 
     expected_.push_back(run_alone(request));
     histories_.push_back(request.prompt);
@@ -154,6 +158,8 @@ class Simulation {
   bool launch() {
     const std::optional<Step> step = awaits_masks_ ? std::nullopt : scheduler_.plan();
     if (!step) return false;
+    for (const auto& [slot, adapter] : scheduler_.take_loads())
+      device_.load_adapter(slot, *adapter);
     device_.launch(*step);
     awaits_masks_ = step->masks > 0;
     return true;

@@ -27,6 +27,10 @@ struct Bench {
   // Returns the lengths of the step's spans.
   std::vector<int> step() {
     const Step planned = scheduler.plan().value();
+    for (const auto& [slot, adapter] : scheduler.take_loads()) {
+      device.load_adapter(slot, *adapter);
+      loaded.push_back(adapter->serial);
+    }
     device.launch(planned);
     for (const Update& update : scheduler.commit(device.collect())) {
       if (update.finish) finished.push_back(raw(update.id));
@@ -51,6 +55,7 @@ struct Bench {
   Scheduler scheduler;
   test::CheckingDevice device;
   std::vector<uint64_t> finished;
+  std::vector<uint64_t> loaded;
   int cached_tokens = 0;
 };
 
@@ -62,6 +67,33 @@ TEST(Scheduler, ALongPromptIsChunkedAroundDecoding) {
   EXPECT_THAT(bench.step(), ElementsAre(1, 15));
   EXPECT_THAT(bench.step(), ElementsAre(1, 2));
   EXPECT_THAT(bench.step(), ElementsAre(1, 1));
+}
+
+Request adapted(uint64_t id, uint64_t adapter, int max_tokens = 1) {
+  Request one = request(id, 2, max_tokens);
+  one.adapter = std::make_shared<Adapter>(Adapter{adapter});
+  return one;
+}
+
+TEST(Scheduler, TheAdapterUsedLongestAgoGivesUpItsSlot) {
+  SchedulerConfig config = kConfig;
+  config.adapter_slots = 2;
+  Bench bench(config);
+  for (uint64_t id = 0; const uint64_t adapter : {1, 2, 1, 3, 1, 2})
+    bench.cached_tokens_of(adapted(++id, adapter));
+  EXPECT_THAT(bench.loaded, ElementsAre(1, 2, 3, 2));
+}
+
+TEST(Scheduler, ARequestThatWaitsForASlotIsPassedButNotForEver) {
+  SchedulerConfig config = kConfig;
+  config.adapter_slots = 1;
+  Bench bench(config);
+  bench.scheduler.add(adapted(0, 1, 2));
+  bench.scheduler.add(adapted(1, 2));
+  for (int id = 2; id < 40; ++id) bench.scheduler.add(adapted(id, 1, 2 + id % 3));
+  EXPECT_EQ(bench.step().size(), 4);
+  bench.drain();
+  EXPECT_EQ(std::ranges::find(bench.finished, 1) - bench.finished.begin(), 5);
 }
 
 TEST(Scheduler, TheNextStepIsPlannedBeforeTheLastIsKnown) {

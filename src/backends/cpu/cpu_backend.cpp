@@ -50,7 +50,7 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                       const CompileOptions& options) override {
-    return make_executable(program, weights, options.limits, make_processor(options.dtype));
+    return make_executable(program, weights, options, make_processor(options.dtype));
   }
 
   double measure_bandwidth() override {

@@ -21,10 +21,11 @@ size_t less_or_zero(size_t bytes, size_t taken) { return bytes - std::min(bytes,
 // The host is the device, so there is nothing to overlap: a step runs when it is collected.
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(Program program, const StepLimits& limits, std::unique_ptr<Processor> processor)
+  CpuExecutable(Program program, const CompileOptions& options,
+                std::unique_ptr<Processor> processor)
       : processor_(std::move(processor)),
-        forward_(std::move(program), limits, *processor_),
-        rows_(limits, forward_.cache().layout()),
+        forward_(std::move(program), options.limits, options.adapters, *processor_),
+        rows_(options.limits, forward_.cache().layout()),
         samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {}
 
   void load(const WeightSource& source) {
@@ -52,6 +53,10 @@ class CpuExecutable final : public Executable {
   }
 
   void allocate_cache(int pages) override { forward_.cache().allocate(pages); }
+
+  void load_adapter(int slot, const Adapter& adapter) override {
+    forward_.adapters().load(slot, adapter);
+  }
 
   void launch(const Step& step) override {
     QUIRE_CHECK(steps_.size() < kMaxStepsInFlight);
@@ -136,9 +141,9 @@ class CpuExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(const Program& program, const WeightSource& source,
-                                            const StepLimits& limits,
+                                            const CompileOptions& options,
                                             std::unique_ptr<Processor> processor) {
-  auto executable = std::make_unique<CpuExecutable>(program, limits, std::move(processor));
+  auto executable = std::make_unique<CpuExecutable>(program, options, std::move(processor));
   executable->load(source);
   return executable;
 }

@@ -8,7 +8,7 @@
 namespace quire::cpu {
 
 std::unique_ptr<Executable> make_executable(const Program& program, const WeightSource& source,
-                                            const StepLimits& limits,
+                                            const CompileOptions& options,
                                             std::unique_ptr<Processor> processor);
 
 }  // namespace quire::cpu

@@ -1,6 +1,7 @@
 #include "backends/cpu/forward.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -31,17 +32,20 @@ size_t max_operands(const Program& program, const StepLimits& limits) {
 
 }  // namespace
 
-Forward::Forward(Program program, const StepLimits& limits, Processor& processor)
+Forward::Forward(Program program, const StepLimits& limits, AdapterLimits adapters,
+                 Processor& processor)
     : program_(std::move(program)),
+      adapter_limits_(std::move(adapters)),
       processor_(processor),
       kernels_(processor.kernels),
-      weights_(program_, kernels_),
+      weights_(program_, kernels_, adapter_limits_),
       values_(program_, limits),
       recurrent_(program_, weights_, values_, processor),
       cache_(program_.caches, kernels_.dtype, limits.page_size, recurrent_.state_floats()),
       rotations_(program_.ropes.begin(), program_.ropes.end()),
       linear_(processor, max_operands(program_, limits)),
-      grouped_(program_, limits, weights_, values_, processor, linear_),
+      adapters_(program_, limits, adapter_limits_, processor, linear_),
+      grouped_(program_, limits, weights_, values_, processor, linear_, adapters_),
       attention_(processor) {}
 
 const Matrix& Forward::run(const Batch& batch, const std::function<void()>& after_each_op) {
@@ -54,9 +58,13 @@ const Matrix& Forward::run(const Batch& batch, const std::function<void()>& afte
   return values_[program_.result];
 }
 
+const std::vector<int>& Forward::adapters_of(ValueId value, const Batch& batch) const {
+  return program_[value].rows == ValueSpec::Rows::tokens ? batch.token_adapters
+                                                         : batch.output_adapters;
+}
+
 int Forward::rows_of(ValueId value, const Batch& batch) const {
-  const bool per_token = program_[value].rows == ValueSpec::Rows::tokens;
-  return static_cast<int>(per_token ? batch.tokens.size() : batch.outputs.size());
+  return static_cast<int>(adapters_of(value, batch).size());
 }
 
 // Calls `fill(row, out)` for each row of a value.
@@ -79,6 +87,7 @@ void Forward::run(const op::Embed& op, const Batch& batch) {
     QUIRE_CHECK(index >= 0 && index < table_rows);
     weights_.read_row(op.table, index, out);
     if (op.scale != 1) kernels_.scale(out, op.scale, out.data());
+    adapters_.adapt_row(batch.token_adapters[row], op.table, index, out);
   });
 }
 
@@ -151,13 +160,15 @@ void Forward::run(const op::SelectOutputs& op, const Batch& batch) {
 }
 
 void Forward::run(const op::Linear& op, const Batch& batch) {
-  linear_.run({.rows = rows_of(op.out, batch),
-               .in = values_[op.in],
-               .norm = weights_.norm(op.norm),
-               .weights = &weights_.matrix(op.projections[0].weight),
-               .activation = op.activation,
-               .residual = op.residual ? values_[*op.residual] : Matrix{},
-               .out = values_[op.out]});
+  const LinearJob job{.rows = rows_of(op.out, batch),
+                      .in = values_[op.in],
+                      .norm = weights_.norm(op.norm),
+                      .weights = &weights_.matrix(op.projections[0].weight),
+                      .activation = op.activation,
+                      .residual = op.residual ? values_[*op.residual] : Matrix{},
+                      .out = values_[op.out]};
+  adapters_.run(
+      std::array{AdaptedJob{job, op.projections, op.gated, adapters_of(op.out, batch).data()}});
 }
 
 void Forward::run(const op::HeadLinear& op, const Batch& batch) {
@@ -165,7 +176,7 @@ void Forward::run(const op::HeadLinear& op, const Batch& batch) {
 }
 
 void Forward::run(const op::Mixture& op, const Batch& batch) {
-  experts_used_.push_back(grouped_.run(op, rows_of(op.out, batch)));
+  experts_used_.push_back(grouped_.run(op, adapters_of(op.out, batch)));
 }
 
 void Forward::run(const op::Attention& op, const Batch& batch) {

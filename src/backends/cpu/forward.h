@@ -13,16 +13,19 @@ namespace quire::cpu {
 class Forward {
  public:
   // Takes no memory yet. The processor must outlive this.
-  Forward(Program program, const StepLimits& limits, Processor& processor);
+  Forward(Program program, const StepLimits& limits, AdapterLimits adapters, Processor& processor);
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
   const Program& program() const { return program_; }
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }
+  AdapterRunner& adapters() { return adapters_; }
   Cache& cache() { return cache_; }
   const Cache& cache() const { return cache_; }
-  size_t buffer_bytes() const { return values_.bytes() + linear_.bytes() + grouped_.bytes(); }
+  size_t buffer_bytes() const {
+    return values_.bytes() + linear_.bytes() + adapters_.bytes() + grouped_.bytes();
+  }
 
   // The result has a row for each output.
   const Matrix& run(const Batch& batch, const std::function<void()>& after_each_op);
@@ -30,6 +33,7 @@ class Forward {
   const std::vector<int>& experts_used() const { return experts_used_; }
 
  private:
+  const std::vector<int>& adapters_of(ValueId value, const Batch& batch) const;
   int rows_of(ValueId value, const Batch& batch) const;
   template <typename Fill>
   void fill_rows(ValueId value, const Batch& batch, const Fill& fill);
@@ -49,6 +53,7 @@ class Forward {
   void run(const op::SelectOutputs& op, const Batch& batch);
 
   const Program program_;
+  const AdapterLimits adapter_limits_;
   Processor& processor_;
   const Kernels& kernels_;
   Weights weights_;
@@ -57,6 +62,7 @@ class Forward {
   Cache cache_;
   std::vector<Rotations> rotations_;
   LinearRunner linear_;
+  AdapterRunner adapters_;
   GroupedRunner grouped_;
   AttentionRunner attention_;
   std::vector<int> experts_used_;

@@ -7,12 +7,13 @@ namespace quire::cpu {
 
 GroupedRunner::GroupedRunner(const Program& program, const StepLimits& limits,
                              const Weights& weights, const Values& values, Processor& processor,
-                             LinearRunner& linear)
+                             LinearRunner& linear, AdapterRunner& adapters)
     : program_(program),
       weights_(weights),
       values_(values),
       processor_(processor),
       linear_(linear),
+      adapters_(adapters),
       routers_(processor.pool.size()) {
   for (const op::HeadLinear* op : program.all<op::HeadLinear>()) {
     results_.reserve(max_rows(program[op->out], limits) * op->weights.size(),
@@ -50,14 +51,16 @@ void GroupedRunner::run(const op::HeadLinear& op, int rows) {
   });
 }
 
-void GroupedRunner::route(const op::Mixture& op, int rows) {
+void GroupedRunner::route(const op::Mixture& op, std::span<const int> adapters) {
+  const auto rows = static_cast<int>(adapters.size());
   const size_t chosen = op.routing.chosen;
   const Matrix logits = hidden_.matrix(static_cast<int>(op.experts.size()));
-  linear_.run({.rows = rows,
-               .in = values_[op.router_in.value_or(op.in)],
-               .norm = op.router_in ? RowNorm{} : weights_.norm(op.norm),
-               .weights = &weights_.matrix(op.router.weight),
-               .out = logits});
+  const LinearJob job{.rows = rows,
+                      .in = values_[op.router_in.value_or(op.in)],
+                      .norm = op.router_in ? RowNorm{} : weights_.norm(op.norm),
+                      .weights = &weights_.matrix(op.router.weight),
+                      .out = logits};
+  adapters_.run(std::array{AdaptedJob{job, {&op.router, 1}, false, adapters.data()}});
   choices_.resize(rows * chosen);
   processor_.pool.for_each(rows, [&](int row, int thread) {
     routers_[thread].choose(op.routing, weights_, processor_.kernels, logits[row],
@@ -65,46 +68,53 @@ void GroupedRunner::route(const op::Mixture& op, int rows) {
   });
 }
 
-void GroupedRunner::sort_by_expert(const op::Mixture& op) {
+void GroupedRunner::sort_by_expert(const op::Mixture& op, std::span<const int> adapters) {
   first_slot_.assign(op.experts.size() + 1, 0);
   for (const Choice& choice : choices_) ++first_slot_[choice.expert];
   std::partial_sum(first_slot_.begin(), first_slot_.end(), first_slot_.begin());
   slot_of_choice_.resize(choices_.size());
   token_of_slot_.resize(choices_.size());
+  adapter_of_slot_.resize(choices_.size());
   for (int i = static_cast<int>(choices_.size()) - 1; i >= 0; --i) {
     slot_of_choice_[i] = --first_slot_[choices_[i].expert];
     token_of_slot_[slot_of_choice_[i]] = i / op.routing.chosen;
+    adapter_of_slot_[slot_of_choice_[i]] = adapters[i / op.routing.chosen];
   }
 }
 
-int GroupedRunner::run(const op::Mixture& op, int rows) {
+int GroupedRunner::run(const op::Mixture& op, std::span<const int> adapters) {
+  const auto rows = static_cast<int>(adapters.size());
   if (rows == 0) return 0;
-  route(op, rows);
-  sort_by_expert(op);
+  route(op, adapters);
+  sort_by_expert(op, adapters);
 
   const Matrix hidden = hidden_.matrix(program_[op.experts[0].up.weight].rows);
   const Matrix results = results_.matrix(values_[op.out].width);
   const auto run_experts = [&](const auto& job_of) {
-    jobs_.clear();
+    expert_jobs_.clear();
     for (size_t i = 0; i < op.experts.size(); ++i) {
       if (first_slot_[i] == first_slot_[i + 1]) continue;
-      jobs_.emplace_back(job_of(op.experts[i], first_slot_[i])).rows =
-          first_slot_[i + 1] - first_slot_[i];
+      AdaptedJob& added = expert_jobs_.emplace_back(job_of(i, first_slot_[i]));
+      added.job.rows = first_slot_[i + 1] - first_slot_[i];
+      added.job.weights = &weights_.matrix(added.projections[0].weight);
+      added.adapters = &adapter_of_slot_[first_slot_[i]];
     }
-    linear_.run(jobs_);
+    adapters_.run(expert_jobs_);
   };
-  run_experts([&](const op::Mixture::Expert& expert, int slot) {
-    return LinearJob{.in = values_[op.in],
-                     .picks = &token_of_slot_[slot],
-                     .norm = weights_.norm(op.norm),
-                     .weights = &weights_.matrix(expert.gate.weight),
-                     .activation = op.activation,
-                     .out = hidden.from(slot)};
+  pairs_.resize(op.experts.size());
+  run_experts([&](size_t expert, int slot) {
+    pairs_[expert] = {op.experts[expert].gate, op.experts[expert].up};
+    return AdaptedJob{.job = {.in = values_[op.in],
+                              .picks = &token_of_slot_[slot],
+                              .norm = weights_.norm(op.norm),
+                              .activation = op.activation,
+                              .out = hidden.from(slot)},
+                      .projections = pairs_[expert],
+                      .gated = true};
   });
-  run_experts([&](const op::Mixture::Expert& expert, int slot) {
-    return LinearJob{.in = hidden.from(slot),
-                     .weights = &weights_.matrix(expert.down.weight),
-                     .out = results.from(slot)};
+  run_experts([&](size_t expert, int slot) {
+    return AdaptedJob{.job = {.in = hidden.from(slot), .out = results.from(slot)},
+                      .projections = {&op.experts[expert].down, 1}};
   });
 
   const int chosen = op.routing.chosen;
@@ -116,7 +126,7 @@ int GroupedRunner::run(const op::Mixture& op, int rows) {
       processor_.kernels.blend(results[slot_of_choice_[i]], choices_[i].share, sum, 1, out.data());
     }
   });
-  return static_cast<int>(jobs_.size());
+  return static_cast<int>(expert_jobs_.size());
 }
 
 }  // namespace quire::cpu

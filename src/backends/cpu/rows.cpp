@@ -68,6 +68,8 @@ void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
     }
     batch.tokens.push_back({&row, position});
   }
+  batch.token_adapters.resize(batch.tokens.size(), span.adapter);
+  batch.output_adapters.resize(batch.outputs.size(), span.adapter);
 }
 
 }  // namespace quire::cpu

@@ -46,6 +46,8 @@ struct Batch {
   std::vector<Sequence> sequences;
   std::vector<Token> tokens;
   std::vector<Output> outputs;
+  std::vector<int> token_adapters;  // Their slots.
+  std::vector<int> output_adapters;
 };
 
 class Rows {

@@ -54,17 +54,20 @@ std::vector<float> read_vector(const WeightSource& source, const WeightSpec& wei
 
 }  // namespace
 
-Weights::Weights(const Program& program, const Kernels& kernels)
+Weights::Weights(const Program& program, const Kernels& kernels, const AdapterLimits& adapters)
     : program_(program), kernels_(kernels) {
   const Overloaded declare_matrices{
-      [&](const op::Linear& op) { declare(op.projections, op.gated); },
+      [&](const op::Linear& op) {
+        declare(op.projections, op.gated && !adapters.covers_any(op.projections));
+      },
       [&](const op::HeadLinear& op) {
         for (const WeightId weight : op.weights) declare({{weight}}, false);
       },
       [&](const op::Mixture& op) {
         declare({op.router}, false);
         for (const op::Mixture::Expert& expert : op.experts) {
-          declare({expert.gate, expert.up}, true);
+          const std::vector pair{expert.gate, expert.up};
+          declare(pair, !adapters.covers_any(pair));
           declare({expert.down}, false);
         }
       },

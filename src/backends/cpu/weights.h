@@ -16,8 +16,8 @@ namespace quire::cpu {
 // A program's weights in memory.
 class Weights {
  public:
-  // Lays them out, and takes no memory yet. Both arguments must outlive this.
-  Weights(const Program& program, const Kernels& kernels);
+  // Lays them out, and takes no memory yet. The program and the kernels must outlive this.
+  Weights(const Program& program, const Kernels& kernels, const AdapterLimits& adapters);
 
   size_t bytes() const;
   void load(const WeightSource& source, ThreadPool& pool);

@@ -13,7 +13,8 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
       division_{.tile_tokens = kPrefillTileTokens,
                 .only_tiles = options.batch_invariant,
                 .splits = 2 * queue.gpu.multiprocessors,
-                .lists_spans = program.is_recurrent()} {
+                .lists_spans = program.is_recurrent(),
+                .adapter_slots = options.adapters.slots} {
   // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
   for (const op::Attention* op : program.all<op::Attention>()) {

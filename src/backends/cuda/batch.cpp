@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <map>
 #include <tuple>
 #include <utility>
 
@@ -83,6 +84,31 @@ std::vector<DecodePart> split_contexts(const std::vector<DecodePart>& contexts, 
   return parts;
 }
 
+// `rows` is the member of a span that counts them.
+std::vector<AdapterTile> tile_by_adapter(const std::vector<Span>& spans, int32_t Span::* rows) {
+  std::vector<AdapterTile> tiles;
+  std::map<int, size_t> newest;  // By adapter.
+  int row = 0;
+  for (const Span& span : spans) {
+    for (const int end = row + span.*rows; row < end; ++row) {
+      const auto [entry, is_first] = newest.try_emplace(span.adapter);
+      if (is_first || tiles[entry->second].count == AdapterTile::kRows) {
+        entry->second = tiles.size();
+        tiles.push_back({.adapter = span.adapter});
+      }
+      AdapterTile& tile = tiles[entry->second];
+      tile.rows[tile.count++] = row;
+    }
+  }
+  return tiles;
+}
+
+Shape with_adapters(Shape shape, const Division& division) {
+  shape.token_tiles = division.most_adapter_tiles(shape.tokens);
+  shape.output_tiles = division.most_adapter_tiles(shape.outputs);
+  return shape;
+}
+
 void add_alternatives(std::span<Candidate> candidates, const Verdict& verdict, StepResult& result) {
   std::ranges::sort(candidates, {}, [](const Candidate& candidate) {
     return std::pair(-candidate.logit, candidate.token);
@@ -119,7 +145,9 @@ Shape Batch::shape() const {
           contexts,
           static_cast<int>(parts.size()),
           static_cast<int>(tiles.size()),
-          static_cast<int>(spans.size())};
+          static_cast<int>(spans.size()),
+          static_cast<int>(token_tiles.size()),
+          static_cast<int>(output_tiles.size())};
 }
 
 void Batch::pad(const Shape& shape) {
@@ -132,6 +160,8 @@ void Batch::pad(const Shape& shape) {
   parts.resize(shape.parts);
   tiles.resize(shape.tiles);
   spans.resize(shape.spans);
+  token_tiles.resize(shape.token_tiles);
+  output_tiles.resize(shape.output_tiles);
 }
 
 Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Division& division) {
@@ -145,6 +175,10 @@ Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Di
     batch.only_decodes &= span.length == 1;
     add_tokens(span, division, batch);
     add_outputs(span, samplings[raw(span.row)], batch);
+  }
+  if (std::ranges::count(step.spans, Span::kNoAdapter, &Span::adapter) < std::ssize(step.spans)) {
+    batch.token_tiles = tile_by_adapter(step.spans, &Span::length);
+    batch.output_tiles = tile_by_adapter(step.spans, &Span::outputs);
   }
   batch.contexts = static_cast<int>(batch.parts.size());
   batch.parts = split_contexts(batch.parts, division.splits);
@@ -180,6 +214,8 @@ std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& div
   for (int rows = 0; rows < std::min(limits.rows, limits.tokens); rows = shapes.back().tokens) {
     shapes.push_back(decoding_shape(rows + 1, limits, division));
   }
+  for (size_t i = 0, plain = shapes.size(); division.adapter_slots > 0 && i < plain; ++i)
+    shapes.push_back(with_adapters(shapes[i], division));
   return shapes;
 }
 
@@ -187,16 +223,19 @@ std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
                                  const Division& division) {
   constexpr int kMostMixedTokens = 512;
   const Shape exact = batch.shape();
-  if (batch.only_decodes) return decoding_shape(exact.tokens, limits, division);
+  const auto adapted = [&](const Shape& shape) {
+    return exact.token_tiles > 0 ? with_adapters(shape, division) : shape;
+  };
+  if (batch.only_decodes) return adapted(decoding_shape(exact.tokens, limits, division));
   if (exact.tokens > kMostMixedTokens) return std::nullopt;
   const int contexts = std::min(padded_count(batch.contexts), limits.rows);
   const int tiles = std::min(padded_count(exact.tiles), division.most_tiles(limits));
-  return Shape{.tokens = std::min(round_up(padded_rows(exact.tokens), 16), limits.tokens),
-               .outputs = std::min(padded_count(exact.outputs), limits.outputs),
-               .contexts = contexts,
-               .parts = division.most_parts(contexts),
-               .tiles = tiles,
-               .spans = division.lists_spans ? std::min(contexts + tiles, limits.rows) : 0};
+  return adapted({.tokens = std::min(round_up(padded_rows(exact.tokens), 16), limits.tokens),
+                  .outputs = std::min(padded_count(exact.outputs), limits.outputs),
+                  .contexts = contexts,
+                  .parts = division.most_parts(contexts),
+                  .tiles = tiles,
+                  .spans = division.lists_spans ? std::min(contexts + tiles, limits.rows) : 0});
 }
 
 }  // namespace quire::cuda

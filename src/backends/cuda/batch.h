@@ -15,16 +15,18 @@ namespace quire::cuda {
 // Over all the contexts of a step that are split. One block merges all the splits of a context.
 inline constexpr int kMaxSplits = 64;
 
-// How the attention of a step is shared out among blocks.
+// How the attention and the adapters of a step are shared out among blocks.
 struct Division {
   int tile_tokens;
   bool only_tiles = false;  // If so, a span of one token is a tile too.
   int splits = 1;           // How many parts of contexts it takes to keep the GPU busy.
   bool lists_spans = false;
+  int adapter_slots = 0;
 
   int most_parts(int contexts) const {
     return only_tiles || contexts == 0 ? 0 : contexts - 1 + splits;
   }
+  int most_adapter_tiles(int rows) const { return AdapterTile::most(rows, adapter_slots + 1); }
   int most_tiles(const StepLimits& limits) const {
     return limits.rows + limits.tokens / tile_tokens;
   }
@@ -38,6 +40,8 @@ struct Shape {
   int parts;
   int tiles;
   int spans = 0;
+  int token_tiles = 0;  // Both are 0 if no span has an adapter.
+  int output_tiles = 0;
 
   auto operator<=>(const Shape&) const = default;
 };
@@ -50,6 +54,8 @@ struct Batch {
   std::vector<DecodePart> parts;
   std::vector<QueryTile> tiles;
   std::vector<OutputTask> tasks;
+  std::vector<AdapterTile> token_tiles;
+  std::vector<AdapterTile> output_tiles;
   int contexts = 0;  // The tokens that have parts.
   int outputs = 0;   // The tasks that are not filler.
   int candidates = 0;
@@ -67,7 +73,7 @@ Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Di
 
 StepResult read_result(const Batch& batch, const Mailbox& mailbox);
 
-// Those of the steps in which every row decodes, by rising size.
+// Those of the steps in which every row decodes, by rising size, and then again with adapters.
 std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division);
 
 // What to pad a batch to, so that few graphs serve all steps. Nothing if it is too large to gain.

@@ -8,8 +8,11 @@ namespace quire::cuda {
 Forward::Launch Forward::bind(const op::Embed& op, Weights& weights) {
   const Matrix matrix = weights.matrix({Shelf{op::Projection{op.table}}});
   const Table table{matrix.data, matrix.bands, program_[op.table].rows, op};
-  return [this, op, table](Extent extent, const Shape&) {
+  const AdaptedProduct adapted = adapters_.bind_table(op.table, limits_.tokens, buffer(op.out));
+  return [this, op, table, adapted](Extent extent, const Shape& shape) {
     embed(queue_, extent, state_, table, buffer(op.out));
+    adapters_.begin_table(adapted, tiles_of(op.out, shape), state_);
+    adapters_.end(adapted, tiles_of(op.out, shape), extent.rows);
   };
 }
 
@@ -58,24 +61,40 @@ Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/)
   };
 }
 
+Forward::Launch Forward::bind_product(const op::Linear& op, LinearArgs args, Weights& weights) {
+  args.rows = max_rows(program_[op.out]);
+  args.inputs = program_[op.in].width;
+  args.in = buffer(op.in);
+  args.norm = weights.norm(op.norm);
+  const AdaptedProduct adapted = adapters_.bind({op.projections}, args.rows, args);
+  const Stack stack = args.epilogue.gated ? stack_of(op) : Stack{op.projections};
+  const Matrix matrix = weights.matrix(stack, args.epilogue.gated);
+  args.weight = matrix.data;
+  args.bands = matrix.bands;
+  args.epilogue.bias = weights.biases(stack);
+  linear_.reserve(args);
+  const size_t index = launches_.size();
+  linears_[index] = args;
+  return [this, index, adapted, out = op.out](Extent extent, const Shape& shape) {
+    const AdapterTiles tiles = tiles_of(out, shape);
+    const bool ends_later = adapted.is_on() && !adapted.adds_first;
+    adapters_.begin(adapted, tiles);
+    linear_.run(*linear_at(index, extent.rows),
+                ends_later ? nullptr : linear_at(index + 1, extent.rows));
+    adapters_.end(adapted, tiles, extent.rows);
+  };
+}
+
 Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
-  const Stack stack = stack_of(op);
-  const Matrix matrix = weights.matrix(stack, op.gated);
-  const size_t index = add_linear({.rows = max_rows(program_[op.out]),
-                                   .inputs = program_[op.in].width,
-                                   .outputs = program_[op.out].width,
-                                   .in = buffer(op.in),
-                                   .norm = weights.norm(op.norm),
-                                   .weight = matrix.data,
-                                   .epilogue = {.bias = weights.biases(stack),
-                                                .gated = op.gated,
-                                                .residual = buffer(op.residual),
-                                                .wide = op.out == program_.result,
-                                                .activation = op.activation},
-                                   .out = buffer(op.out),
-                                   .bands = matrix.bands,
-                                   .owns_input = readers_[raw(op.in)] == 1});
-  return [this, index](Extent extent, const Shape&) { linear(index, extent.rows); };
+  return bind_product(op,
+                      {.outputs = program_[op.out].width,
+                       .epilogue = {.gated = op.gated,
+                                    .residual = buffer(op.residual),
+                                    .wide = op.out == program_.result,
+                                    .activation = op.activation},
+                       .out = buffer(op.out),
+                       .owns_input = readers_[raw(op.in)] == 1},
+                      weights);
 }
 
 Forward::Launch Forward::bind(const op::HeadLinear& op, Weights& weights) {
@@ -98,18 +117,17 @@ Forward::Launch Forward::bind(const op::Mixture& op, Weights& weights) {
   args.in = buffer(op.in);
   args.residual = buffer(op.residual);
   args.out = buffer(op.out);
-  const Stack router{Shelf{op.router}};
-  const size_t index = add_linear({.rows = max_rows(program_[op.out]),
-                                   .inputs = program_[op.in].width,
-                                   .outputs = args.routing.experts,
-                                   .in = buffer(op.router_in.value_or(op.in)),
-                                   .norm = op.router_in ? NormArgs{} : args.norm,
-                                   .weight = weights.matrix(router).data,
-                                   .epilogue = {.bias = weights.biases(router), .wide = true},
-                                   .out = mixture_.logits()});
-  return [this, args, index](Extent extent, const Shape&) {
-    linear(index, extent.rows);
-    mixture_.run(args, extent.rows);
+  const op::Linear router{.in = op.router_in.value_or(op.in),
+                          .projections = {op.router},
+                          .out = op.out,
+                          .norm = op.router_in ? std::nullopt : op.norm};
+  const Launch route = bind_product(
+      router,
+      {.outputs = args.routing.experts, .epilogue = {.wide = true}, .out = mixture_.logits()},
+      weights);
+  return [this, args, route, out = op.out](Extent extent, const Shape& shape) {
+    route(extent, shape);
+    mixture_.run(args, extent.rows, tiles_of(out, shape));
   };
 }
 

@@ -68,6 +68,10 @@ class CudaExecutable final : public Executable {
     check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
   }
 
+  void load_adapter(int slot, const Adapter& adapter) override {
+    forward_.load_adapter(slot, adapter);
+  }
+
   void launch(const Step& step) override {
     Batch batch = plan(step);
     const std::optional<Shape> padded =

@@ -37,6 +37,10 @@ State allocate_state(const StepLimits& limits, const CacheLayout& layout, const 
           .parts = arena.allocate<DecodePart>(division.most_parts(limits.rows), kPurpose),
           .tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose),
           .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
+          .token_tiles =
+              arena.allocate<AdapterTile>(division.most_adapter_tiles(limits.tokens), kPurpose),
+          .output_tiles =
+              arena.allocate<AdapterTile>(division.most_adapter_tiles(limits.outputs), kPurpose),
           .mailbox = arena.allocate<Mailbox>(1, kPurpose)};
 }
 
@@ -53,7 +57,8 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
       attention_(queue, program_, options),
       state_(allocate_state(limits_, cache_.layout(), division(), arena_)),
       linear_(queue, options.batch_invariant),
-      mixture_(queue, program_, limits_) {
+      adapters_(queue, program_, options),
+      mixture_(queue, program_, limits_, adapters_) {
   Weights weights(program_, queue.dtype, arena_);
   allocate_activations();
   for (const RopeSpec& rope : program_.ropes) ropes_.push_back(upload(rope, arena_));
@@ -61,6 +66,7 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
     launches_.push_back(std::visit([&](const auto& any) { return bind(any, weights); }, op));
   }
   linear_.allocate();
+  adapters_.allocate();
   weights.load(source);
   check(cudaDeviceSynchronize(), "loading the model");
 }
@@ -101,10 +107,10 @@ void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
   }
 }
 
-size_t Forward::add_linear(const LinearArgs& args) {
-  linear_.reserve(args);
-  linears_[launches_.size()] = args;
-  return launches_.size();
+AdapterTiles Forward::tiles_of(ValueId value, const Shape& shape) const {
+  if (program_[value].rows == ValueSpec::Rows::tokens)
+    return {state_.token_tiles, shape.token_tiles};
+  return {state_.output_tiles, shape.output_tiles};
 }
 
 const LinearArgs* Forward::linear_at(size_t index, int rows) {
@@ -112,10 +118,6 @@ const LinearArgs* Forward::linear_at(size_t index, int rows) {
   if (found == linears_.end()) return nullptr;
   found->second.rows = rows;
   return &found->second;
-}
-
-void Forward::linear(size_t index, int rows) {
-  linear_.run(*linear_at(index, rows), linear_at(index + 1, rows));
 }
 
 }  // namespace quire::cuda

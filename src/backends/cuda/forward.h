@@ -24,6 +24,8 @@ class Forward {
   const Cache& cache() const { return cache_; }
   void allocate_cache(int pages) { cache_.allocate(pages); }
 
+  void load_adapter(int slot, const Adapter& adapter) const { adapters_.load(slot, adapter); }
+
   const State& state() const { return state_; }
   const Division& division() const { return attention_.division(); }
 
@@ -62,9 +64,9 @@ class Forward {
   Launch bind(const op::Scan& op, Weights& weights);
   Launch bind(const op::SelectOutputs& op, Weights& weights);
 
-  // For the op that is being bound. Returns what `linear` takes.
-  size_t add_linear(const LinearArgs& args);
-  void linear(size_t index, int rows);
+  // The product of the op that is being bound. It adds the weights to `args`.
+  Launch bind_product(const op::Linear& op, LinearArgs args, Weights& weights);
+  AdapterTiles tiles_of(ValueId value, const Shape& shape) const;
   const LinearArgs* linear_at(size_t index, int rows);  // Null for another kind of op.
 
   Program program_;
@@ -77,6 +79,7 @@ class Forward {
   AttentionRunner attention_;
   State state_;
   LinearRunner linear_;
+  AdapterRunner adapters_;
   MixtureRunner mixture_;
   void* chunks_ = nullptr;  // For scans.
   std::vector<void*> buffers_;

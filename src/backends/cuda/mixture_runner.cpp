@@ -8,8 +8,9 @@
 
 namespace quire::cuda {
 
-MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const StepLimits& limits)
-    : queue_(queue) {
+MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const StepLimits& limits,
+                             AdapterRunner& adapters)
+    : queue_(queue), adapters_(adapters), most_rows_(std::max(limits.tokens, limits.outputs)) {
   const std::vector<const op::Mixture*> ops = program.all<op::Mixture>();
   if (ops.empty()) return;
   int experts = 0;
@@ -29,7 +30,7 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
       }
     }
   }
-  const size_t rows = std::max(limits.tokens, limits.outputs);
+  const size_t rows = most_rows_;
   const size_t slots = rows * chosen;
   logits_ = arena_.allocate<float>(rows * pitch_of(experts), kActivations);
   choices_ = arena_.allocate<Choice>(slots, kActivations);
@@ -47,18 +48,22 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
 
 MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, Weights& weights) {
   const auto experts = static_cast<int>(op.experts.size());
-  Stack up;
+  Stack pairs;
+  Stack layers;  // All gates, and then all values.
   Stack down;
-  for (const op::Mixture::Expert& expert : op.experts) up.push_back({expert.gate});
+  for (const op::Mixture::Expert& expert : op.experts) layers.push_back({expert.gate});
   for (const op::Mixture::Expert& expert : op.experts) {
-    up.push_back({expert.up});
+    pairs.push_back({expert.gate, expert.up});
+    layers.push_back({expert.up});
     down.push_back({expert.down});
   }
+  const bool fuses_gate = !adapters_.limits().covers_any(pairs.front());
+  const Stack& up = fuses_gate ? layers : pairs;
   const WeightSpec& shape = program[op.experts[0].up.weight];
   const Routing& routing = op.routing;
-  const Matrix ups = weights.matrix(up, /*gated=*/true);
+  const Matrix ups = weights.matrix(up, fuses_gate);
   const Matrix downs = weights.matrix(down);
-  return {
+  MixtureArgs args{
       .norm = weights.norm(op.norm),
       .routing = {.experts = experts,
                   .chosen = routing.chosen,
@@ -89,6 +94,11 @@ MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, W
                .out = slots_,
                .stacked = experts,
                .bands = downs.bands}};
+  args.adapted_up = adapters_.bind(pairs, most_rows_ * routing.chosen, args.up);
+  args.adapted_down = adapters_.bind(down, most_rows_ * routing.chosen, args.down);
+  args.adapted_up.args.norm = args.norm;
+  args.adapted_up.args.sources = adapters_.tokens_of_slots();
+  return args;
 }
 
 void MixtureRunner::multiply(LinearArgs args, Groups groups, bool tiled) const {
@@ -102,7 +112,7 @@ void MixtureRunner::multiply(LinearArgs args, Groups groups, bool tiled) const {
   (tiled ? tiled_expert_bands : multiply_bands)(queue_, args, groups);
 }
 
-void MixtureRunner::run(MixtureArgs args, int rows) const {
+void MixtureRunner::run(MixtureArgs args, int rows, AdapterTiles tokens) const {
   const int experts = args.routing.experts;
   const int slots = args.up.rows = args.down.rows = rows * args.routing.chosen;
   const bool tiled = queue_.gpu.hopper && can_tile(args.up.epilogue);
@@ -125,9 +135,16 @@ void MixtureRunner::run(MixtureArgs args, int rows) const {
     sort_slots(queue_, extent, args.routing, groups, in, inputs.rounding, slots_, slot_scales_);
   args.up.in = groups.one_input ? in : slots_;
 
-  if (args.up.rounding.is_on() && args.up.outputs % kFp8Run == 0)
+  const bool adapts = args.adapted_up.is_on() || args.adapted_down.is_on();
+  const AdapterTiles tiles =
+      adapts ? adapters_.tile_slots(tokens, args.routing, slots) : AdapterTiles{};
+  if (args.up.rounding.is_on() && args.up.outputs % kFp8Run == 0 && !adapts)
     args.up.out_scale = args.down.rounding.fixed_scale;
+  args.adapted_up.args.in = args.in;
+  adapters_.begin(args.adapted_up, tiles);
   multiply(args.up, groups, tiled);
+  adapters_.end(args.adapted_up, tiles, slots);
+  adapters_.begin(args.adapted_down, tiles);
   if (args.down.rounding.is_on() && args.up.out_scale == 0) {
     stage_inputs(queue_, args.down, args.down.rounding, staged_);
     args.down.in = staged_;
@@ -135,6 +152,7 @@ void MixtureRunner::run(MixtureArgs args, int rows) const {
   groups.one_input = false;
   groups.known_early = true;
   multiply(args.down, groups, tiled);
+  adapters_.end(args.adapted_down, tiles, slots);
   combine(queue_, extent, args.routing, slots_, args.residual, args.out);
 }
 

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "backends/cuda/kernels/routing.h"
-#include "backends/cuda/weights.h"
+#include "backends/cuda/adapter_runner.h"
 
 namespace quire::cuda {
 
@@ -14,6 +13,8 @@ struct MixtureArgs {
   RoutingArgs routing;
   LinearArgs up;
   LinearArgs down;
+  AdaptedProduct adapted_up;
+  AdaptedProduct adapted_down;
   const void* residual;
   void* out;
 };
@@ -21,7 +22,8 @@ struct MixtureArgs {
 // Runs Mixture ops with no word to the host, and owns the memory that they work in.
 class MixtureRunner {
  public:
-  MixtureRunner(const Queue& queue, const Program& program, const StepLimits& limits);
+  MixtureRunner(const Queue& queue, const Program& program, const StepLimits& limits,
+                AdapterRunner& adapters);
 
   // Where a router puts its logits.
   float* logits() const { return logits_; }
@@ -29,7 +31,7 @@ class MixtureRunner {
   // The caller fills in `in`, `residual` and `out`.
   MixtureArgs bind(const Program& program, const op::Mixture& op, Weights& weights);
 
-  void run(MixtureArgs args, int rows) const;
+  void run(MixtureArgs args, int rows, AdapterTiles tokens) const;
 
   // For each op, in the last step that ran it.
   std::vector<int> experts_used() const;
@@ -38,6 +40,8 @@ class MixtureRunner {
   void multiply(LinearArgs args, Groups groups, bool tiled) const;
 
   Queue queue_;
+  AdapterRunner& adapters_;
+  int most_rows_;
   Arena arena_;
   int bound_ = 0;
   float* logits_ = nullptr;

@@ -52,6 +52,8 @@ size_t Staging::lay_out(const Step& step) {
              .parts = cursor.copy(batch_.parts),
              .tiles = cursor.copy(batch_.tiles),
              .tasks = cursor.copy(batch_.tasks),
+             .token_tiles = cursor.copy(batch_.token_tiles),
+             .output_tiles = cursor.copy(batch_.output_tiles),
              .mailbox = {.biases = cursor.copy(step.biases).data(),
                          .masks = cursor.reserve<uint32_t>(mask_size_),
                          .verdicts = cursor.reserve<Verdict>(batch_.outputs),

@@ -8,7 +8,18 @@ constexpr int kThreads = 256;
 constexpr int kBlocksPerJob = 16;
 
 // Each job waits on the bus for host memory, so they run side by side.
-enum class Job { setups, grants, places, spans, parts, tiles, tasks, count };
+enum class Job {
+  setups,
+  grants,
+  places,
+  spans,
+  parts,
+  tiles,
+  token_tiles,
+  output_tiles,
+  tasks,
+  count
+};
 
 __device__ int first_index() { return blockIdx.x * kThreads + threadIdx.x; }
 
@@ -53,6 +64,10 @@ __global__ void begin_step_kernel(StagedStep step, State state) {
       return copy_records(step.parts, state.parts);
     case Job::tiles:
       return copy_records(step.tiles, state.tiles);
+    case Job::token_tiles:
+      return copy_records(step.token_tiles, state.token_tiles);
+    case Job::output_tiles:
+      return copy_records(step.output_tiles, state.output_tiles);
     default:
       if (first_index() == 0) *state.mailbox = step.mailbox;
       return copy_records(step.tasks, state.tasks);

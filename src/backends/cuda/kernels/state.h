@@ -74,6 +74,21 @@ struct QueryTile {
   int32_t span_end = 0;
 };
 
+// Rows of a product that have one adapter, or none. Each row is in one tile. Filler has no rows.
+struct AdapterTile {
+  static constexpr int kRows = 16;
+
+  int32_t adapter = Span::kNoAdapter;
+  int32_t matrix = 0;  // Which expert's.
+  int32_t count = 0;
+  int32_t rows[kRows] = {};
+
+  // For rows of at most this many kinds.
+  static constexpr int most(int rows, int kinds) {
+    return rows / kRows + kinds < rows ? rows / kRows + kinds : rows;
+  }
+};
+
 struct OutputTask {
   RowId row = kNoRow;
   int32_t position = 0;  // Of the token to draw or to score.
@@ -121,6 +136,8 @@ struct State {
   DecodePart* parts;
   QueryTile* tiles;
   OutputTask* tasks;
+  AdapterTile* token_tiles;
+  AdapterTile* output_tiles;
   Mailbox* mailbox;
 };
 
@@ -134,6 +151,8 @@ struct StagedStep {
   std::span<const DecodePart> parts;
   std::span<const QueryTile> tiles;
   std::span<const OutputTask> tasks;
+  std::span<const AdapterTile> token_tiles;
+  std::span<const AdapterTile> output_tiles;
   Mailbox mailbox;
 };
 
