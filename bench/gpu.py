@@ -19,6 +19,7 @@ from harness import plan, targets
 from harness.command import parse_command
 from harness.lab import Lab
 from harness.stages import (
+    adapters,
     baseline,
     invariant,
     mixture,
@@ -41,6 +42,7 @@ STAGES: dict[str, Callable[[Lab], None]] = {
     "serving": serving.run,
     "mixture": mixture.run,
     "quantized": quantized.run,
+    "adapters": adapters.run,
 }
 
 BUILD = Path(__file__).resolve().parents[1] / "build"

@@ -104,6 +104,10 @@ def other_verdicts(results: Results) -> Iterator[Verdict]:
     )
     cost = loss("invariant", "invariant throughput", "default throughput")
     yield judge("It costs at most 10% of throughput", cost, "{:.1%}", operator.le, 0.10)
+    cost = loss("adapters", "adapted", "base")
+    yield judge(
+        "Sixteen adapters cost at most 15% of throughput", cost, "{:.1%}", operator.le, 0.15
+    )
     first = figure("startup", "dummy weights", "first_token_s")
     yield judge("The first token comes within 5 s of the start", first, "{:.2f} s", operator.lt, 5)
     load = figure("startup", "real files", "gb_per_s")

@@ -8,6 +8,7 @@
 #include "base/affinity.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "cli/adapter_flags.h"
 #include "cli/flags/json_words.h"
 #include "cli/flags/values.h"
 #include "cli/pooling_flags.h"
@@ -112,9 +113,6 @@ FlagGroup other_vllm_flags() {
               {"--limit-mm-per-prompt", ignored(Shape::json)},
               {"--master-addr", ignored(Shape::word)},
               {"--master-port", ignored(Shape::word)},
-              {"--max-cpu-loras", ignored(Shape::word)},
-              {"--max-lora-rank", ignored(Shape::word)},
-              {"--max-loras", ignored(Shape::word)},
               {"--max-num-partial-prefills", ignored(Shape::word)},
               {"--max-seq-len-to-capture", ignored(Shape::word)},
               {"--mm-processor-kwargs", ignored(Shape::json)},
@@ -131,7 +129,6 @@ FlagGroup other_vllm_flags() {
               {"--data-parallel-size -dp", missing(Shape::word, {"1"})},
               {"--disable-sliding-window", missing(Shape::toggle)},
               {"--enable-expert-parallel -ep", missing(Shape::toggle)},
-              {"--enable-lora", missing(Shape::toggle)},
               {"--kv-events-config", missing(Shape::json)},
               {"--kv-offloading-size", missing(Shape::word, {"0"})},
               {"--kv-transfer-config", missing(Shape::json)},
@@ -150,7 +147,8 @@ FlagGroup other_vllm_flags() {
 }  // namespace
 
 void EngineFlags::add_to(FlagTable& table) {
-  table.insert(table.end(), {model_group(), pooling_flags(options_.engine.pooling), device_group(),
+  table.insert(table.end(), {model_group(), pooling_flags(options_.engine.pooling),
+                             adapter_flags(options_.engine.adapters), device_group(),
                              scheduling_group(), environment_group(), other_vllm_flags()});
 }
 
@@ -291,13 +289,15 @@ FlagGroup EngineFlags::environment_group() {
       }};
 }
 
-void EngineFlags::finish() {
+void EngineFlags::finish(const Words& served_names) {
   serving::EngineOptions& engine = options_.engine;
   if (engine.model.name.empty()) engine.model.name = default_model_;
   if (engine.model.name.empty()) {
     throw UsageError(
         "name a model, a folder or OWNER/NAME on the Hugging Face Hub, before the flags");
   }
+  check_adapter_flags(engine.adapters,
+                      served_names.empty() ? Words{engine.model.name} : served_names);
   if (!rope_scaling_.empty() && rope_scaling_ != "{}") {
     engine.config_overrides =
         set_json_member(engine.config_overrides, "rope_scaling", rope_scaling_);

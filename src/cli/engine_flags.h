@@ -19,7 +19,7 @@ class EngineFlags {
   void add_to(FlagTable& table);
 
   // Settles what depends on more than one flag. Call it after parsing, before any thread starts.
-  void finish();
+  void finish(const Words& served_names = {});
 
  private:
   FlagGroup model_group();

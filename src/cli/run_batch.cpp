@@ -27,7 +27,6 @@ FlagGroup other_vllm_flags() {
               {"--url", ignored(Shape::word)},
 
               {"--enable-metrics", missing(Shape::toggle)},
-              {"--lora-modules", missing(Shape::words)},
           }};
 }
 
@@ -43,7 +42,7 @@ class RunBatch final : public Command {
   void run(const Parsed& /*parsed*/) override {
     check_path("--input-file", paths_.input);
     check_path("--output-file", paths_.output);
-    engine_flags_.finish();
+    engine_flags_.finish(server_.model_names);
     server::batch::run(paths_, serving_, server_);
   }
 

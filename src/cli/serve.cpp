@@ -19,7 +19,6 @@ FlagGroup other_vllm_flags() {
 
               {"--enable-ssl-refresh", missing(Shape::toggle)},
               {"--headless", missing(Shape::toggle)},
-              {"--lora-modules", missing(Shape::words)},
           }};
 }
 
@@ -34,7 +33,7 @@ class Serve final : public Command {
   }
 
   void run(const Parsed& parsed) override {
-    engine_flags_.finish();
+    engine_flags_.finish(server_.model_names);
     if (parsed.model_by_flag) log::warning("--model is deprecated here: write 'quire serve MODEL'");
     server::serve(serving_, server_);
   }

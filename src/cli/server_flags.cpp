@@ -113,6 +113,9 @@ FlagGroup operation_flags(server::Options& server) {
           {"", toggle(server.development_routes),
            "If 1, serve /sleep, /wake_up, /is_sleeping and /reset_prefix_cache.",
            "VLLM_SERVER_DEV_MODE"},
+          {"", toggle(server.adapter_routes),
+           "If 1, serve /v1/load_lora_adapter and /v1/unload_lora_adapter.",
+           "VLLM_ALLOW_RUNTIME_LORA_UPDATING"},
           {"--enable-sleep-mode", toggle(server.may_sleep), "Let /sleep free the model's memory."},
       }};
 }

@@ -62,4 +62,13 @@ WeightFiles read_weight_index(const std::filesystem::path& index);
 // `model` has instead.
 WeightFiles find_unindexed_weights(const FileNames& files, std::string_view model);
 
+inline constexpr const char* kAdapterConfig = "adapter_config.json";
+
+// The file of a PEFT adapter's weights, whether or not it is among the names.
+inline std::string find_adapter_weights(const FileNames& names) {
+  const bool is_pickled =
+      !names.contains("adapter_model.safetensors") && names.contains("adapter_model.bin");
+  return is_pickled ? "adapter_model.bin" : "adapter_model.safetensors";
+}
+
 }  // namespace quire::hub

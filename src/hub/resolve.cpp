@@ -31,7 +31,9 @@ class Snapshot {
   }
 
   // The parts of the model, if it is in GGUF format.
-  FileNames gguf(Files files) const { return choose_gguf(names_, files, choice_, "it"); }
+  FileNames gguf(Files files) const {
+    return files == Files::adapter ? FileNames() : choose_gguf(names_, files, choice_, "it");
+  }
 
   fs::path path(Files files) const {
     const FileNames parts = gguf(files);
@@ -40,6 +42,7 @@ class Snapshot {
 
   // The files to fetch next. Small ones come first, since the index among them names the shards.
   Listing missing(Files files) const {
+    if (files == Files::adapter) return absent({kAdapterConfig, find_adapter_weights(names_)});
     if (const FileNames parts = gguf(files); !parts.empty()) return absent(parts);
     FileNames small;
     std::ranges::copy_if(names_, std::inserter(small, small.end()), is_text_file);
@@ -59,7 +62,7 @@ class Snapshot {
   // Other tools fill the cache without these, and many uses need none, so a copy is usable as it
   // is.
   Listing missing_extras(Files files) const {
-    if (!gguf(files).empty()) return {};
+    if (files == Files::adapter || !gguf(files).empty()) return {};
     FileNames extras = find_extra_text(names_);
     if (files == Files::all) extras.merge(find_module_weights(names_));
     return absent(extras);
@@ -166,7 +169,7 @@ class Resolver {
       cache_.remember_listing(commit, *listing);
     }
     const Snapshot snapshot(cache_, commit, *listing, choice_);
-    if (snapshot.gguf(files).empty()) {
+    if (files != Files::adapter && snapshot.gguf(files).empty()) {
       download(repository_, cache_, commit, snapshot.missing(Files::text));
       download(repository_, cache_, commit, snapshot.missing_extras(Files::text));
       if (inspect_ && !(snapshot.missing(files).empty() && snapshot.missing_extras(files).empty()))
@@ -254,6 +257,9 @@ fs::path resolve(const ModelReference& model, Files files, const Inspection& ins
   fs::path path = expand_home(name.place);
   std::error_code fault;
   const fs::file_status status = fs::status(path, fault);
+  if (files == Files::adapter && fs::is_directory(status)) return path;
+  if (files == Files::adapter && fs::exists(status))
+    throw Error("{} is a file; name the folder that holds {}", path.string(), kAdapterConfig);
   if (fs::is_directory(status)) {
     const FileNames gguf =
         choose_gguf(name.choice.empty() ? list_folder(path) : list_with_subfolders(path), files,

@@ -19,9 +19,10 @@ struct ModelReference {
 };
 
 enum class Files {
-  text,  // Configs, tokenizer and chat templates.
-  all,   // Weights too.
-  gguf,  // A GGUF file, even if there are other weights.
+  text,     // Configs, tokenizer and chat templates.
+  all,      // Weights too.
+  gguf,     // A GGUF file, even if there are other weights.
+  adapter,  // What PEFT saves.
 };
 
 // Sees a folder's text files before any weights are downloaded, and throws to refuse them.

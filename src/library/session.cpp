@@ -12,6 +12,7 @@
 #include "cli/flags/values.h"
 #include "cli/request_flags.h"
 #include "server/conversation_input.h"
+#include "serving/lora/registry.h"
 
 namespace quire::library {
 namespace {
@@ -99,6 +100,16 @@ Session::Session(const cli::Words& flags, std::function<void()> interrupt) {
   const cli::Words& names = settings.server.model_names;
   metrics_.emplace(names.empty() ? model.name : names.front(), service_->model());
   service_->observe([this](const serving::Activity& activity) { metrics_->record(activity); });
+}
+
+std::shared_ptr<const Adapter> Session::adapter(int64_t number,
+                                                const serving::AdapterSource& source,
+                                                bool reloads) {
+  serving::lora::Registry& registry = service().adapters();
+  const std::string key = fmt::format("{} {:?} {}", number, source.name, source.path);
+  const std::scoped_lock lock(adapters_mutex_);  // Or two threads would each load their own.
+  std::shared_ptr<const Adapter> known = reloads ? nullptr : registry.find(key);
+  return known ? known : registry.add(key, source, true);
 }
 
 Session::Ticket Session::start(serving::Request request, std::optional<std::string> prompt,

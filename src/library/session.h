@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -45,6 +46,10 @@ class Session {
   const serving::Service& service() const { return *service_; }
   server::Metrics& metrics() { return *metrics_; }
 
+  // Loads it, unless an adapter has come with this number and source before.
+  std::shared_ptr<const Adapter> adapter(int64_t number, const serving::AdapterSource& source,
+                                         bool reloads);
+
   Ticket generate(const Parameters& parameters, Input prompt, bool add_special_tokens,
                   serving::Service::Sink sink);
 
@@ -63,6 +68,7 @@ class Session {
   Ticket start(serving::Request request, std::optional<std::string> prompt,
                serving::Service::Sink sink);
 
+  std::mutex adapters_mutex_;
   bool has_reasoning_parser_ = false;
   std::optional<server::Metrics> metrics_;
   std::optional<serving::Service> service_;

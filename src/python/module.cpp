@@ -69,9 +69,29 @@ nb::dict sampling_defaults(const Session& session) {
   return all;
 }
 
+struct HeldAdapter {
+  std::shared_ptr<const Adapter> adapter;
+};
+
+template <typename AnyParameters>
+AnyParameters with_adapter(AnyParameters parameters, const HeldAdapter& held) {
+  parameters.request.adapter = held.adapter;
+  return parameters;
+}
+
 void bind_requests(nb::module_& module, SessionClass& session) {
-  nb::class_<Parameters>(module, "Parameters").def(nb::init<std::string_view>());
-  nb::class_<PoolingParameters>(module, "PoolingParameters").def(nb::init<std::string_view>());
+  nb::class_<HeldAdapter>(module, "Adapter");  // NOLINT(bugprone-unused-raii)
+  nb::class_<Parameters>(module, "Parameters")
+      .def(nb::init<std::string_view>())
+      .def("with_adapter", with_adapter<Parameters>);
+  nb::class_<PoolingParameters>(module, "PoolingParameters")
+      .def(nb::init<std::string_view>())
+      .def("with_adapter", with_adapter<PoolingParameters>);
+  session.def(
+      "adapter",
+      [](Session& self, int64_t number, const std::string& name, const std::string& path,
+         bool reloads) { return HeldAdapter{self.adapter(number, {name, path}, reloads)}; },
+      WithoutGil());
   nb::class_<Session::Ticket>(module, "Ticket")
       .def_ro("prompt", &Session::Ticket::prompt)
       .def_ro("tokens", &Session::Ticket::tokens)

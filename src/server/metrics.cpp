@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <fmt/format.h>
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
@@ -114,8 +115,24 @@ struct Metrics::Series {
     mean_token_time.Observe(timings.decode / std::max(choice.output_tokens - 1, 1));
   }
 
+  // Gateways read the one series that is there, and its time.
+  void record_adapters(const engine::Statistics& statistics) {
+    const auto joined = [](const std::set<std::string>& names) {
+      return utf8::repair(fmt::format("{}", fmt::join(names, ",")));
+    };
+    Gauge& now = adapters->Add({{"max_lora", std::to_string(adapter_slots)},
+                                {"running_lora_adapters", joined(statistics.running_adapters)},
+                                {"waiting_lora_adapters", joined(statistics.waiting_adapters)}});
+    now.SetToCurrentTime();
+    if (Gauge* before = std::exchange(adapters_now, &now); before != nullptr && before != &now)
+      adapters->Remove(before);
+  }
+
   Labels labels;
   Bounds lengths;
+  int adapter_slots;
+  prometheus::Family<Gauge>* adapters = nullptr;  // Null if there are no slots.
+  Gauge* adapters_now = nullptr;
   prometheus::Registry registry{prometheus::Registry::InsertBehavior::Merge};
 
   Gauge& running = gauge("num_requests_running", "Sequences that are running.");
@@ -164,7 +181,8 @@ struct Metrics::Series {
 
 Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
     : series_(new Series{.labels = {{"engine", "0"}, {"model_name", utf8::repair(model_name)}},
-                         .lengths = one_two_five(model.context())}) {
+                         .lengths = one_two_five(model.context()),
+                         .adapter_slots = model.scheduler.adapter_slots}) {
   const Labels settings{
       {"engine", "0"},
       {"block_size", std::to_string(model.scheduler.limits.page_size)},
@@ -174,6 +192,13 @@ Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
   series_->add(prometheus::BuildGauge(), "cache_config_info", "The KV cache's settings.", settings)
       .Set(1);
   record(SleepState::awake);
+  if (model.scheduler.adapter_slots > 0) {
+    series_->adapters = &prometheus::BuildGauge()
+                             .Name("vllm:lora_requests_info")
+                             .Help("The adapters in use, and when that was.")
+                             .Register(series_->registry);
+    series_->record_adapters({});
+  }
 
   // Nothing raises these, but a query that finds no series gives no result at all.
   series_->counter("external_prefix_cache_queries_total", "Tokens sought in other caches.");
@@ -189,6 +214,7 @@ void Metrics::record(const serving::Activity& activity) {
   series.running.Set(statistics.running);
   series.waiting.Set(statistics.waiting);
   series.cache_usage.Set(statistics.cache_usage);
+  if (series.adapters != nullptr) series.record_adapters(statistics);
   raise_to(series.preemptions, statistics.preemptions);
   raise_to(series.prefix_queries, statistics.prefix_queries);
   raise_to(series.prefix_hits, statistics.prefix_hits);

@@ -47,6 +47,8 @@ std::vector<Route> all_routes(const Context& context) {
       {"/openapi.json", "GET, HEAD", quick, report_openapi, "This description"},
       page_route(),
   });
+  if (context.options.adapter_routes && context.service.model().scheduler.adapter_slots > 0)
+    add(adapter_routes());
   add(operation_routes(context.options));
   return routes;
 }

@@ -32,10 +32,14 @@ struct Context {
   Operations* operations = nullptr;  // Traces, load and draining. Null outside a server.
   std::shared_ptr<ResponseStore> responses = make_response_store();
 
-  const std::string& model_name() const { return options.model_names.front(); }
+  const std::string& model_name(const Adapter* adapter = nullptr) const {
+    return adapter != nullptr ? adapter->name : options.model_names.front();
+  }
 
-  // Throws UnknownModel. A request need not name a model.
-  void check_model(std::string_view name) const;
+  // Both throw UnknownModel. A request need not name a model. The second gives null for the model
+  // itself, and may have to read the adapter's files.
+  void check_model(const std::string& name) const;
+  std::shared_ptr<const Adapter> find_adapter(const std::string& name) const;
 };
 
 // Of the text that a reply makes of a request's tokens, or repeats from it.
@@ -71,6 +75,9 @@ std::vector<Route> all_routes(const Context& context);
 
 // Those among them that are for running the server: probes, metrics, sleep.
 std::vector<Route> operation_routes(const Options& options);
+
+// Those that load and unload adapters.
+std::vector<Route> adapter_routes();
 
 Field model_field(std::string& name);
 

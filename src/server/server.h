@@ -54,6 +54,7 @@ struct Options {
   bool track_load = false;          // Count open requests for /load.
   bool development_routes = false;  // Those that sleep, wake and reset the cache.
   bool may_sleep = false;
+  bool adapter_routes = false;  // Those that load and unload adapters.
 };
 
 // Takes the port, loads the model and serves it. Throws an Error if it cannot start. Otherwise it

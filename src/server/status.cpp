@@ -9,6 +9,7 @@
 #include "server/operations.h"
 #include "server/request_id.h"
 #include "server/routes.h"
+#include "serving/lora/registry.h"
 
 namespace quire::server {
 namespace {
@@ -29,17 +30,26 @@ void write_permission(JsonWriter& json, int64_t created) {
   json.member("is_blocking", false);
 }
 
-void write_card(JsonWriter& json, const Context& context, const std::string& name) {
+void write_card(JsonWriter& json, const Context& context, const std::string& name,
+                const std::string& root, const std::optional<std::string>& parent) {
   json.member("id", name);
   json.member("object", "model");
   json.member("created", context.started);
   json.member("owned_by", "vllm");  // Gateways tell the dialect by this.
-  json.member("root", context.model_root);
-  json.member("parent", nullptr);
+  json.member("root", root);
+  json.member("parent", parent);
   json.member("max_model_len", context.service.model().context());
   json.key("permission").array([&] {
     json.object([&] { write_permission(json, context.started); });
   });
+}
+
+bool names_base(const Options& options, const std::string& name) {
+  return name.empty() || std::ranges::count(options.model_names, name) > 0;
+}
+
+[[noreturn]] void refuse_model(const std::string& name) {
+  throw UnknownModel("model", "The model `{:.200}` does not exist.", name);
 }
 
 }  // namespace
@@ -48,21 +58,33 @@ Field model_field(std::string& name) {
   return field("model", name, kind::text(), "A name from `/v1/models`. Any other gets 404.");
 }
 
-void Context::check_model(std::string_view name) const {
-  if (!name.empty() && std::ranges::find(options.model_names, name) == options.model_names.end()) {
-    throw UnknownModel("model", "The model `{:.200}` does not exist.", name);
-  }
+void Context::check_model(const std::string& name) const {
+  if (!names_base(options, name) && !service.adapters().contains(name)) refuse_model(name);
+}
+
+std::shared_ptr<const Adapter> Context::find_adapter(const std::string& name) const {
+  if (names_base(options, name)) return nullptr;
+  std::shared_ptr<const Adapter> adapter = service.adapters().find(name);
+  if (!adapter) refuse_model(name);
+  return adapter;
 }
 
 void list_models(const Context& context, const ExchangePtr& exchange) {
-  exchange->respond({.body = json_object([&](JsonWriter& json) {
-                       json.member("object", "list");
-                       json.key("data").array([&] {
-                         for (const std::string& name : context.options.model_names) {
-                           json.object([&] { write_card(json, context, name); });
-                         }
-                       });
-                     })});
+  exchange->respond(
+      {.body = json_object([&](JsonWriter& json) {
+         json.member("object", "list");
+         json.key("data").array([&] {
+           for (const std::string& name : context.options.model_names) {
+             json.object(
+                 [&] { write_card(json, context, name, context.model_root, std::nullopt); });
+           }
+           for (const serving::AdapterSource& adapter : context.service.adapters().list()) {
+             const std::string& parent =
+                 adapter.parent.empty() ? context.model_name() : adapter.parent;
+             json.object([&] { write_card(json, context, adapter.name, adapter.path, parent); });
+           }
+         });
+       })});
 }
 
 void report_health(const Context& context, const ExchangePtr& exchange) {

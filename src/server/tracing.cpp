@@ -28,7 +28,7 @@ class SpanRecorder {
         choices_(request.choices),
         output_tokens_(request.prompts.size() * request.choices),
         common_{{"gen_ai.request.id", id},
-                {"gen_ai.response.model", context.model_name()},
+                {"gen_ai.response.model", context.model_name(request.adapter.get())},
                 {"gen_ai.request.n", int64_t{request.choices}}} {
     for (const auto& prompt : request.prompts) prompt_tokens_.push_back(std::ssize(prompt));
     if (const auto most = request.max_tokens ? request.max_tokens : request.default_max_tokens) {

@@ -113,7 +113,8 @@ Request Search::next_step() const {
                .ignore_eos = true,
                .logprobs = std::min(alternatives_, service_.model().vocab_size),
                .priority = request_.priority,
-               .cache_salt = request_.cache_salt};
+               .cache_salt = request_.cache_salt,
+               .adapter = request_.adapter};
   for (const BeamTree& tree : trees_)
     std::ranges::move(tree.live(), std::back_inserter(step.prompts));
   return step;

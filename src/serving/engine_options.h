@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "backends/select.h"
 #include "base/minifloat.h"
@@ -32,6 +33,21 @@ struct PoolingOptions {
   bool converts() const { return convert == Convert::embed || convert == Convert::classify; }
 };
 
+struct AdapterSource {
+  std::string name;
+  std::string path;    // A folder, or a name on the Hub.
+  std::string parent;  // What to call its model. Empty takes the served name.
+};
+
+struct AdapterOptions {
+  bool enabled = false;
+  int slots = 1;  // The most in a step.
+  int rank = 16;
+  std::optional<int> most_kept;      // In host memory.
+  std::vector<std::string> modules;  // The endings of those that may be adapted. Empty allows all.
+  std::vector<AdapterSource> at_start;
+};
+
 // Which model to run, and within what limits. What is unset is chosen for the model and device.
 struct EngineOptions {
   hub::ModelReference model;
@@ -45,6 +61,7 @@ struct EngineOptions {
   // Unset: as the checkpoint asks. A plain type must be the model's own.
   std::optional<std::variant<DType, Fp8>> cache_type;
   PoolingOptions pooling;
+  AdapterOptions adapters;
 
   Device device = Device::automatic;
   cpu::Options cpu;

@@ -104,8 +104,8 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
   const QuantizationPlan quantization(config, options);
   const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
-  const auto reloader = std::make_shared<Reloader>(
-      Reloader::Recipe{config, quantization, purpose, options.cache_type.has_value()});
+  const auto reloader = std::make_shared<Reloader>(Reloader::Recipe{
+      config, quantization, purpose, options.cache_type.has_value(), options.adapters});
   if (options.random_weights) {
     reloader->take(models::random_weights(quantization.stored));
   } else if (gguf) {
@@ -138,8 +138,8 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   model.cache_type = cache_type_name(program);
   model.step_weight_bytes = step_weight_bytes(program, model.dtype);
   StepLimits limits = choose_limits(options, device, built);
-  const CompileOptions compile_options{model.dtype, limits, options.graphs,
-                                       options.batch_invariant};
+  const CompileOptions compile_options{model.dtype, limits, options.graphs, options.batch_invariant,
+                                       reloader->adapter_limits()};
   model.executable =
       model.backend->compile(program, InterruptibleSource(weights, interrupt), compile_options);
 
@@ -159,6 +159,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
       .max_chunk = splits_prompts ? options.max_chunk : 0,
       .vocab_size = model.vocab_size,
       .layout = model.executable->cache_layout(),
+      .adapter_slots = compile_options.adapters.slots,
   };
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;

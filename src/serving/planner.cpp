@@ -108,7 +108,8 @@ std::vector<engine::Request> Planner::plan(const Request& request) {
                          .stop_tokens = stop_tokens(request),
                          .early_bans = model_.defaults.eos_tokens,
                          .priority = request.priority,
-                         .cache_salt = request.cache_salt};
+                         .cache_salt = request.cache_salt,
+                         .adapter = request.adapter};
   std::vector<int> limits;
   for (const std::vector<TokenId>& prompt : request.prompts) {
     try {

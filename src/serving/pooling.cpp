@@ -126,6 +126,7 @@ std::vector<engine::Request> plan_sequences(PoolingRequest request, const Poolin
          .max_tokens = 0,
          .priority = request.priority,
          .cache_salt = request.cache_salt,
+         .adapter = request.adapter,
          .vectors = request.each_token ? engine::Vectors::each_token : engine::Vectors::one,
          .second_segment = second_segment});
   }

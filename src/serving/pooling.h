@@ -32,6 +32,7 @@ struct PoolingRequest {
 
   int64_t priority = 0;
   std::string cache_salt;
+  std::shared_ptr<const Adapter> adapter;
   Clock::time_point arrival = Clock::now();
 };
 

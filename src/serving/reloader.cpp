@@ -10,6 +10,7 @@
 #include "models/quantized/stored_matrix.h"
 #include "models/tensor_names.h"
 #include "program/passes.h"
+#include "serving/lora/targets.h"
 
 namespace quire::serving {
 namespace {
@@ -124,6 +125,13 @@ void Reloader::build(std::unique_ptr<models::Weights> weights, const Tensors& mu
   select_early(model.program);
   weights_ = std::move(weights);
   model_ = std::move(model);
+  if (backend_ != nullptr) options_.adapters = adapter_limits();
+}
+
+AdapterLimits Reloader::adapter_limits() const {
+  const AdapterOptions& wanted = recipe_.adapters;
+  if (!wanted.enabled) return {};
+  return {wanted.slots, wanted.rank, lora::choose_sites(model_.program, wanted.modules)};
 }
 
 void Reloader::remember(Backend& backend, const CompileOptions& options, int pages) {

@@ -19,6 +19,7 @@ class Reloader {
     QuantizationPlan quantization;
     models::Purpose purpose;
     bool is_cache_type_given;
+    AdapterOptions adapters;
   };
 
   // All that take weights throw an Error that names the tensor at fault, and then change nothing.
@@ -33,6 +34,9 @@ class Reloader {
 
   const models::Model& model() const { return model_; }
   const models::Weights& weights() const { return *weights_; }
+
+  AdapterLimits adapter_limits() const;
+  const CompileOptions& options() const { return options_; }
 
   // How the executable was first made. `backend` outlives this.
   void remember(Backend& backend, const CompileOptions& options, int pages);

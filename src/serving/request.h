@@ -11,6 +11,10 @@
 #include "program/sampling.h"
 #include "serving/structure.h"
 
+namespace quire {
+struct Adapter;
+}
+
 namespace quire::serving {
 
 struct Parsing;
@@ -80,6 +84,7 @@ struct Request {
   bool admitted = false;  // It goes on with work that the queue has taken, so no bound applies.
   int64_t priority = 0;
   std::string cache_salt;
+  std::shared_ptr<const Adapter> adapter;
   Clock::time_point arrival = Clock::now();  // Latencies are measured from here.
 };
 

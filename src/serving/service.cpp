@@ -3,6 +3,7 @@
 #include <atomic>
 #include <future>
 #include <mutex>
+#include <shared_mutex>
 #include <utility>
 
 #include "base/error.h"
@@ -10,6 +11,8 @@
 #include "serving/beam_search.h"
 #include "serving/constraints.h"
 #include "serving/dispatcher.h"
+#include "serving/lora/peft_reader.h"
+#include "serving/lora/registry.h"
 #include "serving/planner.h"
 #include "serving/reloader.h"
 #include "serving/text_codec.h"
@@ -49,7 +52,18 @@ struct Service::Parts {
         scores(options.scores),
         backend(std::move(model.backend)),
         reloader(std::move(model.reloader)),
-        dispatcher(std::move(model.executable), model.scheduler, options.queue) {}
+        adapters(options.engine,
+                 [this](const std::filesystem::path& folder) { return read_adapter(folder); }),
+        dispatcher(std::move(model.executable), model.scheduler, options.queue) {
+    for (const AdapterSource& source : options.engine.adapters.at_start)
+      adapters.add(source.name, source, false);
+  }
+
+  std::map<Site, LowRank> read_adapter(const std::filesystem::path& folder) {
+    const std::shared_lock lock(weights_mutex);
+    return lora::read_peft(folder,
+                           {reloader->model().program, reloader->weights(), reloader->options()});
+  }
 
   ModelInfo info;
   TextCodec codec;
@@ -58,6 +72,8 @@ struct Service::Parts {
   Sampling::Scores scores;
   std::unique_ptr<Backend> backend;
   std::shared_ptr<Reloader> reloader;
+  std::shared_mutex weights_mutex;  // Held alone while they are replaced.
+  lora::Registry adapters;
   std::mutex sleep_mutex;  // Held while falling asleep or waking.
   std::atomic<bool> asleep = false;
   Dispatcher dispatcher;
@@ -101,6 +117,8 @@ Service::~Service() = default;
 const ModelInfo& Service::model() const { return parts_->info; }
 
 const TextCodec& Service::codec() const { return parts_->codec; }
+
+lora::Registry& Service::adapters() const { return parts_->adapters; }
 
 void Service::observe(Observer observer) { parts_->dispatcher.observe(std::move(observer)); }
 
@@ -215,7 +233,9 @@ void Service::wake() {
 void Service::replace_weights(const std::function<void(Reloader&)>& replace) {
   const std::scoped_lock lock(parts_->sleep_mutex);
   if (!asleep()) throw Error("Weights can be replaced only while the model sleeps.");
+  const std::scoped_lock alone(parts_->weights_mutex);
   replace(*parts_->reloader);
+  parts_->adapters.forget_contents();
 }
 
 bool Service::asleep() const { return parts_->asleep; }

@@ -24,6 +24,10 @@ namespace quire::serving {
 class TextCodec;
 struct GenerationDefaults;
 
+namespace lora {
+class Registry;
+}
+
 // The request is sound, but the queue is full or the engine has failed.
 class Unavailable : public Error {
  public:
@@ -74,6 +78,8 @@ class Service {
 
   // Turns text and conversations into prompts, on the caller's thread.
   const TextCodec& codec() const;
+
+  lora::Registry& adapters() const;
 
   // Called at most once, before the first request.
   void observe(Observer observer);

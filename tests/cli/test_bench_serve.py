@@ -355,7 +355,6 @@ def test_an_interrupt_ends_it_at_once(mock, command):
         ("--backend openai-embeddings", "--backend 'openai-embeddings' is not supported"),
         ("--dataset-name sonnet", "--dataset-name 'sonnet' is not supported"),
         ("--ramp-up-strategy linear", "--ramp-up-strategy 'linear' is not supported"),
-        ("--lora-modules a", "--lora-modules is not supported"),
         ("--profile", "--profile is not supported"),
         ("--endpoint /v1/chat/completions", "needs --backend openai-chat"),
         ("--backend openai-chat --skip-tokenizer-init", "needs a tokenizer"),

@@ -49,7 +49,7 @@ REFUSED = """
 --pooler-config.pooling_type STEP; --override-pooler-config.step_tag_id 1; --calculate-kv-scales
 --tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
 --enable-expert-parallel; --nnodes 2; --node-rank 1; --headless; --cpu-offload-gb 1
---kv-offloading-size 1; --enable-lora; --lora-modules a=b; --kv-events-config.publisher zmq
+--kv-offloading-size 1; --lora-dtype float16; --kv-events-config.publisher zmq
 --model-impl transformers; --disable-sliding-window; --config-format mistral
 """
 

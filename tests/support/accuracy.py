@@ -53,24 +53,33 @@ def flags_for(target):
     return ["--device", "cuda"] if target == "cuda" else ["--device", "cpu", "--cpu-isa", target]
 
 
-def generate(build_dir, folder, target, prompts, flags):
+def start(build_dir, folder, target, flags):
     # Long prompts are split across steps, which they share with decoding.
     limits = ["--max-num-batched-tokens", "200", "--max-num-seqs", "8"]
     limits += ["--kv-cache-memory-bytes", "1G"]
-    with serve(build_dir, folder, *flags_for(target), *limits, *flags) as server:
-        reply = server.post(
-            "/v1/completions",
-            prompt=prompts,
-            max_tokens=32,
-            temperature=1,
-            seed=1,
-            ignore_eos=True,
-            echo=True,
-            logprobs=10,
-            return_tokens_as_token_ids=True,
-        )
+    return serve(build_dir, folder, *flags_for(target), *limits, *flags)
+
+
+def ask(server, prompts, **fields):
+    reply = server.post(
+        "/v1/completions",
+        prompt=prompts,
+        max_tokens=32,
+        temperature=1,
+        seed=1,
+        ignore_eos=True,
+        echo=True,
+        logprobs=10,
+        return_tokens_as_token_ids=True,
+        **fields,
+    )
     assert reply.status_code == 200, reply.text
     return [choice["logprobs"] for choice in reply.json()["choices"]]
+
+
+def generate(build_dir, folder, target, prompts, flags):
+    with start(build_dir, folder, target, flags) as server:
+        return ask(server, prompts)
 
 
 def token_id(name):
@@ -78,9 +87,12 @@ def token_id(name):
 
 
 def check(build_dir, oracle, target, prompts, flags=()):
+    compare(oracle, target, prompts, generate(build_dir, oracle.folder, target, prompts, flags))
+
+
+def compare(oracle, target, prompts, answers):
     """The mean error is at most twice that of transformers in bf16, and in fp32 a fiftieth."""
     errors = {"prefill": [], "decode": []}
-    answers = generate(build_dir, oracle.folder, target, prompts, flags)
     for prompt, answer in zip(prompts, answers, strict=True):
         tokens = [token_id(name) for name in answer["tokens"]]
         assert tokens[: len(prompt)] == prompt

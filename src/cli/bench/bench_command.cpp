@@ -34,6 +34,8 @@ FlagTable BenchCommand::flags_with(FlagGroup own) {
 
 std::filesystem::path BenchCommand::locate_model() {
   engine_flags_.finish();
+  if (!options.engine.adapters.at_start.empty())
+    throw UsageError("--lora-modules does not apply here: measure adapters with `bench serve`");
   return serving::locate_model(options.engine);
 }
 

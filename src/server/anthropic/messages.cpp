@@ -72,8 +72,7 @@ void create_message(const Context& context, const ExchangePtr& exchange) {
 
   const std::string id = "msg_" + call.common.request_id.value_or(random_id());
   exchange->request().id = id;
-  auto reply =
-      std::make_shared<Reply>(context, id, static_cast<int>(request.prompts.front().size()));
+  auto reply = std::make_shared<Reply>(context, id, request);
   generate(context, exchange, std::move(request), std::move(reply),
            {{"prompts", "messages"}, {"stop_strings", "stop_sequences"}});
 }

@@ -54,8 +54,11 @@ std::string error_json(const Problem& problem) {
   });
 }
 
-Reply::Reply(const Context& context, std::string id, int prompt_tokens)
-    : context_(context), id_(std::move(id)), prompt_tokens_(prompt_tokens) {}
+Reply::Reply(const Context& context, std::string id, const serving::Request& request)
+    : context_(context),
+      id_(std::move(id)),
+      model_(context.model_name(request.adapter.get())),
+      prompt_tokens_(static_cast<int>(request.prompts.front().size())) {}
 
 http::Response Reply::whole(std::span<const serving::Output> outputs) {
   turn_.add(outputs.front(), nullptr);
@@ -116,7 +119,7 @@ void Reply::write_message(JsonWriter& json, int cached_tokens) const {
   json.member("id", id_);
   json.member("type", "message");
   json.member("role", "assistant");
-  json.member("model", context_.model_name());
+  json.member("model", model_);
   json.key("content").array([&] {
     for (const Block& block : turn_.blocks()) json.object([&] { write_block(json, block); });
   });

@@ -10,7 +10,7 @@ namespace quire::server::anthropic {
 
 class Reply final : public Answer, private Turn::Listener {
  public:
-  Reply(const Context& context, std::string id, int prompt_tokens);
+  Reply(const Context& context, std::string id, const serving::Request& request);
 
   http::Response whole(std::span<const serving::Output> outputs) override;
   std::string_view events(const serving::Output& output) override;
@@ -29,6 +29,7 @@ class Reply final : public Answer, private Turn::Listener {
 
   const Context& context_;
   std::string id_;
+  std::string model_;
   int prompt_tokens_;
   Turn turn_;
   bool started_ = false;

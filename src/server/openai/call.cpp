@@ -181,7 +181,7 @@ Fields Call::fields() {
 }
 
 void Call::finish(const Context& context, const http::Request& http_request) {
-  context.check_model(model);
+  request.adapter = context.find_adapter(model);
   if (best_of > request.choices) {
     throw RequestError("best_of", "best_of above n is not supported. Ask for n choices and pick.");
   }

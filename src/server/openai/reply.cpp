@@ -30,6 +30,7 @@ void write_counts(JsonWriter& json, int64_t prompt_tokens, int64_t output_tokens
 
 Reply::Reply(const Context& context, const Call& call, const Names& names)
     : context_(context),
+      model_(context.model_name(call.request.adapter.get())),
       call_(call),
       logprobs_(context.service.codec().tokenizer(),
                 call.label_tokens_by_id.value_or(context.options.label_tokens_by_id)),
@@ -120,7 +121,7 @@ void Reply::write_envelope(JsonWriter& json, std::string_view object) const {
   json.member("id", id_);
   json.member("object", object);
   json.member("created", created_);
-  json.member("model", context_.model_name());
+  json.member("model", model_);
 }
 
 // A prompt counts once, however many choices it has.

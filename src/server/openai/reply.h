@@ -79,6 +79,7 @@ class Reply : public Answer {
   void close_stream();
 
   const Context& context_;
+  std::string model_;
   Call call_;
   LogprobWriter logprobs_;
   std::string id_;

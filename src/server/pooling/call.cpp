@@ -105,7 +105,7 @@ void Call::run(const Context& context, const ExchangePtr& exchange, Steps steps)
   encoding.abandoned = [exchange] { return exchange->closed(); };
   try {
     Result result{.id = http_request.id,
-                  .model = context.model_name(),
+                  .model = context.model_name(request.adapter.get()),
                   .width = serving::vector_width(context.service.pooling(), request)};
     request.prompts = steps.encode();
     if (exchange->closed()) return;

@@ -79,7 +79,7 @@ struct PairCall {
 
   void run(const Context& context, const ExchangePtr& exchange,
            std::function<std::string(const Result&)> reply) {
-    context.check_model(common.model);
+    common.request.adapter = context.find_adapter(common.model);
     if (queries.name.empty()) throw ShapeError("queries", "queries is required.");
     if (documents.name.empty()) throw ShapeError("documents", "documents is required.");
     const auto encode = [&] {

@@ -81,7 +81,7 @@ struct VectorCall {
   std::shared_ptr<const Json> read(const Context& context, const ExchangePtr& exchange,
                                    Endpoint endpoint) {
     auto body = read_body(std::move(exchange->request().body), fields(endpoint));
-    context.check_model(common.model);
+    common.request.adapter = context.find_adapter(common.model);
     if (inputs.empty() == (conversation.chat.messages == nullptr)) {
       throw ShapeError("input", "Exactly one of input and messages is required.");
     }

@@ -34,13 +34,13 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kRepeate
     {"truncation", R"("disabled")"},
 }};
 
-std::string opening_of(const Context& context, const Heading& heading, const JsonNode& body) {
+std::string opening_of(const std::string& model, const Heading& heading, const JsonNode& body) {
   std::string text = "{";
   JsonWriter json(text);
   json.member("id", heading.id);
   json.member("object", "response");
   json.member("created_at", std::time(nullptr));
-  json.member("model", context.model_name());
+  json.member("model", model);
   json.member("background", heading.background);
   json.member("store", heading.history.has_value());
   for (const auto& [name, absent] : kRepeated) {
@@ -153,7 +153,7 @@ Heading Call::prepare(const Context& context, const http::Request& http_request,
                   .reasoning_end = request.reasoning ? request.reasoning->end : "",
                   .background = background_};
   if (stores) heading.history = std::move(history);
-  heading.opening = opening_of(context, heading, {&body, ""});
+  heading.opening = opening_of(context.model_name(request.adapter.get()), heading, {&body, ""});
   return heading;
 }
 

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "cli/terminal.h"
+#include "program/sampling.h"
 #include "server/request_id.h"
 
 namespace quire::cli::bench {
@@ -102,10 +103,15 @@ std::vector<hub::http::Request> make_requests(std::span<const Job> jobs, const S
     blank.headers.emplace_back("Content-Type: application/json");
   const std::string id_prefix = without_controls(
       settings.body.id_prefix.value_or(fmt::format("bench-{:.8}-", server::random_id())), "");
-  const Json shared = shared_fields(settings);
+  Json shared = shared_fields(settings);
 
   std::vector<hub::http::Request> requests(jobs.size(), blank);
   for (size_t i = 0; i < jobs.size(); ++i) {
+    if (!server.adapters.empty()) {
+      const uint64_t turn =
+          server.adapters_take_turns ? i : scramble(scramble(settings.dataset.seed) + i);
+      shared["model"] = server.adapters[turn % server.adapters.size()];
+    }
     requests[i].body = make_body(prompt_fields(jobs[i], server.chats()), shared);
     if (!sets_header(server, "x-request-id"))
       requests[i].headers.push_back(fmt::format("X-Request-Id: {}{}", id_prefix, i));

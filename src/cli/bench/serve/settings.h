@@ -29,6 +29,8 @@ struct ServerSettings {
   bool insecure = false;
   std::string model;
   std::string served_name;
+  std::vector<std::string> adapters;
+  bool adapters_take_turns = false;
   std::string tokenizer;
   bool skip_tokenizer = false;
   int ready_seconds = 0;

@@ -6,7 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from quire._core.loading import native
+from quire._core.prompts import for_each
 from quire._core.requests import Request, Result
+from quire.lora.request import LoRARequest
+
+# One for all requests, or one for each.
+Adapters: TypeAlias = LoRARequest | Sequence[LoRARequest | None] | None
 
 # On, off, or a function that makes the bar, such as functools.partial(tqdm, leave=False).
 Progress: TypeAlias = bool | Callable[..., Any]
@@ -52,8 +57,16 @@ def _start(requests: Sequence[Request[Any]], mailbox: Any) -> None:
             raise ValueError(f"{fault} This is about the prompt at index {index}.") from None
 
 
-def run_all(requests: Sequence[Request[Result]], progress: Progress) -> list[Result]:
+def run_all(
+    requests: Sequence[Request[Result]], adapters: Adapters, progress: Progress
+) -> list[Result]:
     """Whatever ends it early, Ctrl-C too, leaves no request running."""
+    loaded: dict[LoRARequest, Any] = {}
+    for request, adapter in zip(
+        requests, for_each("lora_request", adapters, len(requests)), strict=True
+    ):
+        request.adapt(adapter)
+        request.load_adapter(loaded)
     mailbox = native.Mailbox()
     results: dict[int, Result] = {}
     try:

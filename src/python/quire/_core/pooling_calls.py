@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
-from quire._core.batch import Progress, run_all
+from quire._core.batch import Adapters, Progress, run_all
 from quire._core.engine import Engine
 from quire._core.prompts import (
     as_list,
@@ -11,7 +11,6 @@ from quire._core.prompts import (
     for_each,
     read_prompt,
     read_tokenization,
-    refuse,
 )
 from quire._core.requests import Pooling
 from quire.inputs import Prompts
@@ -39,7 +38,7 @@ _Pooled = PoolingRequestOutput[PoolingOutput]
 class _Options(TypedDict, total=False):
     pooling_params: _Params
     use_tqdm: Progress
-    lora_request: LoRARequest | None
+    lora_request: Adapters
     tokenization_kwargs: dict[str, Any] | None
     truncate_prompt_tokens: int | None
 
@@ -61,6 +60,7 @@ class PoolingCalls:
         prompts: list[Any],
         params: _Params,
         task: str | None,
+        adapters: Adapters,
         progress: Progress,
         fields: dict[str, Any],
         seconds: Sequence[str] | None = None,
@@ -71,7 +71,7 @@ class PoolingCalls:
             Pooling(self._engine, next(self._ids), read_prompt(prompt), own, task, fields, second)
             for prompt, own, second in zip(prompts, each_params, each_second, strict=True)
         ]
-        return run_all(requests, progress)
+        return run_all(requests, adapters, progress)
 
     def encode(
         self,
@@ -79,15 +79,16 @@ class PoolingCalls:
         pooling_params: _Params = None,
         *,
         use_tqdm: Progress = True,
-        lora_request: LoRARequest | None = None,
+        lora_request: Adapters = None,
         pooling_task: str | None = None,
         tokenization_kwargs: dict[str, Any] | None = None,
         truncate_prompt_tokens: int | None = None,
     ) -> list[PoolingRequestOutput[PoolingOutput]]:
         """NumPy arrays, for the task embed, token_embed, classify or token_classify."""
-        refuse(lora_request=lora_request)
         fields = read_tokenization(tokenization_kwargs, truncate_prompt_tokens)
-        return self._pool(as_list(prompts), pooling_params, pooling_task, use_tqdm, fields)
+        return self._pool(
+            as_list(prompts), pooling_params, pooling_task, lora_request, use_tqdm, fields
+        )
 
     def embed(
         self, prompts: Prompts, **options: "Unpack[_Options]"
@@ -123,7 +124,6 @@ class PoolingCalls:
 
         `data_1` is one query for them all, or one for each.
         """
-        refuse(lora_request=lora_request)
         fields = read_tokenization(tokenization_kwargs, truncate_prompt_tokens)
         queries, documents = (
             [check_text(text) for text in as_list(data)] for data in (data_1, data_2)
@@ -139,6 +139,7 @@ class PoolingCalls:
                 queries * repeats,
                 pooling_params,
                 "classify",
+                lora_request,
                 use_tqdm,
                 fields,
                 documents,
@@ -148,7 +149,9 @@ class PoolingCalls:
                 for one in pairs
             ]
 
-        both = self._pool(queries + documents, pooling_params, "embed", use_tqdm, fields)
+        both = self._pool(
+            queries + documents, pooling_params, "embed", lora_request, use_tqdm, fields
+        )
         return [
             ScoringRequestOutput(
                 document.request_id,

@@ -96,5 +96,5 @@ def read_tokenization(
 
 def refuse(**settings: Any) -> None:
     for name, value in settings.items():
-        if any(value) if isinstance(value, list) else value:
+        if value:
             raise ValueError(f"{name} is not supported.")

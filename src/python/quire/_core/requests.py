@@ -1,6 +1,7 @@
 """A request under way: how it starts, and how its outputs become vLLM's objects."""
 
 import functools
+import os
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -12,6 +13,7 @@ from quire._core.loading import native
 from quire._core.prompts import Prompt
 from quire._core.values import to_json
 from quire.logprobs import Logprob
+from quire.lora.request import LoRARequest
 from quire.outputs import (
     CompletionOutput,
     PoolingOutput,
@@ -36,8 +38,33 @@ class Request(ABC, Generic[Result]):
         self.finished = False
         self._ticket: Any = None
         self._is_aborted = False
+        self.lora_request: LoRARequest | None = None
+        self._adapter: Any = None
+
+    def adapt(self, lora_request: LoRARequest | None) -> None:
+        if not isinstance(lora_request, LoRARequest | None):
+            raise TypeError(
+                f"lora_request must be a LoRARequest; got {type(lora_request).__name__}."
+            )
+        self.lora_request = lora_request
+        self.may_start_slowly |= lora_request is not None
+
+    def load_adapter(self, loaded: dict[LoRARequest, Any]) -> None:
+        """`loaded` has those of the same call."""
+        if lora := self.lora_request:
+            if lora not in loaded:
+                names = lora.lora_name, os.fspath(lora.lora_path)
+                loaded[lora] = self.engine.session.adapter(
+                    lora.lora_int_id, *names, lora.load_inplace
+                )
+            self._adapter = loaded[lora]
+
+    def _adapted(self, parameters: Any) -> Any:
+        return parameters if self._adapter is None else parameters.with_adapter(self._adapter)
 
     def start(self, mailbox: Any, key: int) -> None:
+        if self._adapter is None:
+            self.load_adapter({})
         self._ticket = self._submit(mailbox, key)
         self.prompt_tokens = self._ticket.tokens
         if self._is_aborted:  # By another thread, meanwhile.
@@ -103,9 +130,10 @@ class Generation(Request[RequestOutput]):
         session, source = self.engine.session, self._source
         self._metrics.queued_ts = time.monotonic()
         if not isinstance(source, Prompt):
-            return session.chat(mailbox, key, _parameters(to_json(self._fields)), to_json(source))
+            parameters = self._adapted(_parameters(to_json(self._fields)))
+            return session.chat(mailbox, key, parameters, to_json(source))
         salt = {} if source.cache_salt is None else {"cache_salt": source.cache_salt}
-        parameters = _parameters(to_json(self._fields | salt))
+        parameters = self._adapted(_parameters(to_json(self._fields | salt)))
         streams = self._kind != RequestOutputKind.FINAL_ONLY
         return session.generate(
             mailbox, key, streams, parameters, source.content, self._add_special_tokens
@@ -180,6 +208,7 @@ class Generation(Request[RequestOutput]):
             outputs=self._hand_out(),
             finished=self.finished,
             metrics=self._metrics,
+            lora_request=self.lora_request,
             num_cached_tokens=self._cached_tokens,
         )
 
@@ -213,7 +242,7 @@ class Pooling(Request[PoolingRequestOutput[PoolingOutput]]):
         self._cached_tokens = 0
 
     def _submit(self, mailbox: Any, key: int) -> Any:
-        parameters = native.PoolingParameters(to_json(self._fields))
+        parameters = self._adapted(native.PoolingParameters(to_json(self._fields)))
         return self.engine.session.pool(mailbox, key, parameters, *self._inputs)
 
     def _add(self, output: Any, ending: tuple[str, Any, str] | None) -> None:

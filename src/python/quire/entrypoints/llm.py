@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from quire._core.batch import Progress, run_all
+from quire._core.batch import Adapters, Progress, run_all
 from quire._core.engine import Engine
 from quire._core.pooling_calls import PoolingCalls
 from quire._core.prompts import (
@@ -21,14 +21,12 @@ from quire._core.weights import Weights
 from quire.beam_search import BeamSearchOutput, BeamSearchSequence
 from quire.engine.arg_utils import EngineArgs
 from quire.inputs import Prompts
-from quire.lora.request import LoRARequest
 from quire.outputs import CompletionOutput, RequestOutput
 from quire.sampling_params import BeamSearchParams, SamplingParams
 from quire.tokenizer import Tokenizer
 from quire.v1.metrics.reader import Metric, read_metrics
 
 _Params = SamplingParams | Sequence[SamplingParams] | None
-_Adapters = LoRARequest | Sequence[LoRARequest | None] | None
 _Conversation = Sequence[Mapping[str, Any]]
 
 
@@ -55,11 +53,10 @@ class LLM(PoolingCalls):
         sources: Sequence[Prompt | dict[str, Any]],
         params: _Params,
         progress: Progress,
-        lora_request: _Adapters,
+        lora_request: Adapters,
         priority: Sequence[int] | None,
         fields: dict[str, Any],
     ) -> list[RequestOutput]:
-        refuse(lora_request=lora_request)
         if params is None:
             params = self.get_default_sampling_params()
         each_params = for_each("sampling_params", params, len(sources))
@@ -68,7 +65,7 @@ class LLM(PoolingCalls):
             Generation(self._engine, next(self._ids), source, own, fields | {"priority": rank})
             for source, own, rank in zip(sources, each_params, priorities, strict=True)
         ]
-        return run_all(requests, progress)
+        return run_all(requests, lora_request, progress)
 
     def generate(
         self,
@@ -76,7 +73,7 @@ class LLM(PoolingCalls):
         sampling_params: _Params = None,
         *,
         use_tqdm: Progress = True,
-        lora_request: _Adapters = None,
+        lora_request: Adapters = None,
         priority: Sequence[int] | None = None,
         tokenization_kwargs: dict[str, Any] | None = None,
     ) -> list[RequestOutput]:
@@ -90,7 +87,7 @@ class LLM(PoolingCalls):
         messages: _Conversation | Sequence[_Conversation],
         sampling_params: _Params = None,
         use_tqdm: Progress = True,
-        lora_request: _Adapters = None,
+        lora_request: Adapters = None,
         *,
         priority: Sequence[int] | None = None,
         chat_template: str | None = None,
@@ -125,7 +122,7 @@ class LLM(PoolingCalls):
         self,
         prompts: Prompts,
         params: BeamSearchParams,
-        lora_request: _Adapters = None,
+        lora_request: Adapters = None,
         use_tqdm: Progress = False,
         concurrency_limit: int | None = None,
     ) -> list[BeamSearchOutput]:

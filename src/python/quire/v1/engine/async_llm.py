@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
 from quire._core.engine import Engine
-from quire._core.prompts import read_prompt, read_tokenization, refuse
+from quire._core.prompts import read_prompt, read_tokenization
 from quire._core.requests import Generation, Pooling, Request, Result
 from quire._core.streams import Switchboard
 from quire._core.weights import Weights
@@ -47,12 +47,12 @@ class AsyncLLM:
         priority: int = 0,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yields as `output_kind` asks. Closing the generator aborts the request."""
-        refuse(lora_request=lora_request)
         fields = read_tokenization(tokenization_kwargs) | {"priority": priority}
         kind = getattr(sampling_params, "output_kind", RequestOutputKind.CUMULATIVE)
         request = Generation(
             self._engine, request_id, read_prompt(prompt), sampling_params, fields, kind
         )
+        request.adapt(lora_request)
         return self._accept(request, streams=kind != RequestOutputKind.FINAL_ONLY)
 
     def encode(
@@ -66,11 +66,11 @@ class AsyncLLM:
         priority: int = 0,
     ) -> AsyncGenerator[PoolingRequestOutput[PoolingOutput], None]:
         """Yields once."""
-        refuse(lora_request=lora_request)
         fields = read_tokenization(tokenization_kwargs) | {"priority": priority}
         request = Pooling(
             self._engine, request_id, read_prompt(prompt), pooling_params, None, fields
         )
+        request.adapt(lora_request)
         return self._accept(request, streams=False)
 
     def _switchboard(self) -> Switchboard:
