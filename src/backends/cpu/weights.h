@@ -17,7 +17,7 @@ namespace quire::cpu {
 class Weights {
  public:
   // Lays them out, and takes no memory yet. The program and the kernels must outlive this.
-  Weights(const Program& program, const Kernels& kernels, const AdapterLimits& adapters);
+  Weights(const Program& program, const Kernels& kernels, const AdapterLimits& adapters = {});
 
   size_t bytes() const;
   void load(const WeightSource& source, ThreadPool& pool);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
@@ -12,6 +13,8 @@ constexpr std::string_view kPurpose =
     "adapters (--max-loras, --max-lora-rank and --lora-target-modules set their size)";
 constexpr size_t kElement = 2;
 constexpr size_t kChunkRow = kRankChunk * kElement;
+// Beyond this, a companion would take too much of the product's shared memory.
+constexpr int kMostCompanionChunks = 64;
 
 // One chunk of the columns of [rows, rank].
 void put_columns(const std::vector<std::byte>& from, int rank, int chunk, std::byte* to) {
@@ -39,9 +42,22 @@ void put_part(const LowRankWeights& weights, int part, const LowRank& factors, s
 
 }  // namespace
 
+std::optional<LinearArgs> AdaptedProduct::with_gate(LinearArgs product) const {
+  if (!may_fuse || !args.epilogue.gated || !can_tile(args.epilogue) || product.is_quantized())
+    return std::nullopt;
+  product.outputs /= 2;
+  product.epilogue = {
+      .bias = product.epilogue.bias, .gated = true, .activation = args.epilogue.activation};
+  product.out = args.out;
+  return product;
+}
+
 AdapterRunner::AdapterRunner(const Queue& queue, const Program& program,
                              const CompileOptions& options)
-    : queue_(queue), program_(program), limits_(options.adapters) {
+    : queue_(queue),
+      program_(program),
+      limits_(options.adapters),
+      invariant_(options.batch_invariant) {
   if (limits_.slots == 0) return;
   const auto rows_of = [&](ValueId id) -> size_t {
     return program[id].rows == ValueSpec::Rows::tokens ? options.limits.tokens
@@ -101,6 +117,7 @@ AdaptedProduct AdapterRunner::bind(const Stack& matrices, int rows, LinearArgs& 
                .epilogue = {.gated = own.gated, .wide = own.wide, .activation = own.activation},
                .out = product.out}};
   product.owns_input = false;
+  adapted.may_fuse = !invariant_;
   if (adapted.finishes()) {
     if (own.gated || own.residual != nullptr) product.out = unfinished_;
     product.outputs = adapted.args.weights.outputs();
@@ -108,6 +125,8 @@ AdaptedProduct AdapterRunner::bind(const Stack& matrices, int rows, LinearArgs& 
     own = {.bias = own.bias, .wide = own.wide};
   }
   adapted.args.product = product.out;
+  adapted.first_signal =
+      std::exchange(signal_count_, signal_count_ + 1 + most_tiles(kTileTokens.back(), 1));
   adapted.adds_first = own.residual == product.out;
   return adapted;
 }
@@ -119,7 +138,10 @@ AdaptedProduct AdapterRunner::bind_table(WeightId table, int rows, void* out) {
                    .out = out}};
 }
 
-void AdapterRunner::allocate() { partials_ = arena_.allocate<float>(partial_floats_, kPurpose); }
+void AdapterRunner::allocate() {
+  partials_ = arena_.allocate<float>(partial_floats_, kPurpose);
+  signals_ = arena_.allocate<int>(signal_count_, kPurpose);
+}
 
 // Only the chunks in use are sent. The copies follow the steps that are queued.
 void AdapterRunner::load(int slot, const Adapter& adapter) const {
@@ -155,6 +177,40 @@ LowRankArgs AdapterRunner::for_step(const AdaptedProduct& product, AdapterTiles 
   return args;
 }
 
+void AdapterRunner::start_step() const {
+  check(cudaMemsetAsync(signals_, 0, signal_count_ * sizeof(int), queue_.stream),
+        "launching a step");
+}
+
+void AdapterRunner::run(const AdaptedProduct& adapted, AdapterTiles tiles, LinearRunner& linear,
+                        LinearArgs product, const LinearArgs* next) const {
+  if (!adapted.is_on()) return linear.run(product, next);
+  const std::optional<LinearArgs> gated = adapted.with_gate(product);
+  if (gated && tiles.count == 0) return linear.run(*gated, next);
+
+  const LowRankWeights& weights = adapted.args.weights;
+  const bool runs_beside = tiles.count > 0 && tiles.count <= queue_.gpu.multiprocessors &&
+                           weights.parts * weights.most_chunks <= kMostCompanionChunks &&
+                           (product.epilogue.residual == nullptr || adapted.adds_first) &&
+                           linear.takes_companion(gated.value_or(product));
+  if (!runs_beside) {
+    begin(adapted, tiles);
+    linear.run(product, adapted.adds_first ? next : nullptr);
+    return end(adapted, tiles, product.rows);
+  }
+
+  LowRankArgs change = for_step(adapted, tiles);
+  change.product = std::exchange(product.epilogue.residual, product.out);
+  change.epilogue = {};
+  change.out = product.out;
+  linear.run_beside(gated.value_or(product), adapted.finishes() ? nullptr : next, [&] {
+    Companion companion = both_products(queue_, change, signals_ + adapted.first_signal);
+    if (gated) companion.terms = change.out;
+    return companion;
+  });
+  if (!gated) finish(adapted, product.rows);
+}
+
 void AdapterRunner::begin(const AdaptedProduct& product, AdapterTiles tiles) const {
   if (!product.is_on() || tiles.count == 0) return;
   narrow_product(queue_, for_step(product, tiles));
@@ -169,6 +225,10 @@ void AdapterRunner::begin_table(const AdaptedProduct& product, AdapterTiles tile
 void AdapterRunner::end(const AdaptedProduct& product, AdapterTiles tiles, int rows) const {
   if (!product.is_on() || product.adds_first) return;
   if (tiles.count > 0) return wide_product(queue_, for_step(product, tiles));
+  finish(product, rows);
+}
+
+void AdapterRunner::finish(const AdaptedProduct& product, int rows) const {
   const LowRankArgs& args = product.args;
   if (!product.finishes()) return;
   const int width = args.weights.outputs() / (args.epilogue.gated ? 2 : 1);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "backends/cuda/kernels/low_rank.h"
+#include "backends/cuda/linear_runner.h"
 #include "backends/cuda/weights.h"
 
 namespace quire::cuda {
@@ -12,9 +14,14 @@ namespace quire::cuda {
 struct AdaptedProduct {
   LowRankArgs args;
   bool adds_first;  // The change joins the residual, and so the product's own ending can stay.
+  bool may_fuse;    // A fused gate rounds otherwise, and so would let the batch show.
+  int first_signal;
 
   bool is_on() const { return args.weights.data != nullptr; }
   bool finishes() const { return args.epilogue.gated || !args.epilogue.activation.is_identity(); }
+
+  // The product with its gate again, if it can have it. Plain weights lie alike in both forms.
+  std::optional<LinearArgs> with_gate(LinearArgs product) const;
 };
 
 // Owns the slots of adapters, and the memory that their products work in.
@@ -33,7 +40,12 @@ class AdapterRunner {
 
   void load(int slot, const Adapter& adapter) const;
 
-  // With no tiles, no row has an adapter.
+  // Before the first op of a step that has adapters.
+  void start_step() const;
+
+  // With no tiles, no row has an adapter. The first does all three parts of a Linear op.
+  void run(const AdaptedProduct& adapted, AdapterTiles tiles, LinearRunner& linear,
+           LinearArgs product, const LinearArgs* next) const;
   void begin(const AdaptedProduct& product, AdapterTiles tiles) const;
   void begin_table(const AdaptedProduct& product, AdapterTiles tiles, const State& state) const;
   void end(const AdaptedProduct& product, AdapterTiles tiles, int rows) const;
@@ -52,15 +64,19 @@ class AdapterRunner {
     return AdapterTile::most(rows, (limits_.slots + 1) * matrices);
   }
   LowRankWeights place(const Stack& matrices, int rows, bool is_table);
+  void finish(const AdaptedProduct& product, int rows) const;
   LowRankArgs for_step(const AdaptedProduct& product, AdapterTiles tiles) const;
 
   Queue queue_;
   const Program& program_;
   AdapterLimits limits_;
+  bool invariant_;
   Arena arena_;
   std::vector<Entry> entries_;
   size_t partial_floats_ = 0;
   float* partials_ = nullptr;
+  int signal_count_ = 0;
+  int* signals_ = nullptr;
   void* unfinished_ = nullptr;  // A product that cannot be finished where it is to end.
   ExpertTiles experts_{};
 };

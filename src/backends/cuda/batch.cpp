@@ -100,6 +100,7 @@ std::vector<AdapterTile> tile_by_adapter(const std::vector<Span>& spans, int32_t
       tile.rows[tile.count++] = row;
     }
   }
+  if (!tiles.empty()) tiles.front().used = static_cast<int>(tiles.size());
   return tiles;
 }
 

@@ -73,15 +73,12 @@ Forward::Launch Forward::bind_product(const op::Linear& op, LinearArgs args, Wei
   args.bands = matrix.bands;
   args.epilogue.bias = weights.biases(stack);
   linear_.reserve(args);
+  if (const std::optional<LinearArgs> gated = adapted.with_gate(args)) linear_.reserve(*gated);
   const size_t index = launches_.size();
   linears_[index] = args;
   return [this, index, adapted, out = op.out](Extent extent, const Shape& shape) {
-    const AdapterTiles tiles = tiles_of(out, shape);
-    const bool ends_later = adapted.is_on() && !adapted.adds_first;
-    adapters_.begin(adapted, tiles);
-    linear_.run(*linear_at(index, extent.rows),
-                ends_later ? nullptr : linear_at(index + 1, extent.rows));
-    adapters_.end(adapted, tiles, extent.rows);
+    adapters_.run(adapted, tiles_of(out, shape), linear_, *linear_at(index, extent.rows),
+                  linear_at(index + 1, extent.rows));
   };
 }
 

@@ -99,6 +99,7 @@ void Forward::send_result(int outputs) const {
 }
 
 void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
+  if (shape.token_tiles > 0) adapters_.start_step();
   for (size_t i = 0; i < launches_.size(); ++i) {
     const ValueSpec& out = program_[output_of(program_.ops[i])];
     const int rows = out.rows == ValueSpec::Rows::tokens ? shape.tokens : shape.outputs;

@@ -144,6 +144,19 @@ void LinearRunner::run(const LinearArgs& args, const LinearArgs* next) {
   finish_linear(queue_, {args.rows, args.outputs}, product.out, args.epilogue, args.out);
 }
 
+// It pays while the weights are the limit. It rounds otherwise, and so would let the batch show.
+bool LinearRunner::takes_companion(const LinearArgs& args) const {
+  return !invariant_ && args.rows <= kTileTokens.back() && !args.epilogue.wide &&
+         kernel_for(args) == Kernel::tiled;
+}
+
+void LinearRunner::run_beside(const LinearArgs& args, const LinearArgs* next,
+                              const std::function<Companion()>& start) {
+  LinearArgs product = prepare_inputs(args, Kernel::tiled);
+  product.companion = start();
+  run_tiled(product, next);
+}
+
 void LinearRunner::run_tiled(const LinearArgs& args, const LinearArgs* next) {
   const Tiling& tiling = tiling_for(args);
   NextInputs inputs;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <tuple>
@@ -21,6 +22,11 @@ class LinearRunner {
 
   // `next` is the op that runs straight after this one, with its rows set, if that is a Linear.
   void run(const LinearArgs& args, const LinearArgs* next);
+
+  // Whether the product can have a companion, which `start` then launches at the right moment.
+  bool takes_companion(const LinearArgs& args) const;
+  void run_beside(const LinearArgs& args, const LinearArgs* next,
+                  const std::function<Companion()>& start);
 
   // For the op that is about to write `in`. Unless this gives 0, it must do so in fp8, with that
   // fixed scale, as `next` then counts on it. A token's own scale needs its whole row, which no

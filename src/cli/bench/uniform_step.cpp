@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/rounding.h"
+#include "serving/reloader.h"
 
 namespace quire::cli::bench {
 namespace {
@@ -39,6 +40,25 @@ Step give_rows(const serving::LoadedModel& model, StepShape shape, Sampling samp
     ++row;
   }
   return step;
+}
+
+// Of the highest rank, on all but the embeddings and the head.
+void fill_slots(serving::LoadedModel& model, Random& random) {
+  const AdapterLimits& limits = model.reloader->options().adapters;
+  const auto noise = [&](int rows) {
+    std::vector<float> values(static_cast<size_t>(rows) * limits.rank);
+    for (float& value : values) value = 1e-4F * (static_cast<float>(random() % 201) - 100);
+    std::vector<std::byte> bytes(values.size() * size_of(model.dtype));
+    convert(std::as_bytes(std::span(values)), DType::f32, bytes, model.dtype);
+    return bytes;
+  };
+  Adapter adapter{1, "random"};
+  for (const Site site : limits.sites) {
+    const WeightSpec& weight = model.program[site.weight];
+    if (site.is_table || weight.rows == model.vocab_size) continue;
+    adapter.parts[site] = {limits.rank, noise(weight.columns), noise(weight.rows)};
+  }
+  for (int slot = 0; slot < limits.slots; ++slot) model.executable->load_adapter(slot, adapter);
 }
 
 }  // namespace
@@ -85,6 +105,10 @@ Step prepare_step(serving::LoadedModel& model, StepShape shape, const Sampling& 
     spans.push_back({RowId{row}, start, shape.new_tokens, 1, !model.program.pools});
   }
   if (!step.spans.empty()) flush();
+  if (const int slots = model.scheduler.adapter_slots; slots > 0) {
+    fill_slots(model, random);
+    for (Span& span : spans) span.adapter = raw(span.row) % slots;
+  }
   step.spans = spans;
   flush();
   return {.spans = std::move(spans)};

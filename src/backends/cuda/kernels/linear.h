@@ -5,6 +5,15 @@
 
 namespace quire::cuda {
 
+// A kernel that is launched just before a tiled product, and runs beside it. The product starts on
+// its inputs at the signal, and waits for that kernel only before it writes.
+struct Companion {
+  const int* signal = nullptr;  // Raised once all earlier kernels have ended.
+  int shared_bytes = 0;
+  const void* terms =
+      nullptr;  // What it leaves to be added before a gate, laid out as the product.
+};
+
 struct LinearArgs {
   int rows;
   int inputs;
@@ -22,6 +31,7 @@ struct LinearArgs {
   // whose outputs are a multiple of kFp8Run.
   float out_scale = 0;
   bool owns_input = false;  // Whether no other op reads `in`.
+  Companion companion{};
 
   constexpr bool is_quantized() const { return bands.factors != nullptr; }
   constexpr bool unpacks() const { return is_quantized() && !rounding.is_on(); }

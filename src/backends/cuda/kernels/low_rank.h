@@ -71,7 +71,7 @@ struct LowRankArgs {
 
   // The wide product adds to this, and then applies the epilogue, which has no bias. If that
   // changes nothing and `out` is `product`, rows with no adapter are left alone.
-  const void* product;
+  const void* product;  // Null counts as zeros.
   Epilogue epilogue{};
   void* out;
 };
@@ -79,6 +79,11 @@ struct LowRankArgs {
 void narrow_product(const Queue& queue, const LowRankArgs& args);
 void narrow_lookup(const Queue& queue, const LowRankArgs& args, const State& state);
 void wide_product(const Queue& queue, const LowRankArgs& args);
+
+// Both, with no epilogue, for a tiled product that runs beside them and takes `out` as its
+// residual. The tiles are the host's, and no more than the multiprocessors. `signals` are one more
+// than they, and zero.
+Companion both_products(const Queue& queue, const LowRankArgs& args, int* signals);
 
 // The tiles of a Mixture's slots, by expert and adapter.
 struct ExpertTiles {

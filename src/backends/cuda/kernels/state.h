@@ -81,6 +81,7 @@ struct AdapterTile {
   int32_t adapter = Span::kNoAdapter;
   int32_t matrix = 0;  // Which expert's.
   int32_t count = 0;
+  int32_t used = 0;  // In the first of the host's lists: the tiles that are not filler.
   int32_t rows[kRows] = {};
 
   // For rows of at most this many kinds.

@@ -13,7 +13,7 @@ inline constexpr int kChunkTokens = 16;
 using TurningSpace = float[2][kChunkTokens][kGroupRows + 4];
 
 // What an epilogue does besides adding a bias. Each has code of its own, with no branches.
-enum class Ending { plain, residual, gated, gated_to_fp8, wide };
+enum class Ending { plain, residual, gated, gated_sum, gated_to_fp8, wide };
 
 // Applies the epilogue to a warpgroup's tile, and stores it. A thread takes four sums from each
 // half of a token's 64. If the product is gated, these are gates and their values.
@@ -25,6 +25,7 @@ class TileWriter {
     const int column = task.output + group * group_outputs(args) + thread() % 8 * 4;
     const int token = task.token + thread() / 8;
     if (kEnding == Ending::gated_to_fp8) out_factor_ = __fdividef(1, args.out_scale);
+    if (kEnding == Ending::gated_sum) column_ = column;
     input_token_ = task.input_token + thread() / 8;
     offset_ = (int64_t{task.split} * args.rows + token) * pitch_ + column;
 #pragma unroll
@@ -53,7 +54,8 @@ class TileWriter {
   static constexpr int kAhead = 2;  // Chunks whose residuals are on their way.
   static constexpr int kHalf = kGroupRows / 2;
   static constexpr bool kQuantized = Product::kQuantized;
-  static constexpr bool kGated = kEnding == Ending::gated || kEnding == Ending::gated_to_fp8;
+  static constexpr bool kGated =
+      kEnding == Ending::gated || kEnding == Ending::gated_sum || kEnding == Ending::gated_to_fp8;
   static constexpr bool kPaired = kGated && kQuantized;  // Each warp has gates and their values.
 
   struct Halves {
@@ -109,6 +111,9 @@ class TileWriter {
       terms.token_scale = __ldcg(args_.rounding.token_scales + input_token_ + chunk * kChunkTokens);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
+      if (kEnding == Ending::gated_sum && has(chunk, half))
+        terms.at[half] =
+            load(args_.companion.terms, 2 * offset(chunk, 0) - column_ + half * pitch_);
       if (kEnding != Ending::residual || !has(chunk, half)) continue;
       terms.at[half] = load(args_.epilogue.residual, offset(chunk, half));
     }
@@ -125,6 +130,10 @@ class TileWriter {
     }
     add(x[0], biases_.at[0]);
     add(x[1], biases_.at[1]);
+    if constexpr (kEnding == Ending::gated_sum) {
+      add(x[0], residual.at[0]);
+      add(x[1], residual.at[1]);
+    }
     if constexpr (kGated) {
       x[0] = {gate_(x[0].x, x[1].x), gate_(x[0].y, x[1].y), gate_(x[0].z, x[1].z),
               gate_(x[0].w, x[1].w)};
@@ -192,6 +201,7 @@ class TileWriter {
   int64_t offset_;
   int tokens_[2];  // From this thread's first on. None for a half that lies outside the output.
   int input_token_;
+  int column_ = 0;
   Halves biases_{};
   float4 factors_[2] = {};
 };
@@ -201,6 +211,8 @@ __device__ void write_tile(const LinearArgs& args, const Task& task, int group,
                            const float (&sums)[kSums], TurningSpace& space) {
   if (Product::kInFp8 && args.out_scale != 0) {
     TileWriter<T, Ending::gated_to_fp8, Product>(args, task, group).write(sums, space);
+  } else if (!Product::kQuantized && args.companion.terms != nullptr) {
+    TileWriter<T, Ending::gated_sum, Product>(args, task, group).write(sums, space);
   } else if (args.epilogue.gated) {
     TileWriter<T, Ending::gated, Product>(args, task, group).write(sums, space);
   } else if (args.epilogue.wide) {

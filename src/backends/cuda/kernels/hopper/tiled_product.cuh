@@ -16,6 +16,7 @@
 #include "backends/cuda/kernels/hopper/tile_writer.cuh"
 #include "backends/cuda/kernels/hopper/transfers.cuh"
 #include "backends/cuda/kernels/launch.cuh"
+#include "backends/cuda/kernels/signals.cuh"
 
 namespace quire::cuda::tiled {
 
@@ -84,7 +85,7 @@ class Loader {
   __device__ void run(const Tasks& schedule) const {
     warm(job_.in);
     int started = start_early(schedule.first());
-    await_previous();
+    await_inputs();
     Stage stage(job_);
     schedule.each([&](const Task& task) {
 #pragma unroll 1
@@ -100,6 +101,12 @@ class Loader {
   }
 
  private:
+  __device__ void await_inputs() const {
+    if (job_.args.companion.signal == nullptr) return await_previous();
+    await_signal(job_.args.companion.signal);
+    asm volatile("fence.proxy.async.global;" ::: "memory");
+  }
+
   // The first weights are on their way while the kernel before this one still runs.
   __device__ int start_early(const Task& task) const {
     const int steps = min(job_.stages, ceil_div(task.end_input - task.first_input, Product::kStep));
@@ -151,12 +158,14 @@ __device__ void multiply_in_place(const Task& task, int group, Stage& stage, flo
 
 template <typename T, typename Product, int kTokens, typename Tasks>
 __device__ void multiply(const Job& job, const Tasks& schedule, int group) {
-  await_previous();
+  const bool has_companion = job.args.companion.signal != nullptr;
+  if (!has_companion) await_previous();
   Stage stage(job);
   schedule.each([&](const Task& task) {
     float sums[kTokens / 2] = {};
     pin(sums);
     Product::template multiply<T>(job, task, group, stage, sums);
+    if (has_companion) await_previous();
     write_tile<T, Product>(job.args, task, group, sums, aligned_shared<Shared>().turning[group]);
   });
 }
@@ -198,8 +207,9 @@ void run(const Queue& queue, const LinearArgs& args, int input_rows, const Tilin
   Product::describe(job, input_rows);
   job.group_pitch = round_up(job.group_bytes, alignof(Shared));
   job.stage_pitch = tiling.groups * job.group_pitch + job.token_bytes;
-  job.stages = std::min<int>(
-      kMaxStages, (queue.gpu.shared_bytes - kSpareBytes - sizeof(Shared)) / job.stage_pitch);
+  job.stages = std::min<int>(kMaxStages, (queue.gpu.shared_bytes - kSpareBytes -
+                                          args.companion.shared_bytes - sizeof(Shared)) /
+                                             job.stage_pitch);
 
   const Grid grid{.blocks = dim3(blocks),
                   .threads = dim3(tiling.groups * kWarpgroup + kWarp),
