@@ -104,12 +104,13 @@ bool Scheduler::make_room() {
 }
 
 // Nothing if it must wait. `stalled` is the first in the queue that found no slot. Later requests
-// pass it, which keeps batches full, but after a batch's worth of them one slot is left to drain.
+// pass it, which keeps batches full, but once as many have as are running, one slot is left to
+// drain.
 std::optional<int> Scheduler::find_slot(Sequence& sequence, Sequence*& stalled) const {
   if (!sequence.adapter()) return Span::kNoAdapter;
   const std::optional<int> slot = adapters_.find(*sequence.adapter());
   if (!slot && stalled == nullptr) stalled = &sequence;
-  const bool drains = stalled != nullptr && stalled->times_passed >= config_.limits.rows;
+  const bool drains = stalled != nullptr && stalled->times_passed >= std::ssize(running_);
   return drains && slot == adapters_.least_held() ? std::nullopt : slot;
 }
 

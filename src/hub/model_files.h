@@ -63,12 +63,14 @@ WeightFiles read_weight_index(const std::filesystem::path& index);
 WeightFiles find_unindexed_weights(const FileNames& files, std::string_view model);
 
 inline constexpr const char* kAdapterConfig = "adapter_config.json";
+inline constexpr const char* kAdapterWeights = "adapter_model.safetensors";
+inline constexpr const char* kPickledAdapterWeights = "adapter_model.bin";
 
 // The file of a PEFT adapter's weights, whether or not it is among the names.
 inline std::string find_adapter_weights(const FileNames& names) {
   const bool is_pickled =
-      !names.contains("adapter_model.safetensors") && names.contains("adapter_model.bin");
-  return is_pickled ? "adapter_model.bin" : "adapter_model.safetensors";
+      !names.contains(kAdapterWeights) && names.contains(kPickledAdapterWeights);
+  return is_pickled ? kPickledAdapterWeights : kAdapterWeights;
 }
 
 }  // namespace quire::hub

@@ -93,7 +93,7 @@ TEST(Scheduler, ARequestThatWaitsForASlotIsPassedButNotForEver) {
   for (int id = 2; id < 40; ++id) bench.scheduler.add(adapted(id, 1, 2 + id % 3));
   EXPECT_EQ(bench.step().size(), 4);
   bench.drain();
-  EXPECT_EQ(std::ranges::find(bench.finished, 1) - bench.finished.begin(), 5);
+  EXPECT_EQ(std::ranges::find(bench.finished, 1) - bench.finished.begin(), 4);
 }
 
 TEST(Scheduler, TheNextStepIsPlannedBeforeTheLastIsKnown) {

@@ -60,7 +60,11 @@ SETUPS = {
     ),
     "experts": Setup(
         "qwen3-moe",
-        [experts(*STACKS, "gate.weight"), experts(STACKS[1], r=20), experts()],
+        [
+            experts(*STACKS, "gate.weight", alpha_pattern={"gate.weight": 5, "down_proj": 30}),
+            experts(STACKS[1], r=20),
+            experts(),
+        ],
         {"num_experts": 4, "num_experts_per_tok": 4},
     ),
     "renamed-experts": Setup(
@@ -127,10 +131,10 @@ def test_logprobs(build_dir, files, target):
     with start(build_dir, served, target, flags) as server, ThreadPoolExecutor(4) as pool:
         answers = pool.map(lambda name: ask(server, prompts, model=name), oracles)
         answers = dict(zip(oracles, answers, strict=True))
-        alone = ask(server, prompts[:1], model="a0")
+        alone = ask(server, prompts[1:], model="a0")
     for name, oracle in oracles.items():
         compare(oracle, target, prompts, answers[name])
-    compare(oracles["a0"], target, prompts[:1], alone)
+    compare(oracles["a0"], target, prompts[1:], alone)
     for name in adapters:  # The adapter matters.
         with pytest.raises(AssertionError, match="prefill"):
             compare(oracles[""], target, prompts, answers[name])

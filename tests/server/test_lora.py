@@ -12,6 +12,7 @@ from hub.mock_hub import NAME, MockHub
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.torch import load_file, save_file
 from server.helpers import CHAT, COMPLETIONS, chunks, ok, refused, user, wait_for_load, wait_until
+from support import quantizers
 from support.adapters import lora_flags, write_adapter
 from support.checkpoints import copy_checkpoint, edit_json
 from support.server import serve
@@ -138,6 +139,34 @@ def test_unloading_harms_no_request(server, adapters, tmp_path):
         assert not running.done()
         assert [running.result(), waiting.result()] == expected
     assert names() == ["1", "", ""]
+
+
+def test_an_evicted_adapter_is_read_again_unless_it_has_changed(start, adapters, tmp_path):
+    own = adapters | {"ebb": copy_checkpoint(adapters["ebb"], tmp_path)}
+    with start(*lora_flags(own, "--max-cpu-loras", 1)) as server:
+        first = answer(server, "ebb")
+        assert answer(server, "flow") != first == answer(server, "ebb")
+        answer(server, "flow")
+        shutil.copy(adapters["flow"] / WEIGHTS, tmp_path)
+        reply = server.post(COMPLETIONS, model="ebb", prompt=[5])
+        assert "files have changed" in refused(reply, None, 500)
+
+
+def test_a_trained_head_is_refused_for_a_quantized_one(build_dir, small_model, tmp_path):
+    served, _ = quantizers.write_pair(
+        small_model,
+        tmp_path,
+        quantizers.CompressedTensors("W8A8", "int-quantized"),
+        "lm_head",
+        None,
+    )
+    adapter = write_adapter(small_model, tmp_path / "lora", modules_to_save=["lm_head"])
+    flags = lora_flags({"a": adapter}, "--device", "cpu")
+    with (
+        pytest.raises(RuntimeError, match="lm_head.weight would replace"),
+        serve(build_dir, served, *flags),
+    ):
+        pass
 
 
 def test_adapters_outlast_a_sleep(server):

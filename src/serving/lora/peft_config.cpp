@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/strings.h"
 
 namespace quire::serving::lora {
 namespace {
@@ -25,9 +26,9 @@ constexpr std::array kVariants{"alora_invocation_tokens",
                                "use_qalora"};
 
 // The others also change the model's own weights, which the adapter's files do not hold.
-constexpr std::array kPlainStarts{"gaussian", "eva", "orthogonal"};
+constexpr std::array kPlainStarts{"gaussian", "eva", "mica", "nora", "orthogonal"};
 
-bool is_set(const Json& value) { return !value.empty() && value != false; }
+bool is_set(const Json& value) { return !value.empty() && value != false && value != 0; }
 
 bool is_at_least(const std::string& version, std::pair<int, int> least) {
   std::pair found{0, 0};
@@ -50,7 +51,8 @@ PeftConfig::PeftConfig(const std::filesystem::path& file) {
     if (is_set(config[key])) refuse(key, "which is not supported");
   }
   if (const Json start = config["init_lora_weights"];
-      start.is_string() && std::ranges::count(kPlainStarts, start.get<std::string>()) == 0) {
+      start.is_string() &&
+      std::ranges::count(kPlainStarts, lower_case(start.get<std::string>())) == 0) {
     refuse("init_lora_weights",
            "which changes the model too. Save it with PEFT's "
            "path_initial_model_for_weight_conversion");
@@ -61,6 +63,10 @@ PeftConfig::PeftConfig(const std::filesystem::path& file) {
   const Json version = config["peft_version"];
   knows_expert_order_ = version.is_string() && is_at_least(version, {0, 19});
 
+  for (const Json& parameter : config["target_parameters"]) {
+    if (!parameter.is_string()) refuse("target_parameters", "but must be a list of names");
+    parameters_.push_back(parameter);
+  }
   const Json alphas = config["alpha_pattern"];
   for (const auto& [pattern, alpha] : alphas.items()) {
     const std::string expression = fmt::format(R"(^(.*\.)?({})$)", pattern);
@@ -71,9 +77,13 @@ PeftConfig::PeftConfig(const std::filesystem::path& file) {
 }
 
 double PeftConfig::scale(const std::string& module, int rank) const {
+  // PEFT matches a pattern with the name of what was targeted: the module, or its weight.
+  const std::string weight = module + ".weight";
+  const bool is_parameter = std::ranges::any_of(
+      parameters_, [&](const std::string& one) { return ("." + weight).ends_with("." + one); });
   const auto own = std::ranges::find_if(alphas_, [&](const auto& entry) {
     bool matches = false;
-    entry.first.find_all(module, [&](size_t, size_t) { matches = true; });
+    entry.first.find_all(is_parameter ? weight : module, [&](size_t, size_t) { matches = true; });
     return matches;
   });
   return (own != alphas_.end() ? own->second : alpha_) / (is_stabilized_ ? std::sqrt(rank) : rank);

@@ -24,6 +24,7 @@ class PeftConfig {
  private:
   double alpha_;
   std::vector<std::pair<text::tokenizer::Pcre, double>> alphas_;  // The first that matches wins.
+  std::vector<std::string> parameters_;
   bool is_stabilized_;
   bool knows_expert_order_;
 };

@@ -75,8 +75,12 @@ void check_is_copy(const Tensor& entry, const Base& base) {
     throw Error("{} has shape [{}], but the model's has [{}]", name, fmt::join(tensor.shape, ", "),
                 fmt::join(weight->stored_shape(), ", "));
   }
-  if (weight->quantization)
+  if (weight->quantization) {
+    // Only what lies under an adapter is known to have been frozen.
+    if (name.find(".base_layer.") == std::string::npos)
+      throw Error("{} would replace a whole weight, which an adapter cannot do", name);
     return log::warning("Passing over the adapter's {}, as the model's own is quantized", name);
+  }
 
   constexpr int kRowsAtOnce = 256;
   std::vector<float> ours;
@@ -187,7 +191,8 @@ class Reader {
       if (found == targets_.end() || fits) found = stack;
     }
     if (found == targets_.end())
-      throw Error("the model has no module that {:.200} can adapt", pair.down->first);
+      throw Error("{:.200} is for a module that the model lacks, or that cannot be adapted",
+                  pair.down->first);
     return *found;
   }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "hub/model_files.h"
 
 namespace quire::serving::lora {
 namespace {
@@ -41,7 +42,14 @@ Registry::Held Registry::add(const std::string& key, const AdapterSource& source
   } catch (const Error& fault) {
     throw MissingAdapter("", "The LoRA adapter '{}' was not found: {}", source.name, fault.what());
   }
-  Held adapter = contents_of(*entry);
+  entry->serial = ++serials;
+  entry->stamp = stamp_of(entry->folder);
+  Held adapter;
+  try {
+    adapter = contents_of(*entry);
+  } catch (const Error& fault) {
+    throw RequestError("", "{}", fault.what());
+  }
 
   lock.lock();
   check_key();
@@ -71,7 +79,8 @@ Registry::Held Registry::find(const std::string& key) {
   lock.unlock();
   Held adapter = contents_of(*entry);
   lock.lock();
-  keep(adapter);
+  if (const auto still = entries_.find(key); still != entries_.end() && still->second == entry)
+    keep(adapter);
   return adapter;
 }
 
@@ -85,26 +94,40 @@ std::vector<AdapterSource> Registry::list() const {
 
 void Registry::forget_contents() {
   const std::scoped_lock lock(mutex_);
+  ++model_version_;
   kept_.clear();
   for (const auto& [key, entry] : entries_) entry->contents.reset();
 }
 
-// Files may have changed since they were last read, so each reading is another adapter.
+Registry::Stamp Registry::stamp_of(const std::filesystem::path& folder) {
+  std::error_code ignored;  // A file that is missing has a time of its own.
+  Stamp stamp;
+  for (const char* name : {hub::kAdapterConfig, hub::kAdapterWeights, hub::kPickledAdapterWeights})
+    stamp.push_back(std::filesystem::last_write_time(folder / name, ignored));
+  return stamp;
+}
+
+// It keeps its serial, and so its slot and its cached prefixes, as its files must be the same.
 Registry::Held Registry::contents_of(Entry& entry) {
   const std::scoped_lock reading(entry.reading);
   std::unique_lock lock(mutex_);
-  if (Held adapter = entry.contents.lock()) return adapter;
-  lock.unlock();
-  try {
-    Held adapter =
-        std::make_shared<const Adapter>(Adapter{++serials, entry.source.name, read_(entry.folder)});
+  Held adapter = entry.contents.lock();
+  while (!adapter) {
+    const uint64_t version = model_version_;
+    lock.unlock();
+    try {
+      adapter = std::make_shared<const Adapter>(
+          Adapter{entry.serial, entry.source.name, read_(entry.folder)});
+      if (stamp_of(entry.folder) != entry.stamp)
+        throw Error("its files have changed. Load it again, with load_inplace");
+    } catch (const Error& fault) {
+      throw Error("The LoRA adapter '{}' cannot be used: {}", entry.source.name, fault.what());
+    }
     lock.lock();
+    if (version != model_version_) adapter = nullptr;
     entry.contents = adapter;
-    return adapter;
-  } catch (const Error& fault) {
-    throw RequestError("", "The LoRA adapter '{}' cannot be used: {}", entry.source.name,
-                       fault.what());
   }
+  return adapter;
 }
 
 void Registry::keep(const Held& adapter) {

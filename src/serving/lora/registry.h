@@ -37,7 +37,7 @@ class Registry {
   bool remove(const std::string& key);
 
   bool contains(const std::string& key) const;
-  // Null for an unknown key. Throws a RequestError if its files have gone.
+  // Null for an unknown key. Throws an Error if its files have gone or changed.
   Held find(const std::string& key);
   std::vector<AdapterSource> list() const;
 
@@ -45,13 +45,18 @@ class Registry {
   void forget_contents();
 
  private:
+  using Stamp = std::vector<std::filesystem::file_time_type>;
+
   struct Entry {
     AdapterSource source;
     std::filesystem::path folder;
+    uint64_t serial;
+    Stamp stamp;
     std::mutex reading;
     std::weak_ptr<const Adapter> contents;  // Under the registry's mutex.
   };
 
+  static Stamp stamp_of(const std::filesystem::path& folder);
   Held contents_of(Entry& entry);
   void keep(const Held& adapter);
 
@@ -60,6 +65,7 @@ class Registry {
   Read read_;
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Entry>> entries_;
+  uint64_t model_version_ = 0;
   std::list<Held> kept_;  // The last used first.
 };
 
