@@ -79,6 +79,7 @@ def test_each_target_has_its_bound(slower, verdict):
         | rates({"compact schema": 95 / slower}),
         "invariant": rates({"default throughput": 100, "invariant throughput": 90 / slower})
         | {"invariant logprobs": {"changed": int(slower)}},
+        "adapters": rates({"base": 100, "adapted": 85 / slower}),
         "startup": {
             "dummy weights": {"first_token_s": 5 * slower},
             "real files": {"gb_per_s": 5 / slower},
@@ -92,5 +93,5 @@ def test_each_target_has_its_bound(slower, verdict):
         | rates({"throughput 2048/128": 3_450 / slower}),
     }
     summary = targets.summarize(results, baseline, plan.FULL)
-    assert summary.count(f"| {verdict} |") == 19
+    assert summary.count(f"| {verdict} |") == 20
     assert summary.count("| not measured |") == len(plan.DECODE_CASES + plan.PREFILL_CASES) - 3

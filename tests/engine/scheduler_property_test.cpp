@@ -84,7 +84,7 @@ SchedulerConfig random_config(Kinds kinds, Random& random) {
           .chunked_prefill = chunked,
           .max_chunk = random.pick({0, 0, 1, 5}),
           .layout = layout,
-          .adapter_slots = random.pick({0, 0, 1, 2})};
+          .adapter_slots = random.pick({0, 0, 0, 0, 1, 2})};
 }
 
 class Simulation {

@@ -89,5 +89,5 @@ def test_a_root_path(start_parrot, root):
         server.http.headers["X-Api-Key"] = "k"
         for prefix in ("", "/llm/a"):
             ok(server.post(prefix + COMPLETIONS, prompt="x"))
-        for wrong in ("/llm/ahealth", "/llm/health", "/llm/a"):
+        for wrong in ("/llm/ahealth", "/llm/health", "/llm"):
             refused(server.get(wrong), None, 404)

@@ -58,7 +58,8 @@ def test_seeds(tiny):
     ids=str,
 )
 def test_sampling_narrowed_to_nothing_is_greedy(real, sampling):
-    greedy = complete(real, "Two, four, six,", max_tokens=4)
+    """The least temperature is 0.01, so the prompt must lead to no near tie."""
+    greedy = complete(real, "One, two, three,", max_tokens=4)
     assert (
-        complete(real, "Two, four, six,", max_tokens=4, **{"temperature": 1} | sampling) == greedy
+        complete(real, "One, two, three,", max_tokens=4, **{"temperature": 1} | sampling) == greedy
     )
