@@ -214,9 +214,4 @@ std::unique_ptr<Weights> stored_weights(std::string place, hub::Checkpoint::Tens
                                          settings);
 }
 
-std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
-                                        const QuantizationSettings& settings) {
-  return stored_weights(folder.string(), hub::open_tensors(folder), nullptr, settings);
-}
-
 }  // namespace quire::models

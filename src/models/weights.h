@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -41,9 +40,6 @@ class Weights : public WeightSource {
   virtual void check(const Program& program) const = 0;
   virtual void check(const WeightSpec& weight) const = 0;
 };
-
-std::unique_ptr<Weights> stored_weights(const std::filesystem::path& folder,
-                                        const QuantizationSettings& settings = {});
 
 // `files` keeps open those that tensors with no holder point to. `place` names them in messages.
 std::unique_ptr<Weights> stored_weights(std::string place, hub::Checkpoint::Tensors tensors,

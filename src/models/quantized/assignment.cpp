@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "models/tensor_names.h"
 #include "program/passes.h"
 
 namespace quire::models {
@@ -46,8 +47,6 @@ void unify_experts(Program& program, const op::Mixture& op, const Pair& pair) {
   for (const op::Mixture::Expert& expert : op.experts)
     of(pair(expert).first) = of(pair(expert).second) = {};
 }
-
-std::string parent_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
 std::optional<float> find_cache_scale(const Weights& weights, const std::string& layer, char kind) {
   for (const std::string& name :
@@ -101,7 +100,7 @@ void quantize_caches(Program& program, const Weights& weights, Fp8 type) {
     const auto maker = std::ranges::find(linears, op->latent.value_or(op->qkv), &op::Linear::out);
     // Scales are fitted to E4M3, and E5M2 has the range to do without.
     if (maker == linears.end() || type != Fp8::e4m3) continue;
-    const std::string layer = parent_of(parent_of(program[(*maker)->projections[0].weight].name));
+    const std::string layer(module_of(module_of(program[(*maker)->projections[0].weight].name)));
     cache.key_scale = find_cache_scale(weights, layer, 'k').value_or(1);
     cache.value_scale =
         op->latent ? cache.key_scale : find_cache_scale(weights, layer, 'v').value_or(1);
