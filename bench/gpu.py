@@ -27,6 +27,7 @@ from harness.stages import (
     sampling,
     serving,
     small,
+    speculation,
     startup,
     steps,
 )
@@ -43,6 +44,7 @@ STAGES: dict[str, Callable[[Lab], None]] = {
     "mixture": mixture.run,
     "quantized": quantized.run,
     "adapters": adapters.run,
+    "speculation": speculation.run,
 }
 
 BUILD = Path(__file__).resolve().parents[1] / "build"

@@ -9,5 +9,7 @@ check memcheck cuda_test 'TiledLinear.*:*OddSizes*:*AGate:*MixedSteps*:*LongCont
 check memcheck cuda_test 'CudaQuantized.*:*CacheInFp8At*'
 check racecheck cuda_test 'CudaQuantized.Deep*:*InFp8AfterSplits:*CacheInFp8At*'
 check memcheck backends_test '*Qwen3/cuda_bfloat16*:*Sampler*/cuda_bfloat16:*Forward.Win*/cuda_bfloat16:*Encoders*/cuda_bfloat16'
+check memcheck backends_test 'Speculation.*:*Lookups*/cuda_*'
+check racecheck backends_test '*Lookups*Suffix*/cuda_*'
 check racecheck cuda_test 'TiledLinear.Smaller*:TiledLinear.Wide:*PartlyRotated*/best:*PartlyRotated*/plain'
 check racecheck backends_test '*Forward.Latent*/cuda_bfloat16:*Forward.Mixtures/cuda_bfloat16:*Forward.Scans/cuda_bfloat16'

@@ -80,6 +80,21 @@ def quantized_verdicts(rows: dict[str, Row], plan: Plan) -> Iterator[Verdict]:
         yield judge(target, rate, "{:,.0f}", operator.ge, case.target)
 
 
+def speculation_verdicts(rows: dict[str, Row], plan: Plan) -> Iterator[Verdict]:
+    def ratio(name: str, case: str, key: str) -> float | None:
+        own, plain = (rows.get(f"{each} {case}", {}).get(key) for each in (name, "plain"))
+        return own / plain if own and plain else None
+
+    alone = [f"1x{context}" for sequences, context in plan.decode_cases if sequences == 1]
+    for case in alone:
+        target = f"Verifying four drafts at {case} takes at most 1.1 plain steps"
+        yield judge(target, ratio("four drafts", case, "step_ms"), "{:.3f}", operator.le, 1.1)
+    for name in ("ngram", "eagle3"):
+        for case in (alone[0], "saturated"):
+            target = f"With nothing accepted, {name} keeps 95% of throughput, {case}"
+            yield judge(target, ratio(name, case, "tokens_per_s"), "{:.1%}", operator.gt, 0.95)
+
+
 def other_verdicts(results: Results) -> Iterator[Verdict]:
     def figure(stage: str, row: str, key: str) -> float | None:
         return results.get(stage, {}).get(row, {}).get(key)
@@ -118,6 +133,7 @@ def summarize(results: Results, baseline: list[Row], plan: Plan) -> str:
     verdicts = [*step_verdicts(results.get("steps", {}), baseline, plan), *other_verdicts(results)]
     verdicts += mixture_verdicts(results.get("mixture", {}), plan)
     verdicts += quantized_verdicts(results.get("quantized", {}), plan)
+    verdicts += speculation_verdicts(results.get("speculation", {}), plan)
     words = {True: "met", False: "missed", None: "not measured"}
     rows = [(verdict.target, verdict.figure, words[verdict.met]) for verdict in verdicts]
     return markdown.table(["Target", "Figure", "Verdict"], rows)

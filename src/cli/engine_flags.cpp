@@ -137,7 +137,6 @@ FlagGroup other_vllm_flags() {
               {"--node-rank", missing(Shape::word, {"0"})},
               {"--pipeline-parallel-size -pp", missing(Shape::word, {"1"})},
               {"--calculate-kv-scales", missing(Shape::toggle)},
-              {"--speculative-config", missing(Shape::json)},
               {"--tensor-parallel-size -tp", missing(Shape::word, {"1"})},
               {"--tokenizer-mode", missing(Shape::word, {"auto", "hf"})},
               {"--tokenizer-revision", missing(Shape::word)},
@@ -147,9 +146,10 @@ FlagGroup other_vllm_flags() {
 }  // namespace
 
 void EngineFlags::add_to(FlagTable& table) {
-  table.insert(table.end(), {model_group(), pooling_flags(options_.engine.pooling),
-                             adapter_flags(options_.engine.adapters), device_group(),
-                             scheduling_group(), environment_group(), other_vllm_flags()});
+  table.insert(table.end(),
+               {model_group(), pooling_flags(options_.engine.pooling),
+                adapter_flags(options_.engine.adapters), speculation_.group(), device_group(),
+                scheduling_group(), environment_group(), other_vllm_flags()});
 }
 
 FlagGroup EngineFlags::model_group() {
@@ -298,6 +298,7 @@ void EngineFlags::finish(const Words& served_names) {
   }
   check_adapter_flags(engine.adapters,
                       served_names.empty() ? Words{engine.model.name} : served_names);
+  engine.speculation = speculation_.options(engine.model.name);
   if (!rope_scaling_.empty() && rope_scaling_ != "{}") {
     engine.config_overrides =
         set_json_member(engine.config_overrides, "rope_scaling", rope_scaling_);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/flags/flag.h"
+#include "cli/speculation_flags.h"
 #include "serving/options.h"
 
 namespace quire::cli {
@@ -28,6 +29,7 @@ class EngineFlags {
   FlagGroup environment_group();
 
   serving::Options& options_;
+  SpeculationFlags speculation_;
   std::string config_file_;
   std::string default_model_;
   std::string rope_scaling_;

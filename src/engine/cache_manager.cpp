@@ -12,8 +12,9 @@ CacheManager::CacheManager(const SchedulerConfig& config)
       page_size_(config.limits.page_size),
       longest_span_(config.limits.tokens),
       share_prefixes_(config.prefix_caching),
+      drafts_take_pages_(config.speculation.proposer != SpeculationConfig::Proposer::lookup),
       pool_(config.pages),
-      keys_(page_size_),
+      keys_(config),
       states_(config, pool_, keys_) {}
 
 // The first that a token at `position` reads.
@@ -81,7 +82,7 @@ std::optional<int> CacheManager::admit(Sequence& sequence, int others) {
 void CacheManager::tidy(Sequence& sequence) {
   for (int index = 0; index < tables(); ++index) {
     Holdings::Table& table = sequence.cache.tables[index];
-    for (const int end = first_entry(index, sequence.position()); table.first < end;
+    for (const int end = first_entry(index, sequence.settled_position()); table.first < end;
          ++table.first) {
       pool_.release(table.pages[table.first]);
     }
@@ -89,12 +90,18 @@ void CacheManager::tidy(Sequence& sequence) {
   states_.tidy(sequence);
 }
 
-int CacheManager::shortfall(const Sequence& sequence) const {
+// The end of the positions that the sequence's next span could write.
+int CacheManager::reach(const Sequence& sequence, const Lookahead& ahead) const {
+  return sequence.position() + sequence.remaining() + ahead.drafts +
+         (drafts_take_pages_ ? ahead.proposes : 0);
+}
+
+int CacheManager::shortfall(const Sequence& sequence, const Lookahead& ahead) const {
   const int position = sequence.position();
-  int pages = states_.shortfall(sequence);
+  int pages = states_.shortfall(sequence, ahead.drafts > 0);
   for (int table = 0; table < tables(); ++table) {
     const auto held = static_cast<int>(sequence.cache.tables[table].pages.size());
-    pages += std::max(0, end_entry(table, position, position + sequence.remaining()) - held);
+    pages += std::max(0, end_entry(table, position, reach(sequence, ahead)) - held);
   }
   return pages;
 }
@@ -106,19 +113,20 @@ void CacheManager::grow(Sequence& sequence, int position, int end) {
   }
 }
 
-StateBanks CacheManager::prepare(Sequence& sequence, Step& step) {
-  grow(sequence, sequence.position(), sequence.position() + sequence.remaining());
+StateBanks CacheManager::prepare(Sequence& sequence, const Lookahead& ahead, Step& step) {
+  grow(sequence, sequence.position(), reach(sequence, ahead));
   for (int index = 0; index < tables(); ++index) {
     Holdings::Table& table = sequence.cache.tables[index];
     for (; table.granted < std::ssize(table.pages); ++table.granted) {
       step.grants.push_back({*sequence.row(), table.granted, table.pages[table.granted], index});
     }
   }
-  return states_.prepare(sequence, step);
+  return states_.prepare(sequence, ahead.drafts > 0, step);
 }
 
 void CacheManager::publish(Sequence& sequence, int tokens) {
   if (!share_prefixes_) return;
+  tokens = std::min(tokens, keys_.known(sequence));
   for (int& entry = sequence.cache.published; entry < tokens / page_size_; ++entry) {
     for (int index = 0; index < tables(); ++index) {
       const Holdings::Table& table = sequence.cache.tables[index];
@@ -126,6 +134,31 @@ void CacheManager::publish(Sequence& sequence, int tokens) {
       pool_.publish(table.pages[entry], keys_.key(sequence, entry + 1, index));
     }
   }
+}
+
+// A draft model keeps whole contexts, so its part is in the tables that have no window.
+bool CacheManager::is_drafted(const Holdings& own, int entry) const {
+  for (int table = 0; table < tables() && layout_.windows[table] == 0; ++table) {
+    if (!pool_.is_drafted(own.tables[table].pages[entry])) return false;
+  }
+  return true;
+}
+
+Range CacheManager::undrafted(Sequence& sequence, int end) const {
+  Holdings& own = sequence.cache;
+  int entry = own.drafted / page_size_;
+  while (entry < own.published && is_drafted(own, entry)) own.drafted = ++entry * page_size_;
+  while (entry < own.published && !is_drafted(own, entry)) ++entry;
+  return {own.drafted, (entry < own.published ? entry * page_size_ : end) - own.drafted};
+}
+
+void CacheManager::note_drafted(Sequence& sequence, int end) {
+  Holdings& own = sequence.cache;
+  for (int entry = own.drafted / page_size_; entry < end / page_size_; ++entry) {
+    for (int table = 0; table < tables() && layout_.windows[table] == 0; ++table)
+      pool_.set_drafted(own.tables[table].pages[entry]);
+  }
+  own.drafted = std::max(own.drafted, end);
 }
 
 void CacheManager::release(Sequence& sequence) {

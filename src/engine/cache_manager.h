@@ -31,16 +31,22 @@ class CacheManager {
   void tidy(Sequence& sequence);
 
   // The most pages that the sequence's next span could need.
-  int shortfall(const Sequence& sequence) const;
+  int shortfall(const Sequence& sequence, const Lookahead& ahead) const;
 
   // How much of a next span of `length` may run in one step.
   int cut(const Sequence& sequence, int length) const { return states_.cut(sequence, length); }
 
   // Gives the sequence's next span its pages, and tells the device of those that are new to it.
-  StateBanks prepare(Sequence& sequence, Step& step);
+  StateBanks prepare(Sequence& sequence, const Lookahead& ahead, Step& step);
 
   // Offers the full pages among the sequence's first `tokens` to other sequences.
   void publish(Sequence& sequence, int tokens);
+
+  // The first run of positions before `end` that a draft model has yet to read, for this sequence
+  // or for another.
+  Range undrafted(Sequence& sequence, int end) const;
+  // It has read up to `end`, or will in the step that is being planned.
+  void note_drafted(Sequence& sequence, int end);
 
   void release(Sequence& sequence);
 
@@ -52,12 +58,15 @@ class CacheManager {
   int first_entry(int table, int position) const;
   int end_entry(int table, int position, int end) const;
   int find_prefix(Sequence& sequence);
+  bool is_drafted(const Holdings& own, int entry) const;
+  int reach(const Sequence& sequence, const Lookahead& ahead) const;
   void grow(Sequence& sequence, int position, int end);
 
   CacheLayout layout_;
   int page_size_;
   int longest_span_;
   bool share_prefixes_;
+  bool drafts_take_pages_;
   PagePool pool_;
   PrefixKeys keys_;
   StateKeeper states_;

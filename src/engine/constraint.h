@@ -19,6 +19,11 @@ class Constraint {
 
   // The token that was drawn. It is not called for the sequence's last.
   virtual void accept(TokenId token) = 0;
+
+  // Drafts are accepted between these two, and the second undoes them. A mask was just made when
+  // the first is called.
+  virtual void mark() = 0;
+  virtual void rewind() = 0;
 };
 
 }  // namespace quire::engine

@@ -25,6 +25,7 @@ struct Holdings {
 
   std::vector<Table> tables;
   int published = 0;  // Entries of each table.
+  int drafted = 0;    // The first positions, for which a draft model has filled its part.
 
   std::array<Bank, 2> banks;
   int bank = 0;                   // The one that has the state at the sequence's position.

@@ -14,6 +14,15 @@ namespace {
 constexpr int kThreads = 8;
 constexpr int kSlowThreads = 3;
 
+constexpr const char* kNoWayOn = "No token meets all of the request's constraints.";
+constexpr const char* kOnlyBanned =
+    "The request's constraints leave only tokens that it bans, such as a stop token before its "
+    "minimum length.";
+
+bool is_empty(std::span<const uint32_t> mask) {
+  return std::ranges::all_of(mask, [](uint32_t word) { return word == 0; });
+}
+
 }  // namespace
 
 MaskWorkers::MaskWorkers(int vocab_size, std::function<void(RequestId)> on_ready)
@@ -26,21 +35,32 @@ void MaskWorkers::add(RequestId id, std::shared_ptr<Constraint> constraint) {
   tasks_.emplace(id, std::make_shared<Task>(Task{id, std::move(constraint)}));
 }
 
-void MaskWorkers::begin(RequestId id, std::optional<TokenId> drawn) {
-  const auto found = tasks_.find(id);
+void MaskWorkers::begin(const Update& update) {
+  const auto found = tasks_.find(update.id);
   if (found == tasks_.end()) return;
   {
     const std::scoped_lock lock(mutex_);
-    found->second->drawn = drawn;
-    found->second->ready = false;
-    (found->second->slow ? slow_queue_ : queue_).emplace_back(found->second);
+    Task& task = *found->second;
+    task.drawn.clear();
+    for (const ScoredToken& drawn : update.tokens) task.drawn.push_back(drawn.token);
+    task.drafts = update.drafts;
+    task.ready = false;
+    (task.slow ? slow_queue_ : queue_).emplace_back(found->second);
   }
   queued_.notify_one();
 }
 
-bool MaskWorkers::allowed(RequestId id, TokenId token) const {
-  const auto found = tasks_.find(id);
-  return found == tasks_.end() || allows(found->second->mask.data(), token);
+std::optional<std::string> MaskWorkers::vet(Update& update) const {
+  const auto found = tasks_.find(update.id);
+  if (found == tasks_.end()) return std::nullopt;
+  const size_t words = mask_words(vocab_size_);
+  for (size_t i = 0; i < update.tokens.size(); ++i) {
+    const auto mask = std::span(found->second->masks).subspan(i * words, words);
+    if (allows(mask.data(), update.tokens[i].token)) continue;
+    update.tokens.resize(i);
+    return is_empty(mask) ? kNoWayOn : kOnlyBanned;
+  }
+  return std::nullopt;
 }
 
 MaskWorkers::Outcome MaskWorkers::take(RequestId id, Clock::time_point deadline,
@@ -54,7 +74,8 @@ MaskWorkers::Outcome MaskWorkers::take(RequestId id, Clock::time_point deadline,
     task.missed = !task.ready;
     if (task.missed) return {.late = true};
   }
-  if (!task.fault) std::ranges::copy(task.mask, out.begin());
+  if (!task.fault)
+    std::copy_n(task.masks.begin(), std::min(task.masks.size(), out.size()), out.begin());
   return {.fault = task.fault};
 }
 
@@ -86,15 +107,29 @@ void MaskWorkers::work(const std::stop_token& stop) {
   }
 }
 
+std::span<const uint32_t> MaskWorkers::add_mask(Task& task) const {
+  task.masks.insert(task.masks.end(), mask_words(vocab_size_), ~0U);
+  const std::span mask = std::span(task.masks).last(mask_words(vocab_size_));
+  if (vocab_size_ % 32 != 0) mask.back() = (1U << vocab_size_ % 32) - 1;
+  task.constraint->restrict(mask);
+  return mask;
+}
+
+// A draft that its mask leaves out cannot be accepted, so no mask is needed after it.
 void MaskWorkers::compute(Task& task) const {
-  task.mask.assign(mask_words(vocab_size_), ~0U);
-  if (vocab_size_ % 32 != 0) task.mask.back() = (1U << vocab_size_ % 32) - 1;
+  task.masks.clear();
   try {
-    if (task.drawn) task.constraint->accept(*task.drawn);
-    task.constraint->restrict(task.mask);
-    if (std::ranges::all_of(task.mask, [](uint32_t word) { return word == 0; })) {
-      task.fault = "No token meets all of the request's constraints.";
+    for (const TokenId token : task.drawn) task.constraint->accept(token);
+    std::span<const uint32_t> mask = add_mask(task);
+    if (is_empty(mask)) task.fault = kNoWayOn;
+    if (task.drafts.empty()) return;
+    task.constraint->mark();
+    for (const TokenId draft : task.drafts) {
+      if (!allows(mask.data(), draft)) break;
+      task.constraint->accept(draft);
+      mask = add_mask(task);
     }
+    task.constraint->rewind();
   } catch (const std::exception& fault) {
     task.fault = fault.what();
   }

@@ -13,12 +13,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/constraint.h"
+#include "engine/request.h"
 
 namespace quire::engine {
 
-// Computes each constrained request's next mask as soon as its last token is known, which is while
-// the model runs the step that will need it. One thread calls it.
+// Computes each constrained request's next masks as soon as its last token is known, which is while
+// the model runs the step that will need them. There is one for the next token, and one for
+// the token after each draft. One thread calls it.
 class MaskWorkers {
  public:
   using Clock = std::chrono::steady_clock;
@@ -33,19 +34,19 @@ class MaskWorkers {
   void add(RequestId id, std::shared_ptr<Constraint> constraint);
   void remove(RequestId id) { tasks_.erase(id); }
 
-  // Begins the request's first mask, or with a token, the one after it. Both this and `allowed`
-  // pass over a request that has no constraint.
-  void begin(RequestId id, std::optional<TokenId> drawn = std::nullopt);
+  // Begins the masks that follow an update, which is empty at the start. Both this and `vet` pass
+  // over a request that has no constraint.
+  void begin(const Update& update);
 
-  // Whether the mask that was last taken allowed the token.
-  bool allowed(RequestId id, TokenId token) const;
+  // Drops the update's tokens from the first on that the masks last taken left out, and says why.
+  std::optional<std::string> vet(Update& update) const;
 
   struct Outcome {
     bool late = false;
     std::optional<std::string> fault;
   };
 
-  // Unless the outcome is empty, `out` is left as it is.
+  // `out` is left as it is past the masks that there are, and unless the outcome is empty.
   Outcome take(RequestId id, Clock::time_point deadline, std::span<uint32_t> out);
 
  private:
@@ -53,8 +54,9 @@ class MaskWorkers {
   struct Task {
     RequestId id;
     std::shared_ptr<Constraint> constraint;
-    std::optional<TokenId> drawn;
-    std::vector<uint32_t> mask;
+    std::vector<TokenId> drawn;
+    std::vector<TokenId> drafts;
+    std::vector<uint32_t> masks;
     std::optional<std::string> fault;
     // Guarded by the mutex.
     bool ready = false;
@@ -64,6 +66,7 @@ class MaskWorkers {
 
   void work(const std::stop_token& stop);
   void compute(Task& task) const;
+  std::span<const uint32_t> add_mask(Task& task) const;
 
   int vocab_size_;
   std::function<void(RequestId)> on_ready_;

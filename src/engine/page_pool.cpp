@@ -27,7 +27,7 @@ PageId PagePool::allocate() {
   if (blank_.empty()) evict_oldest();
   const PageId page = blank_.back();
   blank_.pop_back();
-  pages_[raw(page)].holders = 1;
+  pages_[raw(page)] = {.holders = 1};
   return page;
 }
 

@@ -43,12 +43,17 @@ class PagePool {
   void publish(PageId page, const Digest& digest);
   std::optional<PageId> find(const Digest& digest) const;
 
+  // Whether a draft model has filled its part of the page, which it may do long after the model.
+  bool is_drafted(PageId page) const { return pages_[raw(page)].is_drafted; }
+  void set_drafted(PageId page) { pages_[raw(page)].is_drafted = true; }
+
   // Evicts every page that nobody holds.
   void forget_idle();
 
  private:
   struct Page {
     int holders = 0;
+    bool is_drafted = false;
     std::optional<Digest> digest;
     std::list<PageId>::iterator place_in_idle;
   };

@@ -15,7 +15,8 @@ Digest PrefixKeys::key(Sequence& sequence, int pages, int part) {
     chain.push_back(hash_.finish());
   }
   while (std::ssize(chain) <= pages) {
-    const auto tokens = sequence.tokens().subspan((chain.size() - 1) * page_size_, page_size_);
+    const auto tokens =
+        sequence.tokens().subspan((chain.size() - 1) * page_size_, page_size_ + ahead_);
     hash_.update(std::as_bytes(std::span(chain.back()))).update(std::as_bytes(tokens));
     chain.push_back(hash_.finish());
   }

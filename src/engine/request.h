@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <string>
@@ -66,8 +67,19 @@ struct Update {
   std::vector<ScoredToken> prompt_scores;
   int cached_tokens = 0;  // Of the prompt, found in the prefix cache.
   std::optional<Finish> finish;
-  std::string fault;           // Why it is stuck.
-  std::vector<float> vectors;  // One after another.
+  std::string fault;            // Why it is stuck.
+  std::vector<float> vectors;   // One after another.
+  std::vector<TokenId> drafts;  // Those that its next step may verify, up to a stop token.
+};
+
+struct DraftCounts {
+  uint64_t rounds = 0;  // Spans that verified any.
+  uint64_t tokens = 0;
+  std::vector<uint64_t> accepted;  // For each position in a round. Empty without speculation.
+
+  uint64_t all_accepted() const {
+    return std::accumulate(accepted.begin(), accepted.end(), uint64_t{0});
+  }
 };
 
 // Gauges, and counters since the start.
@@ -78,6 +90,7 @@ struct Statistics {
   uint64_t preemptions = 0;
   uint64_t prefix_queries = 0;  // In tokens.
   uint64_t prefix_hits = 0;
+  DraftCounts drafts;
   std::set<std::string> running_adapters;  // By name.
   std::set<std::string> waiting_adapters;
 };

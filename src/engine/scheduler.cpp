@@ -7,7 +7,10 @@
 namespace quire::engine {
 
 Scheduler::Scheduler(const SchedulerConfig& config)
-    : config_(config), cache_(config), adapters_(config.adapter_slots) {
+    : config_(config),
+      cache_(config),
+      speculator_(config, cache_),
+      adapters_(config.adapter_slots) {
   const StepLimits& limits = config.limits;
   // Any one request can run alone, so none waits for ever.
   QUIRE_CHECK(config.pages >= pages_for_request(config.layout, limits));
@@ -37,6 +40,7 @@ std::optional<Update> Scheduler::abort(RequestId id) {
   Sequence* sequence = find_open(id);
   if (sequence == nullptr) return std::nullopt;
   Update last = sequence->abort();
+  speculator_.remember(*sequence);
   retire(*sequence);
   return last;
 }
@@ -49,13 +53,14 @@ std::vector<Update> Scheduler::abort_all() {
   return updates;
 }
 
-std::vector<RequestId> Scheduler::masked_requests() const {
-  std::vector<RequestId> ids;
+std::vector<Scheduler::Masked> Scheduler::masked_requests() const {
+  std::vector<Masked> requests;
   const InFlight& step = in_flight_.back();
   for (size_t i = 0; i < step.spans.size(); ++i) {
-    if (step.spans[i].mask != Span::kNoMask) ids.push_back(step.owners[i]->id());
+    if (step.spans[i].mask != Span::kNoMask)
+      requests.push_back({step.owners[i]->id(), step.spans[i].draw_count()});
   }
-  return ids;
+  return requests;
 }
 
 void Scheduler::postpone(RequestId id) {
@@ -67,40 +72,44 @@ void Scheduler::resume(RequestId id) {
 }
 
 std::optional<Step> Scheduler::plan() {
-  if (steps_in_flight() == config_.steps_in_flight || !make_room()) return std::nullopt;
+  if (steps_in_flight() == config_.steps_in_flight) return std::nullopt;
+  const std::optional<int> spare_pages = make_room();
+  if (!spare_pages) return std::nullopt;
 
-  Draft draft{.tokens_left = config_.limits.tokens, .outputs_left = config_.limits.outputs};
+  Plan plan{.tokens_left = config_.limits.tokens, .outputs_left = config_.limits.outputs};
+  std::vector<Sequence*> decoding;
   std::vector<Sequence*> prefilling;
   for (const auto& [rank, sequence] : running_) {
-    if (sequence->remaining() == 1) {
-      add_span(*sequence, draft);
-    } else if (sequence->remaining() > 1) {
-      prefilling.push_back(sequence);
-    }
+    if (sequence->remaining() > 0)
+      (sequence->remaining() == 1 ? decoding : prefilling).push_back(sequence);
   }
-  for (Sequence* sequence : prefilling) add_span(*sequence, draft);
-  admit_waiting(draft);
+  speculator_.begin(decoding, *spare_pages, !prefilling.empty() || !waiting_.empty());
+  for (Sequence* sequence : decoding) add_span(*sequence, plan);
+  for (Sequence* sequence : prefilling) add_span(*sequence, plan);
+  admit_waiting(plan);
 
-  if (draft.owners.empty()) return std::nullopt;
-  in_flight_.push_back({draft.step.spans, std::move(draft.owners)});
-  return std::move(draft.step);
+  if (plan.owners.empty()) return std::nullopt;
+  speculator_.finish(plan.step);
+  in_flight_.push_back({plan.step.spans, std::move(plan.owners)});
+  return std::move(plan.step);
 }
 
 // Preempts until every running sequence can grow. A preempted sequence's pages are free only once
 // no step uses them, so the steps in flight must end first, and often that frees enough by itself.
-bool Scheduler::make_room() {
+// Returns the pages to spare.
+std::optional<int> Scheduler::make_room() {
   for (const auto& [rank, sequence] : running_) cache_.tidy(*sequence);
   int needed = 0;
-  for (const auto& [rank, sequence] : running_) needed += cache_.shortfall(*sequence);
+  for (const auto& [rank, sequence] : running_) needed += cache_.shortfall(*sequence, {});
   while (needed > cache_.available()) {
-    if (!in_flight_.empty()) return false;
+    if (!in_flight_.empty()) return std::nullopt;
     Sequence& victim = *running_.rbegin()->second;
-    needed -= cache_.shortfall(victim);
+    needed -= cache_.shortfall(victim, {});
     vacate(victim);
     waiting_.insert(running_.extract(victim.rank()));
     ++counters_.preemptions;
   }
-  return true;
+  return cache_.available() - needed;
 }
 
 // Nothing if it must wait. `stalled` is the first in the queue that found no slot. Later requests
@@ -114,16 +123,16 @@ std::optional<int> Scheduler::find_slot(Sequence& sequence, Sequence*& stalled) 
   return drains && slot == adapters_.least_held() ? std::nullopt : slot;
 }
 
-void Scheduler::admit_waiting(Draft& draft) {
+void Scheduler::admit_waiting(Plan& plan) {
   Sequence* stalled = nullptr;
   auto next = waiting_.begin();
-  while (next != waiting_.end() && !free_rows_.empty() && draft.tokens_left > 0 &&
-         draft.outputs_left > 0) {
+  while (next != waiting_.end() && !free_rows_.empty() && plan.tokens_left > 0 &&
+         plan.outputs_left > 0) {
     Sequence& sequence = *next++->second;
     if (cache_.awaits_snapshot(sequence)) continue;
     const std::optional<int> slot = find_slot(sequence, stalled);
     if (!slot) continue;
-    if (!config_.chunked_prefill && std::ssize(sequence.tokens()) > draft.tokens_left) return;
+    if (!config_.chunked_prefill && std::ssize(sequence.tokens()) > plan.tokens_left) return;
     // With a page to spare for each running sequence, the newcomer is not preempted at once.
     const std::optional<int> cached = cache_.admit(sequence, static_cast<int>(running_.size()));
     if (cache_.awaits_snapshot(sequence)) continue;
@@ -139,35 +148,39 @@ void Scheduler::admit_waiting(Draft& draft) {
       adapters_.hold(*slot, sequence.adapter());
       if (stalled != nullptr) ++stalled->times_passed;
     }
-    sequence.start(free_rows_.back(), *cached, draft.step);
+    sequence.start(free_rows_.back(), *cached, plan.step);
     free_rows_.pop_back();
+    speculator_.admit(sequence);
     running_.insert(waiting_.extract(sequence.rank()));
-    add_span(sequence, draft);
+    add_span(sequence, plan);
   }
 }
 
-void Scheduler::add_span(Sequence& sequence, Draft& draft) {
+void Scheduler::add_span(Sequence& sequence, Plan& plan) {
   const int until_outputs_run_out =
-      sequence.first_output() + draft.outputs_left - sequence.position();
-  int length = std::min({sequence.remaining(), draft.tokens_left, until_outputs_run_out});
+      sequence.first_output() + plan.outputs_left - sequence.position();
+  int length = std::min({sequence.remaining(), plan.tokens_left, until_outputs_run_out});
   if (config_.max_chunk > 0) length = std::min(length, config_.max_chunk);
   if (length == 0) return;
 
   length = cache_.cut(sequence, length);
-  const Span& span = sequence.plan(length, cache_.prepare(sequence, draft.step), draft.step);
-  draft.owners.push_back(&sequence);
-  draft.tokens_left -= span.length;
-  draft.outputs_left -= span.outputs;
+  const Lookahead ahead = speculator_.choose(sequence, length);
+  const Span& span =
+      sequence.plan(length, ahead, cache_.prepare(sequence, ahead, plan.step), plan.step);
+  plan.owners.push_back(&sequence);
+  plan.tokens_left -= span.length;
+  plan.outputs_left -= span.outputs;
   // Publishing now lets a burst of requests with one prefix compute it once, within this step.
   // The last token before a masked draw may have to be run again, so its page stays private.
   if (length > 1)
     cache_.publish(sequence, sequence.position() - (span.mask == Span::kNoMask ? 0 : 1));
 }
 
-std::vector<Update> Scheduler::commit(const StepResult& result) {
+std::vector<Update> Scheduler::commit(const StepResult& result, double seconds) {
   QUIRE_CHECK(!in_flight_.empty());
   const InFlight step = std::move(in_flight_.front());
   in_flight_.pop_front();
+  speculator_.observe(step.spans, seconds);
 
   std::vector<Update> updates;
   updates.reserve(step.spans.size());
@@ -177,11 +190,15 @@ std::vector<Update> Scheduler::commit(const StepResult& result) {
   for (size_t i = 0; i < step.spans.size(); ++i) {
     const Span& span = step.spans[i];
     Sequence& sequence = *step.owners[i];
-    if (!sequence.has_ended())
-      cache_.publish(sequence, std::min(span.position + span.length, sequence.position()));
-    if (std::optional<Update> update = sequence.commit(span, result, first, outputs)) {
+    const Round round = result.rounds.empty() ? Round{} : result.rounds[i];
+    const bool was_open = !sequence.has_ended();
+    if (std::optional<Update> update =
+            sequence.commit(span, result, first, outputs, round.accepted)) {
+      speculator_.commit(sequence, span, round, round.proposal.of(result.proposals), *update);
+      if (update->finish) speculator_.remember(sequence);
       updates.push_back(std::move(*update));
     }
+    if (was_open) cache_.publish(sequence, sequence.computed());
     first += span.outputs;
     if (sequence.has_ended()) retire(sequence);
   }
@@ -209,6 +226,7 @@ Statistics Scheduler::statistics() const {
   now.running = static_cast<int>(running_.size());
   now.waiting = static_cast<int>(waiting_.size());
   now.cache_usage = cache_.usage();
+  now.drafts = speculator_.counts();
   if (config_.adapter_slots == 0) return now;
   for (const auto& [queue, names] :
        {std::pair(&running_, &now.running_adapters), {&waiting_, &now.waiting_adapters}}) {

@@ -12,6 +12,7 @@
 #include "engine/request.h"
 #include "engine/scheduler_config.h"
 #include "engine/sequence.h"
+#include "engine/speculator.h"
 #include "program/step.h"
 
 namespace quire::engine {
@@ -33,13 +34,18 @@ class Scheduler {
   // The next step, or nothing if none can be planned until a step in flight is committed.
   std::optional<Step> plan();
 
-  // Takes the result of the oldest step in flight.
-  std::vector<Update> commit(const StepResult& result);
+  // Takes the result of the oldest step in flight, and the time that it took, if that is known.
+  // The time changes only how many drafts later steps have.
+  std::vector<Update> commit(const StepResult& result, double seconds = 0);
 
   // Whose masks the newest step in flight needs, in order.
-  std::vector<RequestId> masked_requests() const;
+  struct Masked {
+    RequestId id;
+    int masks;
+  };
+  std::vector<Masked> masked_requests() const;
 
-  // For one of those whose mask is not ready, once every earlier step is committed: its draw is
+  // For one of those whose mask is not ready, once every earlier step is committed: its draws are
   // dropped, and it sits steps out until it is resumed. Both pass over a request that has ended.
   void postpone(RequestId id);
   void resume(RequestId id);
@@ -63,7 +69,7 @@ class Scheduler {
 
  private:
   // A step being planned.
-  struct Draft {
+  struct Plan {
     Step step;
     std::vector<Sequence*> owners;  // Of the spans.
     int tokens_left;
@@ -76,15 +82,16 @@ class Scheduler {
   };
 
   Sequence* find_open(RequestId id);
-  bool make_room();
-  void admit_waiting(Draft& draft);
+  std::optional<int> make_room();
+  void admit_waiting(Plan& plan);
   std::optional<int> find_slot(Sequence& sequence, Sequence*& stalled) const;
-  void add_span(Sequence& sequence, Draft& draft);
+  void add_span(Sequence& sequence, Plan& plan);
   void vacate(Sequence& sequence);
   void retire(Sequence& sequence);
 
   SchedulerConfig config_;
   CacheManager cache_;
+  Speculator speculator_;
   AdapterSlots adapters_;
   std::unordered_map<RequestId, Sequence> sequences_;  // Until their last step is committed.
   std::map<Sequence::Rank, Sequence*> waiting_;

@@ -2,12 +2,24 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 
 #include "program/backend.h"
 
 namespace quire::engine {
 
 enum class Policy { first_come, priority };
+
+struct SpeculationConfig {
+  enum class Proposer { lookup, model, head };
+
+  int drafts = 0;  // The most in a span. 0 is no speculation.
+  Proposer proposer = Proposer::lookup;
+  bool adapts = true;  // If not, every span has all the drafts that there is room for.
+  bool keeps_answers = false;
+  int context = std::numeric_limits<int>::max();  // No draft goes beyond it.
+  int doubling_tokens = 16;                       // As in DeviceInfo.
+};
 
 struct SchedulerConfig {
   StepLimits limits;
@@ -22,6 +34,7 @@ struct SchedulerConfig {
   int vocab_size = 0;  // Sizes the masks of constraints.
   CacheLayout layout;
   int adapter_slots = 0;
+  SpeculationConfig speculation{};
 };
 
 // The most that one request of `limits.context` tokens holds at once.

@@ -10,13 +10,6 @@
 namespace quire::engine {
 namespace {
 
-template <typename T>
-Range append(std::vector<T>& all, const std::vector<T>& more) {
-  const Range range{static_cast<int32_t>(all.size()), static_cast<int32_t>(more.size())};
-  all.insert(all.end(), more.begin(), more.end());
-  return range;
-}
-
 ScoredToken scored(const Output& output, const StepResult& result) {
   const auto alternatives = output.alternatives.of(result.alternatives);
   return {output.token, output.logprob, output.rank, {alternatives.begin(), alternatives.end()}};
@@ -51,6 +44,16 @@ int Sequence::remaining() const {
   return drawn_enough || paused_ || drops_draw_ ? 0 : planned_length() - position_;
 }
 
+// A span has one set of biases, so it must be certain on which side of `min_tokens` each draws.
+int Sequence::draws_with_same_biases() const {
+  const int planned = planned_length() - prompt_length_;
+  return planned >= request_.min_tokens ? draws_left() : request_.min_tokens - 1 - planned;
+}
+
+bool Sequence::stops_at(TokenId token) const {
+  return std::ranges::binary_search(request_.stop_tokens, token);
+}
+
 int Sequence::first_output() const {
   return scored_until_ < prompt_length_ ? scored_until_ : planned_length() - 1;
 }
@@ -69,58 +72,68 @@ Range Sequence::add_biases(Step& step) const {
   return append(step.biases, early ? early_biases_ : request_.biases);
 }
 
-const Span& Sequence::plan(int length, StateBanks state, Step& step) {
+const Span& Sequence::plan(int length, const Lookahead& ahead, StateBanks state, Step& step) {
   QUIRE_CHECK(length > 0 && length <= remaining());
-  const int end = position_ + length;
-  const bool draws = end == planned_length() && request_.vectors == Vectors::none;
+  const bool draws = position_ + length == planned_length() && request_.vectors == Vectors::none;
+  const int end = position_ + length + ahead.drafts;
   step.spans.push_back({.row = *row_,
                         .position = position_,
-                        .length = length,
+                        .length = end - position_,
                         .outputs = std::max(0, end - first_output()),
                         .draws = draws,
                         .biases = draws ? add_biases(step) : Range{},
-                        .mask = draws && constrained_ ? step.masks++ : Span::kNoMask,
+                        .mask = draws && constrained_ ? step.masks : Span::kNoMask,
                         .state = state,
-                        .adapter = adapter_slot});
+                        .adapter = adapter_slot,
+                        .ahead = ahead});
+  const Span& span = step.spans.back();
+  if (constrained_) step.masks += span.draw_count();
   position_ = end;
   scored_until_ = std::max(scored_until_, end);
-  draws_in_flight_ += draws ? 1 : 0;
+  draws_in_flight_ += span.draw_count();
+  drafts_in_flight_ += ahead.drafts;
   ++spans_in_flight_;
-  return step.spans.back();
+  return span;
 }
 
 std::optional<Update> Sequence::commit(const Span& span, const StepResult& result, int first,
-                                       int count) {
+                                       int count, int accepted) {
   --spans_in_flight_;
   if (ended_) return std::nullopt;
+  const int rejected = span.ahead.drafts - accepted;
+  computed_ = (span.ahead.follows ? computed_ : span.position) + span.length - rejected;
   if (request_.vectors != Vectors::none) {
     const size_t width = result.vectors.size() / std::max(count, 1);
     return accept(span, std::span(result.vectors).subspan(first * width, span.outputs * width));
   }
   QUIRE_CHECK(std::ssize(result.outputs) == count);
   const auto outputs = Range{first, span.outputs}.of(result.outputs);
-  for (const Output& output : outputs.first(outputs.size() - (span.draws ? 1 : 0))) {
+  for (const Output& output : outputs.first(span.outputs - span.draw_count())) {
     prompt_scores_.push_back(scored(output, result));
   }
-  if (!span.draws || std::exchange(drops_draw_, false)) return std::nullopt;
-  --draws_in_flight_;
-  return accept(scored(outputs.back(), result));
+  if (!span.draws) return std::nullopt;
+  if (std::exchange(drops_draw_, false)) {
+    computed_ = position_;
+    return std::nullopt;
+  }
+  position_ -= rejected;
+  draws_in_flight_ -= span.draw_count();
+  drafts_in_flight_ -= span.ahead.drafts;
+  return accept(outputs.last(span.draw_count()).first(accepted + 1), result);
 }
 
-Update Sequence::accept(ScoredToken drawn) {
+Update Sequence::accept(std::span<const Output> drawn, const StepResult& result) {
   Update update{.id = id(),
                 .prompt_scores = std::exchange(prompt_scores_, {}),
                 .cached_tokens = *cached_tokens_};
-  if (request_.max_tokens > 0) {
-    if (std::ranges::binary_search(request_.stop_tokens, drawn.token)) {
-      update.finish = Finish::stop_token;
-    }
-    tokens_.push_back(drawn.token);
-    update.tokens.push_back(std::move(drawn));
+  for (const Output& one : request_.max_tokens > 0 ? drawn : drawn.first(0)) {
+    tokens_.push_back(one.token);
+    update.tokens.push_back(scored(one, result));
+    if (!stops_at(one.token)) continue;
+    update.finish = Finish::stop_token;
+    break;
   }
-  if (!update.finish && std::ssize(tokens_) - prompt_length_ == request_.max_tokens) {
-    update.finish = Finish::length;
-  }
+  if (!update.finish && std::ssize(output()) == request_.max_tokens) update.finish = Finish::length;
   ended_ = update.finish.has_value();
   return update;
 }
@@ -136,9 +149,10 @@ std::optional<Update> Sequence::accept(const Span& span, std::span<const float> 
 }
 
 void Sequence::postpone() {
-  QUIRE_CHECK(spans_in_flight_ == 1 && draws_in_flight_ == 1);
-  --position_;
-  --draws_in_flight_;
+  QUIRE_CHECK(spans_in_flight_ == 1 && draws_in_flight_ > 0);
+  position_ -= std::exchange(draws_in_flight_, 0);
+  drafts_in_flight_ = 0;
+  guesses = {.odds = guesses.odds};
   cache.bank = 1 - cache.bank;  // A masked span leaves the state before it as it was.
   drops_draw_ = true;
   paused_ = true;

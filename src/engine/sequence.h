@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/sha256.h"
+#include "engine/guesses.h"
 #include "engine/holdings.h"
 #include "engine/request.h"
 #include "program/step.h"
@@ -33,6 +34,8 @@ class Sequence {
   const std::shared_ptr<const Adapter>& adapter() const { return request_.adapter; }
   bool constrained() const { return constrained_; }
   std::span<const TokenId> tokens() const { return tokens_; }
+  std::span<const TokenId> output() const { return tokens().subspan(prompt_length_); }
+  bool stops_at(TokenId token) const;
   std::optional<RowId> row() const { return row_; }
   bool has_started() const { return cached_tokens_.has_value(); }
   bool has_ended() const { return ended_; }
@@ -41,6 +44,16 @@ class Sequence {
   // Where its next span starts, and how long that could be. 0 once its last draw is planned.
   int position() const { return position_; }
   int remaining() const;
+
+  // The position takes the drafts in flight for accepted. This one takes them for rejected.
+  int settled_position() const { return position_ - drafts_in_flight_; }
+  bool is_unsettled() const { return drafts_in_flight_ > 0; }
+  // How many positions its committed spans have left in the cache for good.
+  int computed() const { return computed_; }
+
+  // How many more draws may be planned, and how many of them can share a span.
+  int draws_left() const { return request_.max_tokens - (planned_length() - prompt_length_); }
+  int draws_with_same_biases() const;
 
   // The first position whose logits are still needed. Only tokens before it can come from cache.
   int first_output() const;
@@ -53,13 +66,15 @@ class Sequence {
     resume();
   }
 
-  // Adds the next span to the step.
-  const Span& plan(int length, StateBanks state, Step& step);
+  // Adds the next span to the step: `length` tokens, and then any drafts.
+  const Span& plan(int length, const Lookahead& ahead, StateBanks state, Step& step);
 
   // Takes the oldest span in flight, which has these of the result's `count` outputs.
-  std::optional<Update> commit(const Span& span, const StepResult& result, int first, int count);
+  std::optional<Update> commit(const Span& span, const StepResult& result, int first, int count,
+                               int accepted);
 
-  // The draw in flight has no mask to go by. It is dropped, and is planned again after resume().
+  // The draws in flight have no masks to go by. They are dropped, and the first is planned again
+  // after resume().
   void postpone();
   void resume() { paused_ = false; }
 
@@ -69,6 +84,8 @@ class Sequence {
   Holdings cache;
   std::vector<Digest> chain;  // The salt's digest, then one for each full page.
 
+  Guesses guesses;  // Kept by the Speculator.
+
   // Both are kept by the Scheduler.
   int adapter_slot = Span::kNoAdapter;
   int times_passed = 0;  // While it waited for a slot, by requests that kept one busy.
@@ -76,7 +93,7 @@ class Sequence {
  private:
   int planned_length() const { return static_cast<int>(tokens_.size()) + draws_in_flight_; }
   Range add_biases(Step& step) const;
-  Update accept(ScoredToken drawn);
+  Update accept(std::span<const Output> drawn, const StepResult& result);
   std::optional<Update> accept(const Span& span, std::span<const float> vectors);
 
   Request request_;  // Less its prompt, which has moved to tokens_.
@@ -90,6 +107,8 @@ class Sequence {
   int position_ = 0;
   int spans_in_flight_ = 0;
   int draws_in_flight_ = 0;
+  int drafts_in_flight_ = 0;
+  int computed_ = 0;
   int scored_until_ =
       0;  // Prompt positions before this are scored, or will be by a step in flight.
   std::vector<ScoredToken> prompt_scores_;

@@ -94,7 +94,7 @@ void StateKeeper::tidy(Sequence& sequence) {
     own.stops.pop_back();
   }
   const bool is_due = position % page_size_ == 0 && position - own.last_snapshot >= kInterval &&
-                      position <= std::ssize(sequence.tokens());
+                      position <= keys_.known(sequence);
   // A snapshot is never the reason for a preemption.
   if ((has_stopped || is_due) && pool_.available() >= 2 * layout_.state_pages) {
     take_snapshot(sequence);
@@ -119,9 +119,11 @@ bool StateKeeper::changes_bank(const Sequence& sequence) const {
   return own.banks[own.bank].shared || (sequence.constrained() && sequence.remaining() == 1);
 }
 
-int StateKeeper::shortfall(const Sequence& sequence) const {
+int StateKeeper::shortfall(const Sequence& sequence, bool has_drafts) const {
   const Holdings& own = sequence.cache;
-  return changes_bank(sequence) && own.banks[1 - own.bank].pages.empty() ? layout_.state_pages : 0;
+  return (has_drafts || changes_bank(sequence)) && own.banks[1 - own.bank].pages.empty()
+             ? layout_.state_pages
+             : 0;
 }
 
 int StateKeeper::cut(const Sequence& sequence, int length) const {
@@ -137,11 +139,11 @@ int StateKeeper::cut(const Sequence& sequence, int length) const {
   return can_align ? length - (position + length) % page_size_ : length;
 }
 
-StateBanks StateKeeper::prepare(Sequence& sequence, Step& step) {
+StateBanks StateKeeper::prepare(Sequence& sequence, bool has_drafts, Step& step) {
   if (layout_.state_pages == 0) return {};
   Holdings& own = sequence.cache;
   const int from = own.bank;
-  if (changes_bank(sequence)) own.bank = 1 - from;
+  if (has_drafts || changes_bank(sequence)) own.bank = 1 - from;
   fill(own.banks[own.bank]);
   for (const int index : {from, own.bank}) {
     Holdings::Bank& bank = own.banks[index];

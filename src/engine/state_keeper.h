@@ -14,7 +14,8 @@ namespace quire::engine {
 //
 // A state cannot be cut back to a prefix, so a prefix is of use only where a snapshot was taken.
 // Nothing is copied for that. The bank is published as it is, and the next span reads it and writes
-// the other bank. A span whose draw may be postponed does the same, and so can be undone.
+// the other bank. A span that has drafts, or whose draw may be postponed, does the same, and so can
+// be undone.
 //
 // For a model with no such state, nothing here has any effect.
 class StateKeeper {
@@ -39,13 +40,13 @@ class StateKeeper {
   // Between steps: takes a snapshot if one is due, and gives back a bank that is done with.
   void tidy(Sequence& sequence);
 
-  int shortfall(const Sequence& sequence) const;
+  int shortfall(const Sequence& sequence, bool has_drafts) const;
 
   // How much of a next span of `length` may run in one step.
   int cut(const Sequence& sequence, int length) const;
 
   // Readies the banks for the next span, before the sequence plans it.
-  StateBanks prepare(Sequence& sequence, Step& step);
+  StateBanks prepare(Sequence& sequence, bool has_drafts, Step& step);
 
   void release(Sequence& sequence);
   void forget() { seen_ = {}; }

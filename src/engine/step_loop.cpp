@@ -38,13 +38,13 @@ void StepLoop::abort(RequestId id) {
 bool StepLoop::advance() {
   launch_steps();
   send();  // Before the wait, which may be long.
-  if (tokens_in_flight_.empty()) return false;
+  if (in_flight_.empty()) return false;
   advance_oldest();
   return true;
 }
 
 void StepLoop::drain() {
-  while (!tokens_in_flight_.empty()) advance_oldest();
+  while (!in_flight_.empty()) advance_oldest();
 }
 
 bool StepLoop::reset_prefix_cache() {
@@ -65,21 +65,21 @@ void StepLoop::launch_steps() {
     const std::optional<Step> step = scheduler_.plan();
     if (!step) return;
     for (const RequestId id : scheduler_.take_started()) {
-      masks_.begin(id);
+      masks_.begin({.id = id});
       report_.started.push_back(id);
       has_news_ = true;
     }
     for (const auto& [slot, adapter] : scheduler_.take_loads())
       executable_->load_adapter(slot, *adapter);
     executable_->launch(*step);
-    tokens_in_flight_.push_back(count_tokens(*step));
+    in_flight_.push_back({count_tokens(*step), Clock::now()});
     awaits_masks_ = step->masks > 0;
   }
 }
 
 // Supplying masks is a stage of its own, so that the next step is launched before the wait.
 void StepLoop::advance_oldest() {
-  if (awaits_masks_ && tokens_in_flight_.size() == 1) {
+  if (awaits_masks_ && in_flight_.size() == 1) {
     supply_masks();
   } else {
     collect();
@@ -91,11 +91,11 @@ void StepLoop::supply_masks() {
   awaits_masks_ = false;
   executable_->supply_masks([this](std::span<uint32_t> masks) {
     const auto deadline = MaskWorkers::Clock::now() + MaskWorkers::kPatience;
-    for (const RequestId id : scheduler_.masked_requests()) {
-      const std::span mask = masks.first(mask_words_);
-      masks = masks.subspan(mask_words_);
-      auto [late, fault] = masks_.take(id, deadline, mask);
-      if (late || fault) std::ranges::fill(mask, ~0U);
+    for (const auto [id, count] : scheduler_.masked_requests()) {
+      const std::span own = masks.first(size_t{1} * count * mask_words_);
+      masks = masks.subspan(own.size());
+      std::ranges::fill(own, ~0U);
+      auto [late, fault] = masks_.take(id, deadline, own);
       if (late) scheduler_.postpone(id);
       if (fault) end_stuck(id, std::move(*fault));
     }
@@ -103,19 +103,21 @@ void StepLoop::supply_masks() {
 }
 
 void StepLoop::collect() {
-  std::vector<Update> updates = scheduler_.commit(executable_->collect());
-  report_.step_tokens = tokens_in_flight_.front();
-  tokens_in_flight_.pop_front();
+  const StepResult result = executable_->collect();
+  const Clock::time_point began = std::max(in_flight_.front().time, last_collected_);
+  last_collected_ = Clock::now();
+  std::vector<Update> updates =
+      scheduler_.commit(result, std::chrono::duration<double>(last_collected_ - began).count());
+  report_.step_tokens = in_flight_.front().tokens;
+  in_flight_.pop_front();
   has_news_ = true;
   for (Update& update : updates) {
-    if (!update.tokens.empty() && !masks_.allowed(update.id, update.tokens.back().token)) {
-      end_stuck(update.id,
-                "The request's constraints leave only tokens that it bans, such as a stop token "
-                "before its minimum length.");
-      continue;
-    }
-    if (!update.finish) masks_.begin(update.id, update.tokens.back().token);
-    note(std::move(update));
+    const RequestId id = update.id;
+    std::optional<std::string> fault = masks_.vet(update);
+    if (fault) update.finish.reset();
+    if (!fault && !update.finish) masks_.begin(update);
+    if (!fault || !update.tokens.empty()) note(std::move(update));
+    if (fault) end_stuck(id, std::move(*fault));
   }
 }
 
@@ -132,7 +134,7 @@ void StepLoop::note(Update update) {
 
 void StepLoop::send() {
   if (!std::exchange(has_news_, false)) return;
-  report_.time = std::chrono::steady_clock::now();
+  report_.time = Clock::now();
   report_.statistics = scheduler_.statistics();
   listener_(std::exchange(report_, {}));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -33,6 +34,13 @@ class StepLoop {
   void drain();
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Launched {
+    int tokens;
+    Clock::time_point time;
+  };
+
   void launch_steps();
   void supply_masks();
   void collect();
@@ -46,8 +54,9 @@ class StepLoop {
   Engine::Listener listener_;
   Scheduler scheduler_;
   MaskWorkers masks_;
-  std::deque<int> tokens_in_flight_;  // For each step.
-  bool awaits_masks_ = false;         // The newest step does.
+  std::deque<Launched> in_flight_;
+  Clock::time_point last_collected_;
+  bool awaits_masks_ = false;  // The newest step does.
   Report report_;
   bool has_news_ = false;
 };

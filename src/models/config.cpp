@@ -191,6 +191,10 @@ const Json* Config::member(std::string_view key) const {
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
+Config Config::with_members_of(std::string_view key) const {
+  return with_defaults(dump_json(flattened(*child(key, *member(key)).object_)));
+}
+
 Config Config::child(std::string_view key, const Json& value) const {
   if (!value.is_object()) refuse(key, "it must be an object");
   return {std::shared_ptr<const Json>(object_, &value), fmt::format("{}{}.", prefix_, key)};

@@ -25,6 +25,8 @@ class Config {
 
   // Adds those members of a JSON object that this lacks.
   Config with_defaults(std::string_view defaults) const;
+  // The same with those of an object of its own, which is read as a whole file would be.
+  Config with_members_of(std::string_view key) const;
 
   bool has(std::string_view key) const;
   bool has_text(std::string_view key) const;

@@ -32,6 +32,9 @@ class ForwardedWeights : public Weights {
   std::optional<float> find_scale(const std::string& name) const override {
     return inner_->find_scale(name);
   }
+  std::optional<std::vector<int64_t>> find_integers(const std::string& name) const override {
+    return inner_->find_integers(name);
+  }
   void check(const Program& program) const override { inner_->check(program); }
   void check(const WeightSpec& weight) const override { inner_->check(weight); }
 

@@ -15,6 +15,9 @@ Network::Network(const Blueprint& blueprint, std::string_view defaults)
       purpose_(blueprint.purpose) {
   config_.require("add_cross_attention", false, "cross-attention is not supported");
   if (config_.has("pruned_heads")) config_.refuse("pruned_heads", "pruning is not supported");
+  if (blueprint.target == nullptr) return;
+  model_.program = *blueprint.target;
+  model_.program.ops.clear();
 }
 
 void Network::require_causal() const {

@@ -22,6 +22,11 @@ struct Blueprint {
   const Config& config;
   const Weights& weights;
   Purpose purpose;
+  // If the network is to draft: the model's program, not yet fused. The network's own program then
+  // starts with all that this declares, and none of its ops.
+  const Program* target = nullptr;
+
+  Blueprint with(const Config& other) const { return {other, weights, purpose, target}; }
 };
 
 class Network {
@@ -40,6 +45,7 @@ class Network {
   // The value of a tensor of one element.
   float constant(const Scope& scope);
 
+  Program& program() { return model_.program; }
   Scope operator/(std::string_view name) { return Scope(model_.program) / name; }
 
   void require_causal() const;

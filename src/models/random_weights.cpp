@@ -116,6 +116,9 @@ class RandomWeights final : public Weights {
   bool has(const std::string& /*name*/) const override { return false; }
   void check(const Program& /*program*/) const override {}
   void check(const WeightSpec& /*weight*/) const override {}
+  std::optional<std::vector<int64_t>> find_integers(const std::string& /*name*/) const override {
+    return std::nullopt;
+  }
   std::optional<float> find_scale(const std::string& /*name*/) const override {
     return std::nullopt;
   }

@@ -14,6 +14,7 @@ using ModelFunction = Model(const Blueprint&);
 ModelFunction bert, deepseek_v2, deepseek_v3, gemma2, gemma3, gemma4, gemma4_unified, glm, glm4,
     gpt2, gpt_oss, granite, llama, mamba2, mistral, mixtral, opt, phi3, qwen2, qwen2_moe, qwen3,
     qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, roberta;
+ModelFunction deepseek_mtp, qwen_mtp, qwen_moe_mtp;
 
 namespace {
 
@@ -22,7 +23,7 @@ using enum Family::Trait;
 constexpr std::array kFamilies{
     Family{"Bert", "bert", bert, encoder},
     Family{"DeepseekV2", "deepseek_v2", deepseek_v2},
-    Family{"DeepseekV3", "deepseek_v3", deepseek_v3},
+    Family{"DeepseekV3", "deepseek_v3", deepseek_v3, none, deepseek_mtp},
     Family{"Gemma2", "gemma2", gemma2, outgrows_float16},
     Family{"Gemma3", "gemma3_text", gemma3, outgrows_float16},
     Family{"Gemma4", "gemma4_text", gemma4},
@@ -46,10 +47,10 @@ constexpr std::array kFamilies{
     Family{"Qwen2_5_VL", "qwen2_5_vl_text", qwen2},
     Family{"Qwen3", "qwen3", qwen3},
     Family{"Qwen3Moe", "qwen3_moe", qwen3_moe},
-    Family{"Qwen3Next", "qwen3_next", qwen3_next},
+    Family{"Qwen3Next", "qwen3_next", qwen3_next, none, qwen_moe_mtp},
     Family{"Qwen3VL", "qwen3_vl_text", qwen3},
-    Family{"Qwen3_5", "qwen3_5_text", qwen3_5},
-    Family{"Qwen3_5Moe", "qwen3_5_moe_text", qwen3_5_moe},
+    Family{"Qwen3_5", "qwen3_5_text", qwen3_5, none, qwen_mtp},
+    Family{"Qwen3_5Moe", "qwen3_5_moe_text", qwen3_5_moe, none, qwen_moe_mtp},
     Family{"Roberta", "roberta", roberta, encoder},
     Family{"XLMRoberta", "xlm-roberta", roberta, encoder},
 };

@@ -14,6 +14,7 @@ struct Family {
   std::string_view model_type;
   Model (*build)(const Blueprint&);
   Trait trait = Trait::none;
+  Model (*build_mtp)(const Blueprint&) = nullptr;  // Its head for multi-token prediction.
 };
 
 struct Architecture {

@@ -41,6 +41,13 @@ std::vector<float> all_values(const hub::StoredTensor& tensor) {
   return values;
 }
 
+template <typename Integer>
+std::vector<int64_t> read_integers(const hub::StoredTensor& tensor) {
+  std::vector<Integer> values(element_count(tensor));
+  tensor.file->read(tensor.offset, std::as_writable_bytes(std::span(values)));
+  return {values.begin(), values.end()};
+}
+
 // AutoGPTQ gives every layer a bias, which is zero where the model has none.
 bool is_idle_bias(std::string_view name, const hub::StoredTensor& tensor) {
   return name.ends_with(".bias") && tensor.type &&
@@ -83,6 +90,16 @@ class StoredWeights final : public Weights {
     if (!tensor->type || element_count(*tensor) == 0)
       throw Error("{}: {} holds no scale", tensor->file->path().string(), name);
     return std::ranges::max(all_values(*tensor));
+  }
+
+  std::optional<std::vector<int64_t>> find_integers(const std::string& name) const override {
+    const hub::StoredTensor* tensor = find(name);
+    if (tensor == nullptr) return std::nullopt;
+    if (tensor->shape.size() == 1 && tensor->strides.empty()) {
+      if (tensor->type_name == "I64") return read_integers<int64_t>(*tensor);
+      if (tensor->type_name == "I32") return read_integers<int32_t>(*tensor);
+    }
+    throw Error("{}: {} is not a vector of integers", tensor->file->path().string(), name);
   }
 
   bool has(const std::string& name) const override { return find(name) != nullptr; }

@@ -29,7 +29,7 @@ bool is_known_spare(std::string_view name) {
   constexpr std::array kParts{// Buffers that follow from the config.
                               ".rotary_emb.", ".position_ids.", ".attn.bias.", ".attn.masked_bias.",
                               // Heads for training, and for drafting.
-                              ".cls.", ".pooler.", ".mtp.",
+                              ".cls.", ".pooler.", ".mtp.", ".t2d.", ".d2t.",
                               // Encoders of images and sound.
                               ".vision_tower.", ".visual.", ".multi_modal_projector.",
                               ".embed_vision.", ".audio_tower.", ".embed_audio.",

@@ -36,6 +36,9 @@ class Weights : public WeightSource {
   // The largest element of a tensor of scales, if it is stored.
   virtual std::optional<float> find_scale(const std::string& name) const = 0;
 
+  // The elements of a vector of integers, if it is stored. Throws an Error for any other tensor.
+  virtual std::optional<std::vector<int64_t>> find_integers(const std::string& name) const = 0;
+
   // Throws an Error unless these are the weights that the program declares.
   virtual void check(const Program& program) const = 0;
   virtual void check(const WeightSpec& weight) const = 0;

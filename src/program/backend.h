@@ -2,6 +2,7 @@
 
 // The seam between the engine and a kind of device.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -15,6 +16,7 @@
 #include "program/mask.h"
 #include "program/program.h"
 #include "program/quantized_rows.h"
+#include "program/speculation.h"
 #include "program/step.h"
 
 namespace quire {
@@ -40,6 +42,12 @@ struct StepLimits {
   int outputs;    // Over all spans. At least `rows`.
   int context;    // Every span ends by this position. A row holds one token more.
   int page_size;  // Tokens in a page.
+
+  // In a step of more tokens, drafts cost more than they could gain.
+  int doubtful() const { return std::min({tokens, outputs, 512}); }
+  int most_rows(const ValueSpec& value) const {
+    return value.rows == ValueSpec::Rows::tokens ? tokens : outputs;
+  }
 };
 
 struct CompileOptions {
@@ -50,6 +58,7 @@ struct CompileOptions {
   // throws an Error.
   bool batch_invariant = false;
   AdapterLimits adapters{};
+  Speculation speculation{};
 };
 
 inline constexpr int kMaxStepsInFlight = 2;
@@ -102,6 +111,8 @@ struct DeviceInfo {
   // The best budgets for a step.
   int step_tokens = 2048;
   int step_rows = 128;
+  // About how many more tokens double the time of a step that has one.
+  int doubling_tokens = 16;
 };
 
 class Backend {

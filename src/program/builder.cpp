@@ -137,6 +137,10 @@ Value gate(Value x, Activation activation, Value value) {
   return emit(x, value.width(), op::Activate{x.id, activation, value.id});
 }
 
+Value join(Value left, Value right) {
+  return emit(left, left.width() + right.width(), op::Join{left.id, right.id});
+}
+
 Value slice(Value x, int first, int count) {
   QUIRE_CHECK(first + count <= x.width());
   return emit(x, count, op::Slice{x.id, first});

@@ -69,6 +69,7 @@ Value embed(Program& program, WeightId table, op::Embed::By by = op::Embed::By::
 Value normalize(Value x, const Norm& norm, int groups = 1);
 Value activate(Value x, Activation activation);
 Value gate(Value x, Activation activation, Value value);
+Value join(Value left, Value right);
 Value slice(Value x, int first, int count);
 Value linear(Value x, const std::vector<Dense>& projections, Activation activation = {});
 Value linear(Value x, WeightId table, Activation activation);

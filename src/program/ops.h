@@ -60,6 +60,7 @@ struct Embed {
   float scale = 1;
   // With positions, this token takes row 0 and is not counted, and the others start at row 1.
   std::optional<TokenId> padding;
+  int ahead = 0;  // It takes the token this many positions on.
 };
 
 // Each of `groups` equal stretches of a row is normalised alone. The scale is as wide as a stretch,

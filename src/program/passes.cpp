@@ -127,7 +127,7 @@ std::vector<size_t> find_last_uses(const Program& program) {
     last_use[raw(output_of(program.ops[i]))] = i;
     for (const ValueId value : inputs_of(program.ops[i])) last_use[raw(value)] = i;
   }
-  last_use[raw(program.result)] = program.ops.size();
+  for (const ValueId value : program.exports()) last_use[raw(value)] = program.ops.size();
   return last_use;
 }
 
@@ -138,7 +138,7 @@ std::vector<int> count_readers(const Program& program) {
   for (const Op& op : program.ops) {
     for (const ValueId value : inputs_of(op)) ++readers[raw(value)];
   }
-  ++readers[raw(program.result)];  // The sampler, or the host.
+  for (const ValueId value : program.exports()) ++readers[raw(value)];
   return readers;
 }
 
@@ -204,7 +204,10 @@ MemoryPlan plan_memory(const Program& program) {
   std::vector<size_t> busy_through;  // By buffer.
 
   const auto reusable = [&](size_t i, ValueId out) -> std::optional<size_t> {
-    if (out == program.result) return std::nullopt;
+    // The model's logits have been drawn from by the time that a drafter runs.
+    if (program.is_result(out) && out != program.result && program[out] == program[program.result])
+      return plan.buffer_of[raw(program.result)];
+    if (last_use[raw(out)] == program.ops.size()) return std::nullopt;
     const std::optional<ValueId> residual = overwritable_input(program.ops[i]);
     if (residual && last_use[raw(*residual)] == i) return plan.buffer_of[raw(*residual)];
     for (size_t buffer = 0; buffer < plan.buffers.size(); ++buffer) {

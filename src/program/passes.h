@@ -6,7 +6,7 @@
 
 namespace quire {
 
-// By ValueId. The result has one more than its ops.
+// By ValueId. What the program exports has one more than its ops.
 std::vector<int> count_readers(const Program& program);
 
 // Cuts each Linear whose projections differ in their quantization into several. It comes before
@@ -23,7 +23,7 @@ void select_early(Program& program);
 
 // Values that are never alive together share a buffer. All values of a buffer have the same
 // ValueSpec. The output of an op shares with none of its inputs, except with a residual that no
-// later op reads. The result has a buffer to itself.
+// later op reads. What the program exports shares with no other kind of value.
 struct MemoryPlan {
   std::vector<ValueSpec> buffers;
   std::vector<int> buffer_of;  // By ValueId; -1 for a value that fusion removed.

@@ -30,6 +30,14 @@ int Program::vocab_size() const {
   return pools ? (*this)[std::get<op::Embed>(ops.front()).table].rows : (*this)[result].width;
 }
 
+std::vector<ValueId> Program::exports() const {
+  std::vector<ValueId> ids{result};
+  if (drafter) ids.push_back(drafter->logits);
+  if (drafter && drafter->head)
+    ids.insert(ids.end(), {drafter->head->features, drafter->head->carried});
+  return ids;
+}
+
 bool Program::needs_whole_prompts() const {
   const Overloaded needs{
       [](const op::Attention& attention) { return !attention.causal; },

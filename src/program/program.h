@@ -2,6 +2,7 @@
 
 // A model as data: a flat list of coarse ops over a number of tokens that is known only per step.
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -31,10 +32,12 @@ struct CacheSpec {
   // Unless 0, a key's last `latent` elements are its value, and a key norm covers only those.
   int latent = 0;
   std::optional<CacheQuantization> quantization;
+  bool kept_whole = false;  // Pages that have left the window are not given up.
 
   bool operator==(const CacheSpec&) const = default;
 
   size_t element_bytes(DType plain) const { return quantization ? 1 : size_of(plain); }
+  int kept_window() const { return kept_whole ? 0 : window; }
   int value_dim() const { return latent > 0 ? latent : head_dim; }
 };
 
@@ -47,7 +50,8 @@ constexpr int first_visible(int position, int window) {
 template <typename Count>
 constexpr int row_in_table(const op::Embed& op, int rows, TokenId token, int position,
                            int second_segment, const Count& count_earlier) {
-  if (op.by == op::Embed::By::token) return raw(token);
+  // A draft model's vocabulary may lack the padding of the model's.
+  if (op.by == op::Embed::By::token) return raw(token) < rows ? raw(token) : 0;
   if (op.by == op::Embed::By::segment) return position >= second_segment && rows > 1 ? 1 : 0;
   if (!op.padding) return position;
   return token == *op.padding ? 0 : 1 + position - count_earlier(*op.padding);
@@ -63,6 +67,22 @@ struct RopeSpec {
   bool operator==(const RopeSpec&) const = default;
 };
 
+// A second, small network in a program, which guesses the model's next tokens. Its likeliest token
+// is the draft. It has no recurrent state.
+struct Drafter {
+  // A head takes the model's features at a position, with the token after it. For each further
+  // draft, its own output stands in for the features.
+  struct Head {
+    ValueId features;  // For each token. One of the model's ops writes it.
+    ValueId carried;   // For each output.
+  };
+
+  size_t first_op = 0;  // It has all the ops from here on.
+  ValueId logits{};
+  std::vector<TokenId> vocabulary;  // The token of each logit. Empty if they are the model's.
+  std::optional<Head> head;         // Otherwise it is a model that reads only tokens.
+};
+
 // Each value is written by one op, before any op reads it. Ops may share a weight, as tied
 // embeddings do, and a back end then stores it once.
 struct Program {
@@ -74,6 +94,7 @@ struct Program {
   ValueId result{};  // One row for each output. If a Linear writes it, it is kept in fp32.
   // If so, the result goes to the host. Otherwise it is logits, which a Linear writes.
   bool pools = false;
+  std::optional<Drafter> drafter;
 
   const ValueSpec& operator[](ValueId id) const { return values[raw(id)]; }
   const WeightSpec& operator[](WeightId id) const { return weights[raw(id)]; }
@@ -81,6 +102,13 @@ struct Program {
   const RopeSpec& operator[](RopeId id) const { return ropes[raw(id)]; }
 
   int vocab_size() const;
+
+  size_t model_ops() const { return drafter ? drafter->first_op : ops.size(); }
+  // How many of its logits a drafter chooses from. A draft model may have more than the model.
+  int draft_choices() const { return std::min(vocab_size(), (*this)[drafter->logits].width); }
+  bool is_result(ValueId id) const { return id == result || (drafter && id == drafter->logits); }
+  // The values that are still needed when their op's stage has ended.
+  std::vector<ValueId> exports() const;
 
   // Whether a prompt must be a single span, which no chunk and no cache hit may split.
   bool needs_whole_prompts() const;

@@ -5,7 +5,7 @@
 //
 // A running request owns a row on the device, which holds its tokens, its page tables and its
 // Sampling. A drawn token is appended to the row on the device, so the next step can be launched
-// before the host has seen it.
+// before the host has seen it. So are the drafts that a proposer guesses for the tokens after it.
 
 #include <cstdint>
 #include <limits>
@@ -27,6 +27,13 @@ struct Range {
     return std::span(all).subspan(first, count);
   }
 };
+
+template <typename T, typename More>
+Range append(std::vector<T>& all, const More& more) {
+  const Range range{static_cast<int32_t>(all.size()), static_cast<int32_t>(more.size())};
+  all.insert(all.end(), more.begin(), more.end());
+  return range;
+}
 
 inline constexpr int32_t kOneSegment = std::numeric_limits<int32_t>::max();
 
@@ -54,9 +61,26 @@ struct StateBanks {
   int16_t to = 0;
 };
 
+// A span's part in speculation.
+//
+// A span with drafts is the row's last token and those drafts, and each of its outputs draws. A
+// draft is accepted if it is the token drawn for its place, and all before it were accepted. So the
+// row gains exactly the tokens that it would have drawn one by one.
+struct Lookahead {
+  int32_t drafts = 0;  // To verify. The proposer may have left fewer.
+  // Whether the row's span before this one has drafts, and was still in flight. The host's
+  // positions take all drafts for accepted, so the span then starts at the row's last token.
+  bool follows = false;
+  int32_t proposes = 0;  // The most drafts to leave for the next span.
+  // The positions that a draft model runs first. They move back by the drafts that were rejected.
+  // To propose, it must end with the token drawn last.
+  Range reads;
+};
+
 // Runs a row's tokens [position, position + length) through the model. A step has at most one span
 // for a row. Earlier positions are in the cache, or in shared pages that another span of this step
-// fills. That span is then longer than one token, so pure decoding has no such dependency.
+// fills. That span is then longer than one token and has no drafts, so pure decoding has no such
+// dependency. Spans with drafts lie within the step's first `StepLimits::doubtful()` tokens.
 struct Span {
   static constexpr int32_t kNoMask = -1;
   static constexpr int32_t kNoAdapter = -1;
@@ -70,9 +94,13 @@ struct Span {
   int32_t outputs;
   bool draws;
   Range biases;            // In Step::biases, for the draw. No token appears twice.
-  int32_t mask = kNoMask;  // Which of the step's masks limits the draw.
-  StateBanks state;
+  int32_t mask = kNoMask;  // Which of the step's masks limits the first draw. The rest follow it.
+  StateBanks state;        // With drafts they differ, and `to` is as of the last one accepted.
   int32_t adapter = kNoAdapter;  // The slot that holds it.
+  Lookahead ahead;
+
+  int32_t end() const { return position + length; }
+  int32_t draw_count() const { return draws ? 1 + ahead.drafts : 0; }
 };
 
 // Setups apply first, then grants, then the spans run.
@@ -83,6 +111,8 @@ struct Step {
   std::vector<TokenId> tokens;
   std::vector<TokenBias> biases;
   int32_t masks = 0;  // How many are to follow. They depend on tokens that are still being drawn.
+  // For a Lookup's corpus: outputs of requests that have ended, each followed by kNoToken.
+  std::vector<TokenId> answers;
 };
 
 struct TokenLogprob {
@@ -100,10 +130,19 @@ struct Output {
   Range alternatives;  // In StepResult::alternatives: most likely first, equals by rising id.
 };
 
+// What came of a span's Lookahead.
+struct Round {
+  int32_t verified = 0;  // The drafts that there were.
+  int32_t accepted = 0;  // Outputs after the first `accepted + 1` mean nothing.
+  Range proposal;        // In StepResult::proposals.
+};
+
 struct StepResult {
   std::vector<Output> outputs;  // In the order of the spans.
   std::vector<TokenLogprob> alternatives;
   std::vector<float> vectors;  // Of a program that pools, in place of the outputs.
+  std::vector<Round> rounds;   // One for each span. Without speculation there may be none.
+  std::vector<TokenId> proposals;
 };
 
 }  // namespace quire

@@ -39,6 +39,7 @@ struct WeightSpec {
   // Only a table, or a matrix of a Linear or of an expert, can have this. The projections of one
   // product have the same, and so do the experts of one op, apart from their orders.
   std::optional<Quantization> quantization;
+  bool is_drafts = false;  // Whether it is in the checkpoint of the drafter.
 
   int outputs() const { return role == Role::matrix ? rows : columns; }
   std::vector<int64_t> stored_shape() const;

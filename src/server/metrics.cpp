@@ -128,11 +128,33 @@ struct Metrics::Series {
       adapters->Remove(before);
   }
 
+  void add_drafts(int positions) {
+    draft_totals = {
+        &counter("spec_decode_num_drafts_total", "Times that a sequence had drafts verified."),
+        &counter("spec_decode_num_draft_tokens_total", "Draft tokens that were verified."),
+        &counter("spec_decode_num_accepted_tokens_total", "Draft tokens that were accepted.")};
+    for (int i = 0; i < positions; ++i) {
+      accepted_at.push_back(&counter("spec_decode_num_accepted_tokens_per_pos_total",
+                                     "Accepted tokens, by their place among the drafts.",
+                                     {{"position", std::to_string(i)}}));
+    }
+  }
+
+  void record(const engine::DraftCounts& drafts) {
+    if (drafts.accepted.empty()) return;
+    raise_to(*draft_totals[0], drafts.rounds);
+    raise_to(*draft_totals[1], drafts.tokens);
+    raise_to(*draft_totals[2], drafts.all_accepted());
+    for (size_t i = 0; i < accepted_at.size(); ++i) raise_to(*accepted_at[i], drafts.accepted[i]);
+  }
+
   Labels labels;
   Bounds lengths;
   int adapter_slots;
   prometheus::Family<Gauge>* adapters = nullptr;  // Null if there are no slots.
   Gauge* adapters_now = nullptr;
+  std::array<Counter*, 3> draft_totals{};
+  std::vector<Counter*> accepted_at;
   prometheus::Registry registry{prometheus::Registry::InsertBehavior::Merge};
 
   Gauge& running = gauge("num_requests_running", "Sequences that are running.");
@@ -199,6 +221,8 @@ Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
                              .Register(series_->registry);
     series_->record_adapters({});
   }
+  if (const int drafts = model.scheduler.speculation.drafts; drafts > 0)
+    series_->add_drafts(drafts);
 
   // Nothing raises these, but a query that finds no series gives no result at all.
   series_->counter("external_prefix_cache_queries_total", "Tokens sought in other caches.");
@@ -218,6 +242,7 @@ void Metrics::record(const serving::Activity& activity) {
   raise_to(series.preemptions, statistics.preemptions);
   raise_to(series.prefix_queries, statistics.prefix_queries);
   raise_to(series.prefix_hits, statistics.prefix_hits);
+  series.record(statistics.drafts);
   series.prompt_tokens.Increment(static_cast<double>(activity.prompt_tokens));
   series.output_tokens.Increment(static_cast<double>(activity.output_tokens));
   if (activity.step_tokens > 0) series.step_tokens.Observe(activity.step_tokens);

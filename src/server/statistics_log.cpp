@@ -2,10 +2,35 @@
 
 #include <string>
 #include <utility>
+#include <vector>
+
+#include <fmt/ranges.h>
 
 #include "base/log.h"
 
 namespace quire::server {
+namespace {
+
+void write_drafts(const engine::DraftCounts& before, const engine::DraftCounts& after,
+                  double seconds) {
+  const auto rounds = static_cast<double>(after.rounds - before.rounds);
+  if (rounds == 0) return;
+  const auto drafted = static_cast<double>(after.tokens - before.tokens);
+  const auto accepted = static_cast<double>(after.all_accepted() - before.all_accepted());
+  std::vector<double> rates;
+  for (size_t i = 0; i < after.accepted.size(); ++i) {
+    const uint64_t earlier = i < before.accepted.size() ? before.accepted[i] : 0;
+    rates.push_back(static_cast<double>(after.accepted[i] - earlier) / rounds);
+  }
+  log::info(
+      "SpecDecoding metrics: Mean acceptance length: {:.2f}, Accepted throughput: {:.2f} tokens/s, "
+      "Drafted throughput: {:.2f} tokens/s, Accepted: {:.0f} tokens, Drafted: {:.0f} tokens, "
+      "Per-position acceptance rate: {:.3f}, Avg Draft acceptance rate: {:.1f}%",
+      1 + accepted / rounds, accepted / seconds, drafted / seconds, accepted, drafted,
+      fmt::join(rates, ", "), 100 * accepted / drafted);
+}
+
+}  // namespace
 
 StatisticsLog::StatisticsLog(std::chrono::milliseconds interval)
     : interval_(interval), thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -34,7 +59,7 @@ void StatisticsLog::run(const std::stop_token& stop) {
   }
 }
 
-// People have scripts that read this line, so it keeps vLLM's words.
+// People have scripts that read these lines, so they keep vLLM's words.
 void StatisticsLog::write(const Totals& before, const Totals& after, double seconds) {
   if (const uint64_t queries = after.engine.prefix_queries - before.engine.prefix_queries) {
     hit_rate_ = static_cast<double>(after.engine.prefix_hits - before.engine.prefix_hits) /
@@ -50,6 +75,7 @@ void StatisticsLog::write(const Totals& before, const Totals& after, double seco
       after.engine.running, after.engine.waiting,
       preemptions > 0 ? fmt::format("Preemptions: {}, ", preemptions) : "",
       100 * after.engine.cache_usage, 100 * hit_rate_);
+  write_drafts(before.engine.drafts, after.engine.drafts, seconds);
 }
 
 }  // namespace quire::server

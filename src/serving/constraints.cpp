@@ -47,10 +47,21 @@ class ChoiceConstraint final : public engine::Constraint {
     if (form_) form_->accept(token);
   }
 
+  void mark() override {
+    marked_ = output_.size();
+    if (form_) form_->mark();
+  }
+
+  void rewind() override {
+    output_.resize(marked_);
+    if (form_) form_->rewind();
+  }
+
  private:
   std::shared_ptr<const Bans> bans_;
   std::optional<OutputForm> form_;
   std::vector<TokenId> output_;
+  size_t marked_ = 0;
 };
 
 Source source_of(const Structure& structure, const StructureOptions& options) {

@@ -10,6 +10,7 @@
 #include "base/minifloat.h"
 #include "engine/scheduler_config.h"
 #include "hub/resolve.h"
+#include "program/lookup.h"
 #include "program/ops.h"
 
 namespace quire::serving {
@@ -48,6 +49,21 @@ struct AdapterOptions {
   std::vector<AdapterSource> at_start;
 };
 
+struct SpeculationOptions {
+  enum class Method { none, by_checkpoint, lookup, draft_model, eagle, eagle3, mtp };
+
+  Method method = Method::none;
+  std::optional<int> drafts;  // The most in a step, for one sequence.
+  bool adapts = true;
+  Lookup lookup;
+
+  // Of a drafter that has a checkpoint of its own.
+  std::string model;
+  std::string revision;
+  std::string quantization;
+  std::optional<int> context;
+};
+
 // Which model to run, and within what limits. What is unset is chosen for the model and device.
 struct EngineOptions {
   hub::ModelReference model;
@@ -62,6 +78,7 @@ struct EngineOptions {
   std::optional<std::variant<DType, Fp8>> cache_type;
   PoolingOptions pooling;
   AdapterOptions adapters;
+  SpeculationOptions speculation;
 
   Device device = Device::automatic;
   cpu::Options cpu;

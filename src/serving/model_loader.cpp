@@ -104,8 +104,10 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
   const QuantizationPlan quantization(config, options);
   const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
-  const auto reloader = std::make_shared<Reloader>(Reloader::Recipe{
-      config, quantization, purpose, options.cache_type.has_value(), options.adapters});
+  const SpeculationPlan speculation(options);
+  const auto reloader = std::make_shared<Reloader>(Reloader::Recipe{config, quantization, purpose,
+                                                                    options.cache_type.has_value(),
+                                                                    options.adapters, speculation});
   if (options.random_weights) {
     reloader->take(models::random_weights(quantization.stored));
   } else if (gguf) {
@@ -138,10 +140,15 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   model.cache_type = cache_type_name(program);
   model.step_weight_bytes = step_weight_bytes(program, model.dtype);
   StepLimits limits = choose_limits(options, device, built);
-  const CompileOptions compile_options{model.dtype, limits, options.graphs, options.batch_invariant,
-                                       reloader->adapter_limits()};
-  model.executable =
-      model.backend->compile(program, InterruptibleSource(weights, interrupt), compile_options);
+  const CompileOptions compile_options{model.dtype,
+                                       limits,
+                                       options.graphs,
+                                       options.batch_invariant,
+                                       reloader->adapter_limits(),
+                                       speculation.for_backend()};
+  model.executable = model.backend->compile(
+      reloader->whole().program, InterruptibleSource(*speculation.source(weights), interrupt),
+      compile_options);
 
   const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
   model.executable->allocate_cache(cache.pages);
@@ -160,6 +167,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
       .vocab_size = model.vocab_size,
       .layout = model.executable->cache_layout(),
       .adapter_slots = compile_options.adapters.slots,
+      .speculation = speculation.for_engine(reloader->whole(), device),
   };
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
@@ -170,6 +178,8 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
       quantization.stored.method != models::QuantizationSettings::Method::none)
     log::info("The weights take {}", describe_weights(model.program, model.dtype));
   if (model.cache_type != "auto") log::info("The cache is in {}", model.cache_type);
+  if (const int drafts = compile_options.speculation.drafts; drafts > 0)
+    log::info("Speculating with up to {} draft tokens for a sequence", drafts);
   const double requests =
       1.0 * cache.pages /
       static_cast<double>(engine::pages_for_request(model.scheduler.layout, limits));

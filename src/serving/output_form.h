@@ -35,8 +35,20 @@ class OutputForm final : public engine::Constraint {
 
   void restrict(std::span<uint32_t> mask) override;
   void accept(TokenId token) override;
+  void mark() override;
+  void rewind() override;
 
  private:
+  // All that a token changes, apart from the matcher.
+  struct Progress {
+    ReasoningTracker tracker;
+    size_t tokens = 0;
+    size_t start_tokens = 0;  // How many of the first tokens are those of the start marker.
+    size_t forced_tokens = 0;
+    bool left_grammar = false;  // To spell the start marker.
+    bool ended = false;         // An EOS came, and was ignored.
+  };
+
   bool forces_end() const;
   void allow_start_of(std::string_view text);
   void allow_reasoning(std::span<const uint32_t> mask);
@@ -45,14 +57,10 @@ class OutputForm final : public engine::Constraint {
   std::optional<TokenId> next_of_start_marker() const;
 
   std::shared_ptr<const Plan> plan_;
-  ReasoningTracker tracker_;
   std::optional<text::grammar::Matcher> matcher_;
   text::grammar::TokenSet allowed_;
-  size_t tokens_ = 0;
-  size_t start_tokens_ = 0;  // How many of the first tokens are those of the start marker.
-  size_t forced_tokens_ = 0;
-  bool left_grammar_ = false;  // To spell the start marker.
-  bool ended_ = false;         // An EOS came, and was ignored.
+  Progress now_;
+  Progress marked_;
 };
 
 }  // namespace quire::serving

@@ -119,12 +119,15 @@ void Reloader::build(std::string place, Tensors tensors, const Tensors& must_be_
 void Reloader::build(std::unique_ptr<models::Weights> weights, const Tensors& must_be_used) {
   weights = recipe_.quantization.convert(std::move(weights));
   models::Model model = models::build_model(recipe_.config, *weights, recipe_.purpose);
-  if (!must_be_used.empty()) check_use(model.program, must_be_used);
   if (!recipe_.is_cache_type_given) keep_unusual_caches_plain(model.program);
+  std::optional<models::Model> whole =
+      recipe_.speculation.add_drafter(model.program, recipe_.config, *weights, recipe_.purpose);
+  if (!must_be_used.empty()) check_use((whole ? *whole : model).program, must_be_used);
   fuse(model.program);
   select_early(model.program);
   weights_ = std::move(weights);
   model_ = std::move(model);
+  whole_ = std::move(whole);
   if (backend_ != nullptr) options_.adapters = adapter_limits();
 }
 
@@ -145,7 +148,8 @@ std::unique_ptr<Executable> Reloader::reload() const {
     if (tensor.file->has_changed())
       throw Error("{} has been written to since it was loaded", tensor.file->path().string());
   }
-  std::unique_ptr<Executable> executable = backend_->compile(model_.program, *weights_, options_);
+  std::unique_ptr<Executable> executable =
+      backend_->compile(whole().program, *recipe_.speculation.source(*weights_), options_);
   executable->allocate_cache(pages_);
   return executable;
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "serving/quantization_plan.h"
+#include "serving/speculation_plan.h"
 
 namespace quire::serving {
 
@@ -20,6 +21,7 @@ class Reloader {
     models::Purpose purpose;
     bool is_cache_type_given;
     AdapterOptions adapters;
+    SpeculationPlan speculation;
   };
 
   // All that take weights throw an Error that names the tensor at fault, and then change nothing.
@@ -33,6 +35,8 @@ class Reloader {
   void patch(const Tensors& tensors);
 
   const models::Model& model() const { return model_; }
+  // With the drafter, if there is one. This is what is compiled.
+  const models::Model& whole() const { return whole_ ? *whole_ : model_; }
   const models::Weights& weights() const { return *weights_; }
 
   AdapterLimits adapter_limits() const;
@@ -50,6 +54,7 @@ class Reloader {
   Tensors tensors_;
   std::unique_ptr<models::Weights> weights_;
   models::Model model_;  // Fused.
+  std::optional<models::Model> whole_;
   Backend* backend_ = nullptr;
   CompileOptions options_{};
   int pages_ = 0;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/fixed_mask.h"
 #include "backends/reference/sampler.h"
 #include "backends/targets.h"
 #include "program/builder.h"
@@ -59,20 +60,6 @@ class LookupModel final : public WeightSource {
 const engine::SchedulerConfig kConfig{
     .limits = {.rows = 200, .tokens = 512, .outputs = 300, .context = 64, .page_size = 16},
     .pages = 500};
-
-// Allows about this share of the tokens, and always the last.
-struct FixedMask final : engine::Constraint {
-  FixedMask(Random& random, int vocab_size, double share) : bits(mask_words(vocab_size)) {
-    for (int id = 0; id < vocab_size; ++id) {
-      if (random.chance(share) || id == vocab_size - 1) bits[id / 32] |= 1U << id % 32;
-    }
-  }
-
-  void restrict(std::span<uint32_t> mask) override { std::ranges::copy(bits, mask.begin()); }
-  void accept(TokenId /*token*/) override {}
-
-  std::vector<uint32_t> bits;
-};
 
 std::span<const uint32_t> mask_of(const engine::Request& request) {
   if (!request.constraint) return {};

@@ -22,13 +22,15 @@ struct Target {
   bool invariant = false;
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
-                                      const engine::SchedulerConfig& config,
-                                      int threads = 2) const {
+                                      const engine::SchedulerConfig& config, int threads = 2,
+                                      const Speculation& speculation = {}) const {
     const Device device = kernels == "cuda" ? Device::cuda : Device::cpu;
-    auto executable =
-        select_backend(device, {threads, kernels})
-            ->compile(program, weights,
-                      {.dtype = dtype, .limits = config.limits, .batch_invariant = invariant});
+    auto executable = select_backend(device, {threads, kernels})
+                          ->compile(program, weights,
+                                    {.dtype = dtype,
+                                     .limits = config.limits,
+                                     .batch_invariant = invariant,
+                                     .speculation = speculation});
     executable->allocate_cache(config.pages);
     return executable;
   }

@@ -96,6 +96,9 @@ class MockServer:
     async def _answer(self, request, writer):
         if request.path == "/v1/models":
             reply = Refusal(200, json.dumps({"data": self.models}))
+        elif request.path == "/metrics":
+            self.connections -= 1  # It is no part of the load.
+            reply = Refusal(404, "")
         else:
             self.requests.append(request)
             reply = self.script(request)

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "engine/scheduler_config.h"
+#include "support/random.h"
 
 namespace quire::test {
 
@@ -31,15 +32,18 @@ struct ToyModel {
 
 // Runs the toy model on a paged cache, and throws if a step breaks any promise in step.h. A slot
 // holds the hash of the prefix that wrote it, so a page that is shared wrongly, evicted too early
-// or never filled is noticed at once. Steps run only when collected, as late as a device may.
+// or never filled is noticed at once. Steps run only when collected, as late as a device may. Most
+// of its drafts are right, and it runs all that a span asks for, as a GPU does.
 class CheckingDevice final : public Executable {
  public:
   explicit CheckingDevice(const engine::SchedulerConfig& config)
       : limits_(config.limits),
         layout_(config.layout),
+        speculation_(config.speculation),
         rows_(limits_.rows),
         adapters_(config.adapter_slots),
-        slots_(static_cast<size_t>(config.pages) * limits_.page_size) {}
+        slots_(static_cast<size_t>(config.pages) * limits_.page_size),
+        draft_slots_(slots_.size()) {}
 
   CacheLayout cache_layout() const override { return layout_; }
   size_t page_bytes() const override { return 1; }
@@ -58,26 +62,15 @@ class CheckingDevice final : public Executable {
     queue_.push_back(step);
   }
 
-  // The toy vocabulary fits one word. A mask becomes bans, and the step is then complete.
+  // The toy vocabulary fits one word.
   void supply_masks(const MaskWriter& write) override {
     require(queue_.size() == 1 && queue_[0].masks > 0, "masks at the wrong time");
-    Step& step = queue_[0];
-    std::vector<uint32_t> masks(std::exchange(step.masks, 0));
-    write(masks);
-    for (Span& span : step.spans) {
-      if (span.mask == Span::kNoMask) continue;
-      const auto own = span.biases.of(step.biases);
-      std::vector<TokenBias> bans(own.begin(), own.end());
-      for (int id = 0; id < ToyModel::kVocabulary; ++id) {
-        if (!allows(&masks.at(span.mask), TokenId{id})) bans.push_back({TokenId{id}});
-      }
-      span.biases = {static_cast<int32_t>(step.biases.size()), static_cast<int32_t>(bans.size())};
-      step.biases.insert(step.biases.end(), bans.begin(), bans.end());
-    }
+    masks_.resize(std::exchange(queue_[0].masks, 0));
+    write(masks_);
   }
 
   StepResult collect() override {
-    const Step step = queue_.at(0);
+    Step step = queue_.at(0);
     queue_.pop_front();
     require(step.masks == 0, "a step collected without its masks");
     for (const RowSetup& setup : step.setups) {
@@ -87,24 +80,26 @@ class CheckingDevice final : public Executable {
     for (const PageGrant& grant : step.grants)
       rows_.at(raw(grant.row)).pages[{grant.table, grant.index}] = grant.page;
 
-    for (const Span& span : step.spans)
+    StepResult result;
+    for (Span& span : step.spans) {
       rows_[raw(span.row)].adapter =
           span.adapter == Span::kNoAdapter ? 0 : adapters_.at(span.adapter);
+      settle(span);
+      emit(span, step, result);
+    }
 
     std::set<const uint64_t*> written;
-    StepResult result;
     advance_states(step, written);
+    const auto is_prompt = [](const Span& span) { return span.length > 1 + span.ahead.drafts; };
     for (const Span& span : step.spans) {
-      if (span.length > 1) store(span, written);
+      if (is_prompt(span)) store(span, written);
     }
     for (const Span& span : step.spans) check_reads(span, span.position);
     for (const Span& span : step.spans) {
-      if (span.length == 1) store(span, written);
+      if (!is_prompt(span)) store(span, written);
     }
-    for (const Span& span : step.spans) {
-      check_reads(span, span.position + span.length);
-      emit(span, step, result);
-    }
+    for (const Span& span : step.spans) check_reads(span, span.end());
+    propose(step, result);
     return result;
   }
 
@@ -113,7 +108,10 @@ class CheckingDevice final : public Executable {
     std::vector<TokenId> tokens;
     Sampling sampling;
     std::map<std::pair<int, int>, PageId> pages;
-    uint64_t adapter = 0;  // Its serial starts the hash of a prefix.
+    uint64_t adapter = 0;                          // Its serial starts the hash of a prefix.
+    int length = static_cast<int>(tokens.size());  // What follows is drafts, or left over.
+    int proposed = 0;
+    int rejected = 0;
   };
 
   static void require(bool condition, const char* fault) {
@@ -129,6 +127,7 @@ class CheckingDevice final : public Executable {
       require(span.length > 0 && span.position + span.length <= limits_.context, "bad span");
       require(span.outputs <= span.length && (span.outputs > 0 || !span.draws), "bad outputs");
       tokens += span.length;
+      require(span.ahead.drafts == 0 || tokens <= limits_.doubtful(), "drafts too far in");
       outputs += span.outputs;
     }
     require(tokens > 0 && tokens <= limits_.tokens && outputs <= limits_.outputs, "bad step size");
@@ -141,9 +140,13 @@ class CheckingDevice final : public Executable {
     return prefix;
   }
 
-  uint64_t& slot(RowId row, int table, int position) {
+  size_t place_of(RowId row, int table, int position) const {
     const PageId page = rows_[raw(row)].pages.at({table, position / limits_.page_size});
-    return slots_.at(raw(page) * limits_.page_size + position % limits_.page_size);
+    return raw(page) * limits_.page_size + position % limits_.page_size;
+  }
+
+  uint64_t& slot(RowId row, int table, int position) {
+    return slots_.at(place_of(row, table, position));
   }
 
   // Calls `visit(slot, content)` for the slots that a span needs, from `first` to `end`.
@@ -188,7 +191,10 @@ class CheckingDevice final : public Executable {
     };
     std::ranges::for_each(step.spans, check);
     for (const Span& span : step.spans) {
-      each_part(span, span.state.to, span.position + span.length,
+      require(
+          span.ahead.drafts == 0 || layout_.state_pages == 0 || span.state.from != span.state.to,
+          "drafts that cannot be undone");
+      each_part(span, span.state.to, span.end() - rows_[raw(span.row)].rejected,
                 [&](uint64_t& place, uint64_t content) {
                   require(written.insert(&place).second, "two spans write one bank");
                   place = content;
@@ -199,27 +205,111 @@ class CheckingDevice final : public Executable {
     }
   }
 
+  void settle(Span& span) {
+    Row& row = rows_[raw(span.row)];
+    if (span.ahead.follows) {
+      const int slack = span.position - (row.length - 1);
+      require(slack >= 0 && slack == row.rejected, "a span that follows another from afar");
+      span.position -= slack;
+      span.ahead.reads.first -= slack;
+    }
+    const int first_draw = span.end() - span.ahead.drafts;
+    if (span.mask != Span::kNoMask) row.length = std::min(row.length, first_draw);  // Postponed.
+    require(!span.draws || row.length == first_draw, "a draw in mid-sequence");
+    row.tokens.resize(std::max<size_t>(row.tokens.size(), span.end() + span.ahead.proposes + 1));
+  }
+
+  TokenId draw(const Span& span, const Step& step, int index, uint64_t prefix) const {
+    const auto own = span.biases.of(step.biases);
+    std::vector<TokenBias> bans(own.begin(), own.end());
+    for (int id = 0; span.mask != Span::kNoMask && id < ToyModel::kVocabulary; ++id) {
+      if (!allows(&masks_.at(span.mask + index), TokenId{id})) bans.push_back({TokenId{id}});
+    }
+    return ToyModel::draw(prefix, rows_[raw(span.row)].sampling.seed, bans);
+  }
+
   void emit(const Span& span, const Step& step, StepResult& result) {
     Row& row = rows_[raw(span.row)];
-    const int end = span.position + span.length;
-    for (int p = end - span.outputs; p < end; ++p) {
-      const uint64_t prefix = prefix_of(span.row, p + 1);
-      if (span.draws && p == end - 1) {
-        if (span.mask != Span::kNoMask && std::ssize(row.tokens) == end + 1)
-          row.tokens.pop_back();  // Postponed.
-        require(std::ssize(row.tokens) == end, "a draw in mid-sequence");
-        row.tokens.push_back(
-            ToyModel::draw(prefix, row.sampling.seed, span.biases.of(step.biases)));
+    const int first_draw = span.end() + 1 - span.draw_count();
+    for (int next = span.end() + 1 - span.outputs; next <= span.end(); ++next) {
+      const uint64_t prefix = prefix_of(span.row, next);
+      result.outputs.push_back(
+          {next < first_draw ? row.tokens.at(next) : draw(span, step, next - first_draw, prefix),
+           ToyModel::logprob(prefix)});
+    }
+    Round& round = result.rounds.emplace_back(Round{std::min(span.ahead.drafts, row.proposed)});
+    const auto drawn = std::span(result.outputs).last(span.draw_count());
+    while (round.accepted < round.verified &&
+           drawn[round.accepted].token == row.tokens[first_draw + round.accepted])
+      ++round.accepted;
+    row.rejected = span.ahead.drafts - round.accepted;
+    row.proposed = 0;
+    if (!span.draws) return;
+    row.length = first_draw + round.accepted + 1;
+    row.tokens[row.length - 1] = drawn[round.accepted].token;
+  }
+
+  void guess(RowId id) {
+    Row& row = rows_[raw(id)];
+    const int position = row.length + row.proposed++;
+    const uint64_t seed = random_.chance(0.8) ? row.sampling.seed : 99;
+    row.tokens.at(position) = ToyModel::draw(prefix_of(id, position), seed, {});
+  }
+
+  // What a drafter keeps for a position has the token after it too, if it is a head.
+  void run_pass(DraftPass& pass, int ahead) {
+    const auto content = [&](RowId row, int position) {
+      return prefix_of(row, position + 1 + ahead);
+    };
+    std::set<size_t> written;
+    for (Span& span : pass.spans) {
+      if (!pass.has_rejected) span.position -= rows_[raw(span.row)].rejected;
+      require(span.position >= 0 && span.end() <= limits_.context, "a bad span for the drafter");
+      for (int p = span.position; p < span.end(); ++p) {
+        require(written.insert(place_of(span.row, 0, p)).second, "two drafters write one slot");
+        draft_slots_.at(place_of(span.row, 0, p)) = content(span.row, p);
       }
-      result.outputs.push_back({row.tokens.at(p + 1), ToyModel::logprob(prefix)});
+    }
+    require(std::ssize(written) <= limits_.tokens, "too long a pass");
+    for (const Span& span : pass.spans) {
+      const Row& row = rows_[raw(span.row)];
+      const int end = span.end() - (pass.has_rejected ? row.rejected : 0);
+      for (int p = 0; p < end; ++p)
+        require(draft_slots_[place_of(span.row, 0, p)] == content(span.row, p),
+                "a gap in the drafter's cache");
+      if (span.outputs == 0) continue;
+      require(end + ahead == row.length + row.proposed, "a draft for the wrong place");
+      guess(span.row);
+    }
+  }
+
+  void propose(const Step& step, StepResult& result) {
+    using enum engine::SpeculationConfig::Proposer;
+    if (speculation_.proposer == lookup) {
+      for (const Span& span : step.spans) {
+        for (int i = 0; i < span.ahead.proposes && random_.chance(0.9); ++i) guess(span.row);
+      }
+    } else {
+      Drafter drafter;
+      if (speculation_.proposer == head) drafter.head.emplace();
+      for (DraftPass& pass : plan_passes(drafter, step.spans)) run_pass(pass, drafter.head ? 1 : 0);
+    }
+    for (size_t i = 0; i < step.spans.size(); ++i) {
+      const Row& row = rows_[raw(step.spans[i].row)];
+      result.rounds[i].proposal =
+          append(result.proposals, std::span(row.tokens).subspan(row.length, row.proposed));
     }
   }
 
   StepLimits limits_;
   CacheLayout layout_;
+  engine::SpeculationConfig speculation_;
   std::vector<Row> rows_;
   std::vector<uint64_t> adapters_;
   std::vector<uint64_t> slots_;
+  std::vector<uint64_t> draft_slots_;
+  std::vector<uint32_t> masks_;
+  Random random_{1};
   std::deque<Step> queue_;
 };
 

@@ -32,14 +32,24 @@ class Counting final : public Constraint {
     mask[0] &= 1U << next_;
   }
   void accept(TokenId token) override { next_ = raw(token) + 1; }
+  void mark() override { marked_ = next_; }
+  void rewind() override { next_ = marked_; }
 
  private:
   std::function<void(int)> hook_;
   int next_ = 0;
+  int marked_ = 0;
 };
 
-class Running : public testing::Test {
+// The parameter is the most drafts.
+class Running : public testing::TestWithParam<int> {
  protected:
+  static SchedulerConfig config() {
+    SchedulerConfig config = kConfig;
+    config.speculation = {.drafts = GetParam(), .adapts = false};
+    return config;
+  }
+
   struct Result {
     std::vector<int> tokens;
     Update last;
@@ -80,11 +90,11 @@ class Running : public testing::Test {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<uint64_t, Result> results_;
-  Engine engine_{std::make_unique<test::CheckingDevice>(kConfig), kConfig,
+  Engine engine_{std::make_unique<test::CheckingDevice>(config()), config(),
                  [this](const Report& report) { listen(report); }};
 };
 
-TEST_F(Running, ASlowMaskHoldsUpOnlyItsOwnRequest) {
+TEST_P(Running, ASlowMaskHoldsUpOnlyItsOwnRequest) {
   std::promise<void> reached;
   std::promise<void> release;
   engine().submit({request(1, 5, std::make_shared<Counting>([&](int next) {
@@ -100,7 +110,7 @@ TEST_F(Running, ASlowMaskHoldsUpOnlyItsOwnRequest) {
   EXPECT_THAT(wait_for(1).tokens, ElementsAre(0, 1, 2, 3, 4));
 }
 
-TEST_F(Running, ManySlowMasksLeaveThreadsForQuickOnes) {
+TEST_P(Running, ManySlowMasksLeaveThreadsForQuickOnes) {
   constexpr int kSlow = 12;
   std::latch found_out(kSlow);
   std::latch release(1);
@@ -118,7 +128,7 @@ TEST_F(Running, ManySlowMasksLeaveThreadsForQuickOnes) {
   for (uint64_t id = 0; id < kSlow; ++id) EXPECT_THAT(wait_for(id).tokens, ElementsAre(0, 1));
 }
 
-TEST_F(Running, AConstraintWithNoWayOnEndsItsRequest) {
+TEST_P(Running, AConstraintWithNoWayOnEndsItsRequest) {
   const Result exhausted = run(request(1, 20, std::make_shared<Counting>()));
   EXPECT_THAT(exhausted.tokens, ElementsAre(0, 1, 2, 3, 4, 5));
   EXPECT_EQ(exhausted.last.finish, Finish::stuck);
@@ -127,7 +137,7 @@ TEST_F(Running, AConstraintWithNoWayOnEndsItsRequest) {
   EXPECT_EQ(run(request(2, 20, broken)).last.fault, "a broken grammar");
 }
 
-TEST_F(Running, ATokenThatTheMaskLeavesOutIsNeverGiven) {
+TEST_P(Running, ATokenThatTheMaskLeavesOutIsNeverGiven) {
   // With every token out, the draw is arbitrary, and so within the mask for some seeds only.
   int stuck = 0;
   for (uint64_t id = 0; id < 8; ++id) {
@@ -144,20 +154,22 @@ TEST_F(Running, ATokenThatTheMaskLeavesOutIsNeverGiven) {
   EXPECT_GT(stuck, 0);
 }
 
-TEST_F(Running, AResetForgetsPrefixes) {
+TEST_P(Running, AResetForgetsPrefixes) {
   run(request(1, 2));
   EXPECT_EQ(run(request(2, 2)).last.cached_tokens, 8);
   EXPECT_TRUE(engine().reset_prefix_cache());
   EXPECT_EQ(run(request(3, 2)).last.cached_tokens, 0);
 }
 
-TEST_F(Running, ANewExecutableStartsWithAnEmptyCache) {
+TEST_P(Running, ANewExecutableStartsWithAnEmptyCache) {
   const Result before = run(request(1, 12));
   engine().replace(nullptr);
   EXPECT_EQ(run(request(2, 12)).last.finish, Finish::aborted);
-  engine().replace(std::make_unique<test::CheckingDevice>(kConfig));
+  engine().replace(std::make_unique<test::CheckingDevice>(config()));
   EXPECT_EQ(run(request(3, 12)).tokens, before.tokens);
 }
+
+INSTANTIATE_TEST_SUITE_P(Drafts, Running, testing::Values(0, 3));
 
 }  // namespace
 }  // namespace quire::engine

@@ -27,6 +27,8 @@ struct Transcript {
 struct Marker final : Constraint {
   void restrict(std::span<uint32_t> /*mask*/) override {}
   void accept(TokenId /*token*/) override {}
+  void mark() override {}
+  void rewind() override {}
 };
 
 TokenId masked_token(size_t outputs) {
@@ -67,14 +69,26 @@ CacheLayout random_layout(Kinds kinds, Random& random) {
   return layout;
 }
 
-SchedulerConfig random_config(Kinds kinds, Random& random) {
+SpeculationConfig random_speculation(Random& random) {
+  using enum SpeculationConfig::Proposer;
+  return {.drafts = random.pick({1, 2, 5, 20}),
+          .proposer = random.pick({lookup, model, head}),
+          .adapts = random.chance(0.5),
+          .context = random.pick({30, 1000, 1000})};
+}
+
+SchedulerConfig random_config(Kinds kinds, bool speculates, Random& random) {
   StepLimits limits{.rows = random.between(1, 8),
                     .context = random.between(2, kinds == Kinds::states ? 150 : 48),
                     .page_size = random.pick({1, 2, 4, 16})};
   const bool chunked = random.chance(0.8);
   limits.tokens = std::max(limits.rows + random.between(0, 40), chunked ? 0 : limits.context);
   limits.outputs = random.between(limits.rows, limits.tokens);
-  const CacheLayout layout = random_layout(kinds, random);
+  CacheLayout layout = random_layout(kinds, random);
+  const SpeculationConfig speculation =
+      speculates ? random_speculation(random) : SpeculationConfig{};
+  if (speculation.proposer != SpeculationConfig::Proposer::lookup)
+    layout.windows.insert(layout.windows.begin(), 0);
   return {.limits = limits,
           .pages = static_cast<int>(pages_for_request(layout, limits)) * random.pick({1, 1, 2, 8}) +
                    random.between(0, 2),
@@ -84,14 +98,15 @@ SchedulerConfig random_config(Kinds kinds, Random& random) {
           .chunked_prefill = chunked,
           .max_chunk = random.pick({0, 0, 1, 5}),
           .layout = layout,
-          .adapter_slots = random.pick({0, 0, 0, 0, 1, 2})};
+          .adapter_slots = random.pick({0, 0, 0, 0, 1, 2}),
+          .speculation = speculation};
 }
 
 class Simulation {
  public:
-  Simulation(Kinds kinds, uint64_t seed)
+  Simulation(Kinds kinds, bool speculates, uint64_t seed)
       : random_(seed),
-        config_(random_config(kinds, random_)),
+        config_(random_config(kinds, speculates, random_)),
         scheduler_(config_),
         device_(config_) {}
 
@@ -171,19 +186,21 @@ class Simulation {
       awaits_masks_ = false;
       return;
     }
-    for (const Update& update : scheduler_.commit(device_.collect())) record(update);
+    for (const Update& update : scheduler_.commit(device_.collect(), random_.fraction()))
+      record(update);
   }
 
   void write_masks(std::span<uint32_t> masks) {
-    const std::vector<RequestId> ids = scheduler_.masked_requests();
-    ASSERT_EQ(ids.size(), masks.size());
-    for (size_t i = 0; i < ids.size(); ++i) {
-      masks[i] = ~(1U << raw(masked_token(seen_[raw(ids[i])].tokens.size())));
-      if (random_.chance(0.8)) continue;
-      masks[i] = ~0U;
-      scheduler_.postpone(ids[i]);
-      postponed_.push_back(ids[i]);
+    for (const auto [id, count] : scheduler_.masked_requests()) {
+      const bool is_late = random_.chance(0.2);
+      for (int i = 0; i < count; ++i)
+        masks[i] = is_late ? ~0U : ~(1U << raw(masked_token(seen_[raw(id)].tokens.size() + i)));
+      masks = masks.subspan(count);
+      if (!is_late) continue;
+      scheduler_.postpone(id);
+      postponed_.push_back(id);
     }
+    ASSERT_TRUE(masks.empty());
   }
 
   void resume_all() {
@@ -223,26 +240,38 @@ class Simulation {
 };
 
 // Every request ends with its own answer, and no page leaks.
-void simulate(Kinds kinds, uint64_t runs) {
+void simulate(Kinds kinds, uint64_t runs, bool speculates = false) {
+  DraftCounts drafts{.accepted = {0}};
   uint64_t preemptions = 0;
   uint64_t hits = 0;
   for (uint64_t seed = 0; seed < runs && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Statistics end;
-    ASSERT_NO_THROW(end = Simulation(kinds, seed).run());
+    ASSERT_NO_THROW(end = Simulation(kinds, speculates, seed).run());
     EXPECT_EQ(end.cache_usage, 0);
     EXPECT_EQ(end.running + end.waiting, 0);
     preemptions += end.preemptions;
     hits += end.prefix_hits;
+    drafts.tokens += end.drafts.tokens;
+    drafts.accepted[0] += end.drafts.all_accepted();
   }
   // The runs did reach the hard cases.
   EXPECT_GT(preemptions, 2 * runs / 3);
   EXPECT_GT(hits, 20 * runs / 3);
+  if (!speculates) return;
+  EXPECT_GT(drafts.accepted[0], 10 * runs);
+  EXPECT_GT(drafts.tokens - drafts.accepted[0], 10 * runs);
 }
 
 TEST(SchedulerProperty, WithWholeContexts) { simulate(Kinds::whole, 1500); }
 TEST(SchedulerProperty, WithWindows) { simulate(Kinds::windows, 1000); }
 TEST(SchedulerProperty, WithRecurrentStates) { simulate(Kinds::states, 400); }
+
+TEST(SchedulerProperty, WithDrafts) { simulate(Kinds::whole, 1000, true); }
+
+TEST(SchedulerProperty, WithDraftsAndWindows) { simulate(Kinds::windows, 600, true); }
+
+TEST(SchedulerProperty, WithDraftsAndRecurrentStates) { simulate(Kinds::states, 300, true); }
 
 }  // namespace
 }  // namespace quire::engine

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import socket
 import time
 from urllib.parse import urlsplit
@@ -117,3 +118,11 @@ def send(server, fields):
 def read_to_end(connection):
     with connection, connection.makefile("rb") as file:
         return file.read()
+
+
+def draft_counts(server):
+    """Rounds, draft tokens and accepted tokens."""
+    text = server.get("/metrics").text
+    pattern = r"^vllm:spec_decode_num_{}_total{{.*}} (\S+)$"
+    names = ["drafts", "draft_tokens", "accepted_tokens"]
+    return [int(float(re.search(pattern.format(name), text, re.M)[1])) for name in names]

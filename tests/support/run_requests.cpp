@@ -3,9 +3,24 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/scheduler.h"
-
 namespace quire::test {
+
+void drive(engine::Scheduler& scheduler, Executable& executable, const MaskWriter& write_masks,
+           const std::function<void(engine::Update&)>& on_update) {
+  bool awaits_masks = false;
+  while (!scheduler.idle()) {
+    while (const std::optional<Step> step = awaits_masks ? std::nullopt : scheduler.plan()) {
+      executable.launch(*step);
+      awaits_masks = step->masks > 0;
+    }
+    if (awaits_masks && scheduler.steps_in_flight() == 1) {
+      executable.supply_masks(write_masks);
+      awaits_masks = false;
+      continue;
+    }
+    for (engine::Update& update : scheduler.commit(executable.collect())) on_update(update);
+  }
+}
 
 Outcome run_requests(Executable& executable, engine::SchedulerConfig config,
                      std::vector<engine::Request> requests) {
@@ -18,29 +33,20 @@ Outcome run_requests(Executable& executable, engine::SchedulerConfig config,
   std::vector<Answer> answers(requests.size());
   const auto write_masks = [&](std::span<uint32_t> masks) {
     std::ranges::fill(masks, ~0U);
-    const std::vector<RequestId> ids = scheduler.masked_requests();
-    const size_t words = masks.size() / ids.size();
-    for (size_t i = 0; i < ids.size(); ++i)
-      requests[raw(ids[i])].constraint->restrict(masks.subspan(i * words, words));
+    size_t total = 0;
+    for (const auto [id, count] : scheduler.masked_requests()) total += count;
+    const size_t words = masks.size() / total;
+    for (const auto [id, count] : scheduler.masked_requests()) {
+      for (int i = 0; i < count; ++i, masks = masks.subspan(words))
+        requests[raw(id)].constraint->restrict(masks.first(words));
+    }
   };
-  bool awaits_masks = false;
-  while (!scheduler.idle()) {
-    while (const std::optional<Step> step = awaits_masks ? std::nullopt : scheduler.plan()) {
-      executable.launch(*step);
-      awaits_masks = step->masks > 0;
-    }
-    if (awaits_masks && scheduler.steps_in_flight() == 1) {
-      executable.supply_masks(write_masks);
-      awaits_masks = false;
-      continue;
-    }
-    for (engine::Update& update : scheduler.commit(executable.collect())) {
-      Answer& answer = answers[raw(update.id)];
-      if (!update.prompt_scores.empty()) answer.prompt_scores = std::move(update.prompt_scores);
-      answer.vectors = std::move(update.vectors);
-      answer.tokens.insert(answer.tokens.end(), update.tokens.begin(), update.tokens.end());
-    }
-  }
+  drive(scheduler, executable, write_masks, [&](engine::Update& update) {
+    Answer& answer = answers[raw(update.id)];
+    if (!update.prompt_scores.empty()) answer.prompt_scores = std::move(update.prompt_scores);
+    answer.vectors = std::move(update.vectors);
+    answer.tokens.insert(answer.tokens.end(), update.tokens.begin(), update.tokens.end());
+  });
   return {std::move(answers), scheduler.statistics()};
 }
 

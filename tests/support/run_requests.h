@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "engine/request.h"
-#include "engine/scheduler_config.h"
+#include "engine/scheduler.h"
 #include "program/backend.h"
 
 namespace quire::test {
@@ -20,6 +19,10 @@ struct Outcome {
   std::vector<Answer> answers;  // In the order of the requests.
   engine::Statistics statistics;
 };
+
+// Runs the scheduler's requests to their end, on this thread, in the order of the engine's calls.
+void drive(engine::Scheduler& scheduler, Executable& executable, const MaskWriter& write_masks,
+           const std::function<void(engine::Update&)>& on_update);
 
 // Runs requests to their end through a new scheduler, on this thread. Sets their ids. A
 // constraint is not told of the tokens that are drawn.

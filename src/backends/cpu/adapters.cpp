@@ -47,9 +47,9 @@ AdapterRunner::AdapterRunner(const Program& program, const StepLimits& limits,
       linear_(linear),
       slots_(adapters.slots) {
   for (const op::Linear* op : program.all<op::Linear>())
-    reserve(op->projections, max_rows(program[op->out], limits));
+    reserve(op->projections, limits.most_rows(program[op->out]));
   for (const op::Mixture* op : program.all<op::Mixture>()) {
-    const size_t rows = max_rows(program[op->out], limits);
+    const size_t rows = limits.most_rows(program[op->out]);
     const auto& [gate, up, down] = op->experts[0];
     reserve({&op->router, 1}, rows);
     reserve(std::array{gate, up}, rows * op->routing.chosen);

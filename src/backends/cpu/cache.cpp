@@ -32,7 +32,7 @@ Cache::Cache(std::span<const CacheSpec> specs, DType dtype, int page_size, size_
     }
     const size_t strip_bytes = strip_size(spec, spec.element_bytes(dtype));
     layers_.push_back({pieces.size(), strip_bytes});
-    pieces.insert(pieces.end(), spec.heads, {spec.window, strips * strip_bytes});
+    pieces.insert(pieces.end(), spec.heads, {spec.kept_window(), strips * strip_bytes});
   }
   plan_ = plan_cache(pieces, state_floats * sizeof(float), kCacheLine);
   if (plan_.units > 1) slab_pages_ = ceil_div(kSlabStrips, strips);

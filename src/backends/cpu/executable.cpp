@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/cpu/forward.h"
+#include "backends/cpu/proposer.h"
 #include "backends/cpu/sampler.h"
 #include "base/error.h"
 #include "base/machine.h"
@@ -26,7 +27,13 @@ class CpuExecutable final : public Executable {
       : processor_(std::move(processor)),
         forward_(std::move(program), options.limits, options.adapters, *processor_),
         rows_(options.limits, forward_.cache().layout()),
-        samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {}
+        samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {
+    if (options.speculation.lookup) {
+      proposer_ = make_lookup_proposer(*options.speculation.lookup, rows_, processor_->pool);
+    } else if (forward_.program().drafter) {
+      proposer_ = make_network_proposer(forward_, rows_, *processor_);
+    }
+  }
 
   void load(const WeightSource& source) {
     const size_t available = host_memory().available;
@@ -96,12 +103,17 @@ class CpuExecutable final : public Executable {
     steps_.pop_front();
 
     const Pin pin = processor_->pool.pin_caller();
-    const Batch batch = rows_.begin(step);
-    const Matrix& result = forward_.run(batch, after_each_op);
-    if (forward_.program().pools) return vectors(result, batch);
-    masks_.resize(static_cast<size_t>(step.masks) * mask_words(result.width));
+    const std::vector<Span> spans = rows_.begin(step);
+    Batch batch = rows_.lay_out(spans, step.biases);
+    const Matrix& logits = forward_.run(batch, after_each_op);
+    if (forward_.program().pools) return vectors(logits, batch);
+    masks_.resize(static_cast<size_t>(step.masks) * mask_words(logits.width));
     if (step.masks > 0) write_masks(masks_);
-    return sample(result, batch);
+    StepResult result = verify(step, spans, sample(logits, batch));
+    if (!proposer_) return result;
+    forward_.rewind(std::move(batch));
+    propose(step, spans, result);
+    return result;
   }
 
   static StepResult vectors(const Matrix& rows, const Batch& batch) {
@@ -112,27 +124,61 @@ class CpuExecutable final : public Executable {
     return result;
   }
 
-  StepResult sample(const Matrix& logits, const Batch& batch) {
+  std::vector<Sampler::Result> sample(const Matrix& logits, const Batch& batch) {
     std::vector<Sampler::Result> samples(batch.outputs.size());
     processor_->pool.for_each(static_cast<int>(samples.size()), [&](int row, int thread) {
       samples[row] = samplers_[thread].sample(logits[row], batch.outputs[row], masks_);
     });
+    return samples;
+  }
 
+  // Gives the row its tokens.
+  Round accept(const Span& span, std::span<const Sampler::Result> draws) {
+    Row& row = rows_.at(span.row);
+    row.rejected = row.proposed = 0;
+    if (draws.empty()) return {};
+    Round round{.verified = span.ahead.drafts};
+    row.last = span.end() - round.verified;
+    for (; round.accepted < round.verified; ++round.accepted, ++row.last) {
+      if (row.tokens[row.last] != draws[round.accepted].output.token) break;
+    }
+    row.tokens[row.last] = draws[round.accepted].output.token;
+    row.rejected = round.verified - round.accepted;
+    return round;
+  }
+
+  // `spans` are the step's as they were run. The result has the outputs that were planned.
+  StepResult verify(const Step& step, std::span<const Span> spans,
+                    std::span<const Sampler::Result> samples) {
     StepResult result;
-    for (auto& [output, alternatives] : samples) {
-      output.alternatives = {static_cast<int32_t>(result.alternatives.size()),
-                             static_cast<int32_t>(alternatives.size())};
-      result.outputs.push_back(output);
-      result.alternatives.insert(result.alternatives.end(), alternatives.begin(),
-                                 alternatives.end());
+    for (size_t i = 0; i < spans.size(); ++i) {
+      const std::span own = samples.first(spans[i].outputs);
+      samples = samples.subspan(own.size());
+      result.rounds.push_back(accept(spans[i], own.last(spans[i].draw_count())));
+      for (const auto& [output, alternatives] : own) {
+        result.outputs.emplace_back(output).alternatives =
+            append(result.alternatives, alternatives);
+      }
+      result.outputs.resize(result.outputs.size() + step.spans[i].outputs - own.size());
     }
     return result;
+  }
+
+  void propose(const Step& step, std::span<const Span> spans, StepResult& result) {
+    proposer_->remember(step.answers);
+    proposer_->propose(spans);
+    for (size_t i = 0; i < spans.size(); ++i) {
+      const Row& row = rows_.at(spans[i].row);
+      result.rounds[i].proposal =
+          append(result.proposals, row.tokens.subspan(row.last + 1, row.proposed));
+    }
   }
 
   std::unique_ptr<Processor> processor_;
   Forward forward_;
   Rows rows_;
   std::vector<Sampler> samplers_;  // For each thread.
+  std::unique_ptr<Proposer> proposer_;
   std::deque<Step> steps_;
   std::vector<uint32_t> masks_;
   std::optional<StepResult> finished_;  // A step with masks runs when they are supplied.

@@ -25,7 +25,7 @@ size_t max_operands(const Program& program, const StepLimits& limits) {
   };
   size_t most = 0;
   for (const Op& op : program.ops) {
-    most = std::max(most, max_rows(program[output_of(op)], limits) * std::visit(of_one_row, op));
+    most = std::max(most, limits.most_rows(program[output_of(op)]) * std::visit(of_one_row, op));
   }
   return most;
 }
@@ -50,12 +50,31 @@ Forward::Forward(Program program, const StepLimits& limits, AdapterLimits adapte
 
 const Matrix& Forward::run(const Batch& batch, const std::function<void()>& after_each_op) {
   experts_used_.clear();
+  run(std::span(program_.ops).first(program_.model_ops()), batch, after_each_op);
+  return values_[program_.result];
+}
+
+const Matrix& Forward::run_drafter(const Batch& batch) {
+  run(std::span(program_.ops).subspan(program_.model_ops()), batch, {});
+  return values_[program_.drafter->logits];
+}
+
+void Forward::run(std::span<const Op> ops, const Batch& batch,
+                  const std::function<void()>& after_each_op) {
   for (Rotations& rotations : rotations_) rotations.compute(batch, processor_);
-  for (const Op& op : program_.ops) {
+  for (const Op& op : ops) {
     std::visit([&](const auto& specific) { run(specific, batch); }, op);
     if (after_each_op) after_each_op();
   }
-  return values_[program_.result];
+}
+
+void Forward::rewind(Batch batch) {
+  if (recurrent_.state_floats() == 0) return;
+  std::erase_if(batch.sequences, [](const auto& sequence) { return sequence.row->rejected == 0; });
+  if (batch.sequences.empty()) return;
+  for (Batch::Sequence& sequence : batch.sequences) sequence.length -= sequence.row->rejected;
+  batch.tokens.resize(std::exchange(batch.doubtful_tokens, 0));
+  recurrent_.replay(batch, cache_);
 }
 
 const std::vector<int>& Forward::adapters_of(ValueId value, const Batch& batch) const {
@@ -82,8 +101,8 @@ void Forward::run(const op::Embed& op, const Batch& batch) {
     const auto count_earlier = [&](TokenId one) {
       return static_cast<int>(std::count(&tokens[0], &tokens[token.position], one));
     };
-    const int index = row_in_table(op, table_rows, tokens[token.position], token.position,
-                                   token.row->second_segment, count_earlier);
+    const int index = row_in_table(op, table_rows, tokens[token.position + op.ahead],
+                                   token.position, token.row->second_segment, count_earlier);
     QUIRE_CHECK(index >= 0 && index < table_rows);
     weights_.read_row(op.table, index, out);
     if (op.scale != 1) kernels_.scale(out, op.scale, out.data());

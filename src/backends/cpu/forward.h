@@ -30,6 +30,12 @@ class Forward {
   // The result has a row for each output.
   const Matrix& run(const Batch& batch, const std::function<void()>& after_each_op);
 
+  // The same for the ops of the program's Drafter.
+  const Matrix& run_drafter(const Batch& batch);
+  const Matrix& value(ValueId id) const { return values_[id]; }
+  // Takes the recurrent states back to the drafts that the batch's rows have accepted.
+  void rewind(Batch batch);
+
   const std::vector<int>& experts_used() const { return experts_used_; }
 
  private:
@@ -38,6 +44,7 @@ class Forward {
   template <typename Fill>
   void fill_rows(ValueId value, const Batch& batch, const Fill& fill);
 
+  void run(std::span<const Op> ops, const Batch& batch, const std::function<void()>& after_each_op);
   void run(const op::Embed& op, const Batch& batch);
   void run(const op::Normalize& op, const Batch& batch);
   void run(const op::Add& op, const Batch& batch);

@@ -16,11 +16,11 @@ GroupedRunner::GroupedRunner(const Program& program, const StepLimits& limits,
       adapters_(adapters),
       routers_(processor.pool.size()) {
   for (const op::HeadLinear* op : program.all<op::HeadLinear>()) {
-    results_.reserve(max_rows(program[op->out], limits) * op->weights.size(),
+    results_.reserve(limits.most_rows(program[op->out]) * op->weights.size(),
                      program[op->weights[0]].rows);
   }
   for (const op::Mixture* op : program.all<op::Mixture>()) {
-    const size_t rows = max_rows(program[op->out], limits);
+    const size_t rows = limits.most_rows(program[op->out]);
     hidden_.reserve(rows, program[op->router.weight].rows);
     hidden_.reserve(rows * op->routing.chosen, program[op->experts[0].up.weight].rows);
     results_.reserve(rows * op->routing.chosen, program[op->out].width);

@@ -44,7 +44,34 @@ size_t RecurrentRunner::head_floats(const op::Scan& op) const {
   return size_t(op.key_dim) * round_up(op.value_dim, processor_.kernels.panel_columns());
 }
 
+void RecurrentRunner::keep(ValueId value, const Batch& batch) {
+  if (batch.doubtful_tokens == 0) return;
+  Inputs& kept = kept_[value];
+  kept.clear();
+  for (int token = 0; token < batch.doubtful_tokens; ++token)
+    kept.insert(kept.end(), values_[value][token].begin(), values_[value][token].end());
+}
+
+void RecurrentRunner::restore(ValueId value, size_t tokens) const {
+  const Matrix& rows = values_[value];
+  for (size_t token = 0; token < tokens; ++token)
+    std::copy_n(&kept_.at(value)[token * rows.width], rows.width, rows[token].begin());
+}
+
+void RecurrentRunner::replay(const Batch& batch, const Cache& cache) {
+  for (const op::Convolve* op : program_.all<op::Convolve>()) {
+    restore(op->in, batch.tokens.size());
+    run(*op, batch, cache);
+  }
+  for (const op::Scan* op : program_.all<op::Scan>()) {
+    restore(op->gates, batch.tokens.size());
+    restore(op->qkv, batch.tokens.size());
+    run(*op, batch, cache);
+  }
+}
+
 void RecurrentRunner::run(const op::Convolve& op, const Batch& batch, const Cache& cache) {
+  keep(op.in, batch);
   const int channels = values_[op.out].width;
   const int parts = ceil_div(channels, kChannelsPerTask);
   processor_.pool.for_each(static_cast<int>(batch.sequences.size()) * parts,
@@ -87,6 +114,8 @@ void RecurrentRunner::convolve(const op::Convolve& op, const Batch::Sequence& se
 }
 
 void RecurrentRunner::run(const op::Scan& op, const Batch& batch, const Cache& cache) {
+  keep(op.gates, batch);
+  keep(op.qkv, batch);
   const size_t tokens = batch.tokens.size();
   gates_.resize(tokens * op.heads);
   processor_.for_each_row(static_cast<int>(tokens), op.qkv_width(),

@@ -21,7 +21,15 @@ class RecurrentRunner {
   void run(const op::Convolve& op, const Batch& batch, const Cache& cache);
   void run(const op::Scan& op, const Batch& batch, const Cache& cache);
 
+  // Runs those ops again, on the inputs that they last had, for sequences that have been cut back
+  // to the drafts that were accepted.
+  void replay(const Batch& batch, const Cache& cache);
+
  private:
+  using Inputs = std::vector<float>;
+
+  void keep(ValueId value, const Batch& batch);
+  void restore(ValueId value, size_t tokens) const;
   size_t head_floats(const op::Scan& op) const;
   void convolve(const op::Convolve& op, const Batch::Sequence& sequence, Share channels,
                 const Cache& cache, std::vector<float>& state) const;
@@ -34,6 +42,7 @@ class RecurrentRunner {
   const Values& values_;
   Processor& processor_;
   std::map<ValueId, size_t> first_float_;  // By the output of the op.
+  std::map<ValueId, Inputs> kept_;         // Their rows of the doubtful tokens.
   size_t state_floats_ = 0;
   std::vector<std::vector<float>> of_thread_;
   std::vector<ScanGate> gates_;  // By head, and then token.

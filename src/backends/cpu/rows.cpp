@@ -28,7 +28,7 @@ Row& Rows::at(RowId id) {
   return rows_[raw(id)];
 }
 
-Batch Rows::begin(const Step& step) {
+std::vector<Span> Rows::begin(const Step& step) {
   for (const RowSetup& setup : step.setups) {
     Row& row = at(setup.row);
     QUIRE_CHECK(setup.tokens.count <= std::ssize(row.tokens));
@@ -43,14 +43,33 @@ Batch Rows::begin(const Step& step) {
     QUIRE_CHECK(grant.table * row.table_size < row.pages.size());
     row.page(grant.table, grant.index) = grant.page;
   }
+  std::vector<Span> spans;
+  spans.reserve(step.spans.size());
+  for (const Span& span : step.spans) spans.push_back(settle(span));
+  return spans;
+}
+
+Span Rows::settle(Span span) {
+  const Row& row = at(span.row);
+  const int planned_end = span.end();
+  if (span.ahead.follows) span.position = row.last;
+  const int missing = std::max(span.ahead.drafts - row.proposed, 0);
+  span.length -= missing;
+  span.outputs -= missing;
+  span.ahead.drafts -= missing;
+  span.ahead.reads.first -= planned_end - span.end();
+  return span;
+}
+
+Batch Rows::lay_out(std::span<const Span> spans, const std::vector<TokenBias>& biases) {
   Batch batch;
-  for (const Span& span : step.spans) add_span(span, step, batch);
+  for (const Span& span : spans) add_span(span, biases, batch);
   QUIRE_CHECK(std::ssize(batch.tokens) <= limits_.tokens);
   QUIRE_CHECK(std::ssize(batch.outputs) <= limits_.outputs);
   return batch;
 }
 
-void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
+void Rows::add_span(const Span& span, const std::vector<TokenBias>& biases, Batch& batch) {
   Row& row = at(span.row);
   const int end = span.position + span.length;
   QUIRE_CHECK(span.position >= 0 && span.length > 0 && end <= limits_.context);
@@ -58,16 +77,18 @@ void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
       {&row, static_cast<int>(batch.tokens.size()), span.position, span.length, span.state});
   for (int position = span.position; position < end; ++position) {
     if (position >= end - span.outputs) {
+      const int draw = position - (end - span.draw_count());
       batch.outputs.push_back({.row = &row,
                                .token = static_cast<int>(batch.tokens.size()),
                                .next_position = position + 1,
-                               .draws = span.draws && position + 1 == end,
-                               .biases = span.biases.of(step.biases),
-                               .mask = span.mask,
+                               .draws = draw >= 0,
+                               .biases = span.biases.of(biases),
+                               .mask = span.mask == Span::kNoMask ? span.mask : span.mask + draw,
                                .pooled = span.outputs == 1 ? span.length : 1});
     }
     batch.tokens.push_back({&row, position});
   }
+  if (span.ahead.drafts > 0) batch.doubtful_tokens = static_cast<int>(batch.tokens.size());
   batch.token_adapters.resize(batch.tokens.size(), span.adapter);
   batch.output_adapters.resize(batch.outputs.size(), span.adapter);
 }

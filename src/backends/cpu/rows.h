@@ -16,6 +16,9 @@ struct Row {
   int prompt_length = 0;
   Sampling sampling;
   int second_segment = kOneSegment;
+  int last = 0;      // The position of the token drawn last.
+  int proposed = 0;  // The drafts that stand after it.
+  int rejected = 0;  // By its last span.
 
   PageId& page(int table, size_t index) const { return pages[table * table_size + index]; }
 };
@@ -34,7 +37,7 @@ struct Batch {
     int position;
   };
   struct Output {
-    Row* row;
+    const Row* row;
     int token;  // Whose logits these are.
     int next_position;
     bool draws;
@@ -48,18 +51,25 @@ struct Batch {
   std::vector<Output> outputs;
   std::vector<int> token_adapters;  // Their slots.
   std::vector<int> output_adapters;
+  int doubtful_tokens = 0;  // All spans with drafts lie within this many.
 };
 
 class Rows {
  public:
   Rows(const StepLimits& limits, const CacheLayout& layout);
 
-  // Applies the step's setups and grants, and lays out its spans. The result points into `step`.
-  Batch begin(const Step& step);
+  Row& at(RowId id);
+
+  // Applies the step's setups and grants. Returns its spans at their true positions, and with only
+  // the drafts that there are.
+  std::vector<Span> begin(const Step& step);
+
+  // The result points into `biases`.
+  Batch lay_out(std::span<const Span> spans, const std::vector<TokenBias>& biases = {});
 
  private:
-  Row& at(RowId id);
-  void add_span(const Span& span, const Step& step, Batch& batch);
+  Span settle(Span span);
+  void add_span(const Span& span, const std::vector<TokenBias>& biases, Batch& batch);
 
   StepLimits limits_;
   Reservation tokens_;

@@ -35,12 +35,12 @@ void apply_mask(const uint32_t* mask, std::span<float> logits) {
 Sampler::Result Sampler::sample(std::span<const float> logits, const Batch::Output& request,
                                 std::span<const uint32_t> masks) {
   const Sampling& sampling = request.row->sampling;
-  TokenId& token = request.row->tokens[request.next_position];
+  TokenId token = request.row->tokens[request.next_position];
   if (request.draws) {
     const std::span<const float> adjusted = adjust(logits, request, masks);
     const std::optional<Cutoff> cutoff = weigh(adjusted, sampling);
     token = cutoff ? pick(cutoff->weight, uniform_draw(sampling.seed, request.next_position))
-                   : first_best(adjusted);
+                   : first_best(kernels_, adjusted);
     if (sampling.reports_processed())
       logits = cutoff ? process(adjusted, sampling.temperature, *cutoff) : adjusted;
   }
@@ -87,9 +87,9 @@ void Sampler::penalize(const Row& row, int length) {
   }
 }
 
-TokenId Sampler::first_best(std::span<const float> logits) const {
+TokenId first_best(const Kernels& kernels, std::span<const float> logits) {
   const size_t first =
-      kernels_.find_above(logits, std::nextafter(kernels_.largest(logits), -kInfinity));
+      kernels.find_above(logits, std::nextafter(kernels.largest(logits), -kInfinity));
   return static_cast<TokenId>(first < logits.size() ? first : 0);
 }
 

@@ -10,6 +10,9 @@
 
 namespace quire::cpu {
 
+// The lowest among equals.
+TokenId first_best(const Kernels& kernels, std::span<const float> logits);
+
 // Turns rows of logits into outputs, as program/sampling.h lays down. Each thread has one.
 class alignas(kCacheLine) Sampler {
  public:
@@ -20,7 +23,8 @@ class alignas(kCacheLine) Sampler {
     std::vector<TokenLogprob> alternatives;
   };
 
-  // `masks` holds all those of the step.
+  // `masks` holds all those of the step. The row is left as it is, since a draft may stand where
+  // the token goes.
   Result sample(std::span<const float> logits, const Batch::Output& request,
                 std::span<const uint32_t> masks);
 
@@ -41,7 +45,6 @@ class alignas(kCacheLine) Sampler {
   void penalize(const Row& row, int length);
   std::optional<Cutoff> weigh(std::span<const float> logits, const Sampling& sampling);
   float logit_at_rank(std::span<const float> logits, int rank);
-  TokenId first_best(std::span<const float> logits) const;
   std::span<const float> process(std::span<const float> logits, float temperature, Cutoff cutoff);
   float nucleus_floor(float floor, float top_p);
   TokenId pick(float floor, double uniform);

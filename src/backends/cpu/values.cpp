@@ -20,7 +20,7 @@ Matrix Scratch::matrix(int width) const { return {memory_.as<float>(), stride_of
 Values::Values(const Program& program, const StepLimits& limits) {
   const MemoryPlan plan = plan_memory(program);
   for (const ValueSpec& spec : plan.buffers) {
-    buffers_.emplace_back().reserve(max_rows(spec, limits), spec.width);
+    buffers_.emplace_back().reserve(limits.most_rows(spec), spec.width);
   }
   for (const int buffer : plan.buffer_of) {
     matrices_.push_back(buffer < 0 ? Matrix{}

@@ -32,8 +32,4 @@ class Values {
   std::vector<Matrix> matrices_;
 };
 
-inline int max_rows(const ValueSpec& value, const StepLimits& limits) {
-  return value.rows == ValueSpec::Rows::tokens ? limits.tokens : limits.outputs;
-}
-
 }  // namespace quire::cpu

@@ -59,10 +59,7 @@ AdapterRunner::AdapterRunner(const Queue& queue, const Program& program,
       limits_(options.adapters),
       invariant_(options.batch_invariant) {
   if (limits_.slots == 0) return;
-  const auto rows_of = [&](ValueId id) -> size_t {
-    return program[id].rows == ValueSpec::Rows::tokens ? options.limits.tokens
-                                                       : options.limits.outputs;
-  };
+  const auto rows_of = [&](ValueId id) -> size_t { return options.limits.most_rows(program[id]); };
   size_t elements = 0;
   for (const op::Linear* op : program.all<op::Linear>()) {
     if (op->gated || (op->residual && !op->activation.is_identity()))

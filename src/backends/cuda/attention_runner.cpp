@@ -14,7 +14,8 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                 .only_tiles = options.batch_invariant,
                 .splits = 2 * queue.gpu.multiprocessors,
                 .lists_spans = program.is_recurrent(),
-                .adapter_slots = options.adapters.slots} {
+                .adapter_slots = options.adapters.slots,
+                .part_tokens = options.speculation.drafts > 0 ? kBlockQueries : 1} {
   // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
   for (const op::Attention* op : program.all<op::Attention>()) {
@@ -22,7 +23,12 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
     heads = std::max(heads, op->heads);
     division_.splits = std::clamp(2 * queue.gpu.multiprocessors / cache.heads, 1, division_.splits);
     // The wide kernels have one of their own to merge the parts.
-    if (is_wide(cache.head_dim, cache.latent)) continue;
+    if (is_wide(cache.head_dim, cache.latent)) {
+      division_.part_tokens = 1;
+      continue;
+    }
+    division_.part_tokens =
+        std::clamp(kBlockQueries * cache.heads / op->heads, 1, division_.part_tokens);
     division_.splits = std::min(division_.splits, kMaxSplits);
     if (uses_hopper_) {
       division_.tile_tokens =
@@ -31,7 +37,7 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
   }
   if (heads == 0) division_.splits = 1;
   if (division_.only_tiles) return;
-  const size_t partials = static_cast<size_t>(division_.splits) * heads;
+  const size_t partials = static_cast<size_t>(division_.splits) * heads * division_.part_tokens;
   scratch_ = {arena_.allocate<float>(partials * kPartialSize, kActivations),
               arena_.allocate<int>(partials, kActivations)};
 }
@@ -47,8 +53,8 @@ void AttentionRunner::run_wide(const AttentionArgs& args, const State& state,
 
 void AttentionRunner::run(const AttentionArgs& args, const State& state, const Shape& shape) const {
   if (is_wide(args.head_dim, args.latent_dim)) return run_wide(args, state, shape);
+  if (shape.tiles > 0 || shape.has_drafts) store_heads(queue_, args, state, shape.tokens);
   if (shape.tiles > 0) {
-    store_heads(queue_, args, state, shape.tokens);
     if (uses_hopper_) {
       tiled_attention(queue_, args, state, shape.tokens, shape.tiles);
     } else {

@@ -25,13 +25,21 @@ std::vector<Record> last_of_each(const std::vector<Record>& all, KeyOf key_of) {
 
 void add_tokens(const Span& span, const Division& division, Batch& batch) {
   const auto first = static_cast<int32_t>(batch.places.size());
-  const bool in_tiles = span.length > 1 || division.only_tiles;
+  const bool is_prompt = span.length > 1 && span.ahead.drafts == 0;
+  const bool in_tiles = is_prompt || division.only_tiles;
+  batch.only_decodes &= !is_prompt;
+  batch.has_drafts |= span.ahead.drafts > 0;
   for (int i = 0; i < span.length; ++i)
-    batch.places.push_back({span.row, span.position + i, in_tiles});
+    batch.places.push_back({span.row, span.position + i, in_tiles || span.length > 1});
   if (division.lists_spans)
-    batch.spans.push_back({span.row, span.position, first, span.length, span.state});
+    batch.spans.push_back({span.row, span.position, first, span.length, span.state,
+                           is_prompt && !division.only_tiles});
   if (!in_tiles) {
-    batch.parts.push_back({span.row, span.position, first});
+    for (int i = 0; i < span.length; i += division.part_tokens) {
+      const int end = std::min(i + division.part_tokens, span.length);
+      batch.parts.push_back(
+          {span.row, span.position + end - 1, first + i, end - i, span.length > 1 ? end : 0});
+    }
     return;
   }
   for (int i = 0; i < span.length; i += division.tile_tokens) {
@@ -44,20 +52,23 @@ void add_tokens(const Span& span, const Division& division, Batch& batch) {
 // For the span whose tokens were added last.
 void add_outputs(const Span& span, const Sampling& sampling, Batch& batch) {
   for (int left = span.outputs; left > 0; --left) {
-    const bool draws = span.draws && left == 1;
+    const int draw = span.draw_count() - left;
+    const bool draws = draw >= 0;
     const int32_t wanted = draws ? sampling.logprobs : sampling.prompt_logprobs;
     const Range candidates{batch.candidates, std::max(wanted, 0)};
-    batch.tasks.push_back({.row = span.row,
-                           .position = span.position + span.length - left + 1,
-                           .token = static_cast<int32_t>(batch.places.size()) - left,
-                           .draws = draws,
-                           .reports = wanted != Sampling::kNoLogprobs,
-                           .processed = draws && sampling.reports_processed(),
-                           .as_logits = draws && sampling.reports_logits(),
-                           .mask = draws ? span.mask : Span::kNoMask,
-                           .biases = span.biases,
-                           .candidates = candidates,
-                           .pooled = span.outputs == 1 ? span.length : 1});
+    batch.tasks.push_back(
+        {.row = span.row,
+         .position = span.position + span.length - left + 1,
+         .token = static_cast<int32_t>(batch.places.size()) - left,
+         .draws = draws,
+         .reports = wanted != Sampling::kNoLogprobs,
+         .processed = draws && sampling.reports_processed(),
+         .as_logits = draws && sampling.reports_logits(),
+         .is_doubtful = span.ahead.drafts > 0,
+         .mask = draws && span.mask != Span::kNoMask ? span.mask + draw : Span::kNoMask,
+         .biases = span.biases,
+         .candidates = candidates,
+         .pooled = span.outputs == 1 ? span.length : 1});
     batch.candidates += candidates.count;
     ++batch.outputs;
   }
@@ -73,7 +84,7 @@ std::vector<DecodePart> split_contexts(const std::vector<DecodePart>& contexts, 
   for (DecodePart part : contexts) {
     part.splits = std::max(1, static_cast<int32_t>((part.position + 1) / least));
     part.first_partial = partials;
-    if (part.splits > 1) partials += part.splits;
+    if (part.splits > 1) partials += part.splits * part.length;
     const int tiles = part.position / kKeyTile + 1;
     for (part.split = 0; part.split < part.splits; ++part.split) {
       part.first_key = part.end_key;
@@ -82,6 +93,23 @@ std::vector<DecodePart> split_contexts(const std::vector<DecodePart>& contexts, 
     }
   }
   return parts;
+}
+
+// For the span whose outputs were added last.
+void add_round(const Span& span, Batch& batch) {
+  batch.rounds.push_back({span.row, span.end(), span.ahead,
+                          span.draws ? batch.outputs - span.draw_count() : -1, batch.proposals});
+  batch.proposals += span.ahead.proposes;
+  batch.follows |= span.ahead.follows;
+}
+
+void divide_attention(const Division& division, Batch& batch) {
+  batch.contexts = static_cast<int>(batch.parts.size());
+  batch.parts = split_contexts(batch.parts, division.splits);
+  // Blocks start in this order. With the longest first, they end at about the same time.
+  std::ranges::sort(batch.parts, std::greater(),
+                    [](const DecodePart& part) { return part.end_key - part.first_key; });
+  std::ranges::sort(batch.tiles, std::greater(), &QueryTile::position);
 }
 
 // `rows` is the member of a span that counts them.
@@ -128,14 +156,22 @@ int padded_count(int count) {
   return count <= 32 ? static_cast<int>(std::bit_ceil<unsigned>(count)) : round_up(count, 32);
 }
 
-Shape decoding_shape(int rows, const StepLimits& limits, const Division& division) {
-  rows = std::min({padded_rows(rows), limits.rows, limits.tokens});
-  return {.tokens = rows,
-          .outputs = std::min(rows, limits.outputs),
-          .contexts = division.only_tiles ? 0 : rows,
-          .parts = division.most_parts(rows),
-          .tiles = division.only_tiles ? rows : 0,
-          .spans = division.lists_spans ? rows : 0};
+int most_decoding_tokens(const StepLimits& limits, bool has_drafts) {
+  return has_drafts ? limits.doubtful() : std::min(limits.rows, limits.tokens);
+}
+
+Shape decoding_shape(int tokens, bool has_drafts, const StepLimits& limits,
+                     const Division& division) {
+  tokens = std::min(padded_rows(tokens), most_decoding_tokens(limits, has_drafts));
+  const int rows = std::min(tokens, limits.rows);
+  const int tiles = std::min(tokens, division.most_tiles(limits));
+  return {.tokens = tokens,
+          .outputs = std::min(tokens, limits.outputs),
+          .contexts = division.only_tiles ? 0 : tokens,
+          .parts = division.most_parts(tokens),
+          .tiles = division.only_tiles ? tiles : 0,
+          .spans = division.lists_spans ? rows : 0,
+          .has_drafts = has_drafts};
 }
 
 }  // namespace
@@ -148,7 +184,8 @@ Shape Batch::shape() const {
           static_cast<int>(tiles.size()),
           static_cast<int>(spans.size()),
           static_cast<int>(token_tiles.size()),
-          static_cast<int>(output_tiles.size())};
+          static_cast<int>(output_tiles.size()),
+          has_drafts};
 }
 
 void Batch::pad(const Shape& shape) {
@@ -165,6 +202,12 @@ void Batch::pad(const Shape& shape) {
   output_tiles.resize(shape.output_tiles);
 }
 
+void Batch::pad_for_graph(const StepLimits& limits, const Division& division) {
+  const std::optional<Shape> padded = graph_shape(*this, limits, division);
+  has_graph = padded.has_value();
+  if (padded) pad(*padded);
+}
+
 Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Division& division) {
   Batch batch{
       .setups = last_of_each(step.setups, [](const RowSetup& setup) { return setup.row; }),
@@ -173,26 +216,39 @@ Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Di
           [](const PageGrant& grant) { return std::tuple(grant.row, grant.table, grant.index); }),
   };
   for (const Span& span : step.spans) {
-    batch.only_decodes &= span.length == 1;
     add_tokens(span, division, batch);
     add_outputs(span, samplings[raw(span.row)], batch);
+    add_round(span, batch);
   }
+  if (!batch.has_drafts && !batch.follows && batch.proposals == 0) batch.rounds.clear();
   if (std::ranges::count(step.spans, Span::kNoAdapter, &Span::adapter) < std::ssize(step.spans)) {
     batch.token_tiles = tile_by_adapter(step.spans, &Span::length);
     batch.output_tiles = tile_by_adapter(step.spans, &Span::outputs);
   }
-  batch.contexts = static_cast<int>(batch.parts.size());
-  batch.parts = split_contexts(batch.parts, division.splits);
+  divide_attention(division, batch);
+  return batch;
+}
 
-  // Blocks start in this order. With the longest first, they end at about the same time.
-  std::ranges::sort(batch.parts, std::greater(),
-                    [](const DecodePart& part) { return part.end_key - part.first_key; });
-  std::ranges::sort(batch.tiles, std::greater(), &QueryTile::position);
+Batch plan_pass(const DraftPass& pass, const Batch& step, const Division& division) {
+  Batch batch;
+  for (const Span& span : pass.spans) {
+    add_tokens(span, division, batch);
+    if (span.outputs == 0) continue;
+    const DraftPass::Pick& pick = pass.picks[batch.outputs++];
+    const RoundTask& round = step.rounds[pick.span];
+    batch.tasks.push_back({.row = span.row,
+                           .position = pick.position,
+                           .token = static_cast<int32_t>(batch.places.size()) - 1,
+                           .proposal = round.proposal + pick.position - round.end - 1,
+                           .carried = pick.carried.value_or(-1)});
+  }
+  divide_attention(division, batch);
   return batch;
 }
 
 StepResult read_result(const Batch& batch, const Mailbox& mailbox) {
-  StepResult result;
+  StepResult result{.rounds = {mailbox.rounds, mailbox.rounds + batch.rounds.size()},
+                    .proposals = {mailbox.proposals, mailbox.proposals + batch.proposals}};
   result.outputs.reserve(batch.outputs);
   result.alternatives.reserve(batch.candidates);
   for (int i = 0; i < batch.outputs; ++i) {
@@ -210,10 +266,12 @@ StepResult read_result(const Batch& batch, const Mailbox& mailbox) {
   return result;
 }
 
-std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division) {
+std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division,
+                                   bool has_drafts) {
   std::vector<Shape> shapes;
-  for (int rows = 0; rows < std::min(limits.rows, limits.tokens); rows = shapes.back().tokens) {
-    shapes.push_back(decoding_shape(rows + 1, limits, division));
+  const int most = most_decoding_tokens(limits, has_drafts);
+  for (int tokens = has_drafts ? 1 : 0; tokens < most; tokens = shapes.back().tokens) {
+    shapes.push_back(decoding_shape(tokens + 1, has_drafts, limits, division));
   }
   for (size_t i = 0, plain = shapes.size(); division.adapter_slots > 0 && i < plain; ++i)
     shapes.push_back(with_adapters(shapes[i], division));
@@ -227,16 +285,18 @@ std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
   const auto adapted = [&](const Shape& shape) {
     return exact.token_tiles > 0 ? with_adapters(shape, division) : shape;
   };
-  if (batch.only_decodes) return adapted(decoding_shape(exact.tokens, limits, division));
+  if (batch.only_decodes && exact.outputs > 0)
+    return adapted(decoding_shape(exact.tokens, exact.has_drafts, limits, division));
   if (exact.tokens > kMostMixedTokens) return std::nullopt;
-  const int contexts = std::min(padded_count(batch.contexts), limits.rows);
+  const int contexts = std::min(padded_count(batch.contexts), Division::most_contexts(limits));
   const int tiles = std::min(padded_count(exact.tiles), division.most_tiles(limits));
   return adapted({.tokens = std::min(round_up(padded_rows(exact.tokens), 16), limits.tokens),
                   .outputs = std::min(padded_count(exact.outputs), limits.outputs),
                   .contexts = contexts,
                   .parts = division.most_parts(contexts),
                   .tiles = tiles,
-                  .spans = division.lists_spans ? std::min(contexts + tiles, limits.rows) : 0});
+                  .spans = division.lists_spans ? std::min(contexts + tiles, limits.rows) : 0,
+                  .has_drafts = exact.has_drafts});
 }
 
 }  // namespace quire::cuda

@@ -22,7 +22,11 @@ struct Division {
   int splits = 1;           // How many parts of contexts it takes to keep the GPU busy.
   bool lists_spans = false;
   int adapter_slots = 0;
+  int part_tokens = 1;  // The most in a part.
 
+  static int most_contexts(const StepLimits& limits) {
+    return std::min(limits.tokens, limits.rows + limits.doubtful());
+  }
   int most_parts(int contexts) const {
     return only_tiles || contexts == 0 ? 0 : contexts - 1 + splits;
   }
@@ -42,6 +46,7 @@ struct Shape {
   int spans = 0;
   int token_tiles = 0;  // Both are 0 if no span has an adapter.
   int output_tiles = 0;
+  bool has_drafts = false;
 
   auto operator<=>(const Shape&) const = default;
 };
@@ -54,27 +59,38 @@ struct Batch {
   std::vector<DecodePart> parts;
   std::vector<QueryTile> tiles;
   std::vector<OutputTask> tasks;
+  std::vector<RoundTask> rounds;
   std::vector<AdapterTile> token_tiles;
   std::vector<AdapterTile> output_tiles;
-  int contexts = 0;  // The tokens that have parts.
+  int contexts = 0;  // The tokens, or runs of them, that have parts.
   int outputs = 0;   // The tasks that are not filler.
   int candidates = 0;
-  bool only_decodes = true;
+  int proposals = 0;
+  bool only_decodes = true;  // A span with drafts counts as decoding.
+  bool has_drafts = false;
+  bool follows = false;  // Whether any span does.
+  bool has_graph = false;
 
   Shape shape() const;
 
   // Adds filler up to the size of a graph.
   void pad(const Shape& shape);
+  // To its graph_shape, if it has one.
+  void pad_for_graph(const StepLimits& limits, const Division& division);
 };
 
 // `samplings` is by row, after the step's setups. Contexts are split so that the longest does not
 // hold up the rest. Those that are split have at most `division.splits` parts among them.
 Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Division& division);
 
+// For a drafter. `step` is the batch of the step that it follows.
+Batch plan_pass(const DraftPass& pass, const Batch& step, const Division& division);
+
 StepResult read_result(const Batch& batch, const Mailbox& mailbox);
 
 // Those of the steps in which every row decodes, by rising size, and then again with adapters.
-std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division);
+std::vector<Shape> decoding_shapes(const StepLimits& limits, const Division& division,
+                                   bool has_drafts = false);
 
 // What to pad a batch to, so that few graphs serve all steps. Nothing if it is too large to gain.
 std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,

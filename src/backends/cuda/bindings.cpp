@@ -62,7 +62,7 @@ Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/)
 }
 
 Forward::Launch Forward::bind_product(const op::Linear& op, LinearArgs args, Weights& weights) {
-  args.rows = max_rows(program_[op.out]);
+  args.rows = limits_.most_rows(program_[op.out]);
   args.inputs = program_[op.in].width;
   args.in = buffer(op.in);
   args.norm = weights.norm(op.norm);
@@ -87,7 +87,7 @@ Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
                       {.outputs = program_[op.out].width,
                        .epilogue = {.gated = op.gated,
                                     .residual = buffer(op.residual),
-                                    .wide = op.out == program_.result,
+                                    .wide = program_.is_result(op.out),
                                     .activation = op.activation},
                        .out = buffer(op.out),
                        .owns_input = readers_[raw(op.in)] == 1},
@@ -159,6 +159,20 @@ Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
   };
 }
 
+// What a convolution writes is there again once that has been run again.
+const void* Forward::keep(ValueId input, std::vector<Launch>& before) {
+  if (const auto found = kept_.find(input); found != kept_.end()) return found->second;
+  const int width = program_[input].width;
+  void* copy =
+      arena_.allocate(size_of(queue_.dtype) * limits_.doubtful() * pitch_of(width), kActivations);
+  before.emplace_back([this, input, width, copy](Extent extent, const Shape& shape) {
+    if (shape.has_drafts)
+      slice(queue_, {std::min(extent.rows, limits_.doubtful()), width}, buffer(input), width, 0,
+            copy);
+  });
+  return kept_[input] = copy;
+}
+
 Forward::Launch Forward::bind(const op::Convolve& op, Weights& weights) {
   ConvolveArgs args{.in = buffer(op.in),
                     .in_width = program_[op.in].width,
@@ -167,9 +181,23 @@ Forward::Launch Forward::bind(const op::Convolve& op, Weights& weights) {
                     .weights = weights.floats(op.weight),
                     .bias = weights.floats(op.bias),
                     .out = buffer(op.out)};
-  return [this, args, id = op.out](Extent, const Shape& shape) mutable {
+  std::vector<Launch> before;
+  if (speculates_) {
+    ConvolveArgs again = args;
+    again.in = keep(op.in, before);
+    kept_[op.out] = args.out;
+    replays_.emplace_back(
+        [this, again, id = op.out](const Queue& queue, const Shape& shape) mutable {
+          again.memory = cache_.state_of(id);
+          convolve(queue, again, state_, std::min(shape.tokens, limits_.doubtful()), shape.spans,
+                   false);
+        });
+  }
+  return [this, args, before, id = op.out](Extent extent, const Shape& shape) mutable {
+    for (const Launch& launch : before) launch(extent, shape);
     args.memory = cache_.state_of(id);
-    convolve(queue_, args, state_, shape.tokens, shape.spans, shape.tiles == 0);
+    convolve(queue_, args, state_, shape.tokens, shape.spans,
+             shape.tiles == 0 && !shape.has_drafts);
   };
 }
 
@@ -188,12 +216,24 @@ Forward::Launch Forward::bind(const op::Scan& op, Weights& weights) {
                 .least_step = op.least_step,
                 .most_step = op.most_step,
                 .out = buffer(op.out)};
-  return [this, args, id = op.out](Extent, const Shape& shape) mutable {
+  std::vector<Launch> before;
+  if (speculates_) {
+    ScanArgs again = args;
+    again.qkv = keep(op.qkv, before);
+    again.gates = keep(op.gates, before);
+    replays_.emplace_back(
+        [this, again, id = op.out](const Queue& queue, const Shape& shape) mutable {
+          again.memory = cache_.state_of(id);
+          scan_tokens(queue, again, state_, shape.spans);
+        });
+  }
+  return [this, args, before, id = op.out](Extent extent, const Shape& shape) mutable {
+    for (const Launch& launch : before) launch(extent, shape);
     args.memory = cache_.state_of(id);
     // Chunks round otherwise than tokens, so they would let the cut of a prompt show.
-    if (division().only_tiles) return scan_tokens(queue_, args, state_, shape.spans, shape.tokens);
+    if (division().only_tiles) return scan_tokens(queue_, args, state_, shape.spans);
     if (shape.tiles > 0) scan_chunks(queue_, args, state_, shape.tokens, shape.spans, chunks_);
-    if (shape.contexts > 0) scan_tokens(queue_, args, state_, shape.spans, 1);
+    if (shape.contexts > 0) scan_tokens(queue_, args, state_, shape.spans);
   };
 }
 

@@ -32,7 +32,7 @@ Cache::Cache(const Program& program, const CompileOptions& options) {
   for (const CacheSpec& cache : program.caches) {
     const size_t keys =
         cache.element_bytes(options.dtype) * options.limits.page_size * cache.head_dim;
-    pieces.push_back({cache.window, keys * cache.heads * (cache.latent > 0 ? 1 : 2)});
+    pieces.push_back({cache.kept_window(), keys * cache.heads * (cache.latent > 0 ? 1 : 2)});
     alignment = std::lcm(alignment, keys);
   }
   plan_ = plan_cache(pieces, state_floats * sizeof(float), alignment);

@@ -6,9 +6,10 @@
 
 #include "backends/cuda/forward.h"
 #include "backends/cuda/graphs.h"
+#include "backends/cuda/kernels/drafts.h"
 #include "backends/cuda/kernels/probe.h"
 #include "backends/cuda/kernels/sampler.h"
-#include "backends/cuda/staging.h"
+#include "backends/cuda/proposer.h"
 #include "backends/cuda/support.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -40,6 +41,7 @@ class CudaExecutable final : public Executable {
                      : allocate_sampler(forward_.logits(), program.vocab_size(),
                                         std::min(options.limits.outputs, gpu.multiprocessors),
                                         arena_)),
+        proposer_(make_proposer(queue_, forward_, options)),
         samplings_(options.limits.rows) {}
 
   ~CudaExecutable() override { cudaStreamSynchronize(stream_.get()); }
@@ -65,6 +67,11 @@ class CudaExecutable final : public Executable {
     if (!options_.graphs) return;
     for (const Shape& shape : decoding_shapes(options_.limits, forward_.division()))
       graphs_.record(shape);
+    if (proposer_) {
+      for (const Shape& shape : decoding_shapes(options_.limits, forward_.division(), true))
+        graphs_.record(shape);
+      proposer_->record_graphs();
+    }
     check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
   }
 
@@ -74,25 +81,19 @@ class CudaExecutable final : public Executable {
 
   void launch(const Step& step) override {
     Batch batch = plan(step);
-    const std::optional<Shape> padded =
-        options_.graphs ? graph_shape(batch, options_.limits, forward_.division()) : std::nullopt;
-    if (padded) batch.pad(*padded);
-    const Shape shape = batch.shape();
+    if (options_.graphs) batch.pad_for_graph(options_.limits, forward_.division());
     Staging& staging = begin(step, std::move(batch));
-    if (padded) {
-      graphs_.launch(shape);
-    } else {
-      run(shape);
-    }
-    if (step.masks == 0) staging.mark_end(stream_.get());
+    const Shape shape = staging.batch().shape();
+    staging.batch().has_graph ? graphs_.launch(shape) : run(shape);
+    if (step.masks == 0) finish(staging);
   }
 
   void supply_masks(const MaskWriter& write) override {
     QUIRE_CHECK(launched_ == collected_ + 1);
     Staging& staging = stagings_[collected_ % kMaxStepsInFlight];
     write(staging.masks());
-    sample(queue_.serial(), sampler_, forward_.state(), staging.outputs(), Tasks::masked);
-    staging.mark_end(stream_.get());
+    sample(queue_.serial(), sampler_, forward_.state(), staging.batch().outputs, Tasks::masked);
+    finish(staging);
   }
 
   StepResult collect() override {
@@ -117,7 +118,7 @@ class CudaExecutable final : public Executable {
     });
     Staging& staging = begin(step, std::move(batch));
     check(cudaGraphLaunch(graph.get(), stream_.get()), "timing ops");
-    staging.mark_end(stream_.get());
+    finish(staging);
     collect();
     check(cudaMemcpy(stamps.data(), first, std::span(stamps).size_bytes(), cudaMemcpyDeviceToHost),
           "timing ops");
@@ -141,10 +142,25 @@ class CudaExecutable final : public Executable {
 
   Staging& begin(const Step& step, Batch batch) {
     Staging& staging = stagings_[launched_++ % kMaxStepsInFlight];
-    begin_step(queue_,
-               staging.put(step, std::move(batch), mask_words(sampler_.vocab_size), vector_size_),
-               forward_.state());
+    std::vector<Batch> passes = proposer_ ? proposer_->plan(step, batch) : std::vector<Batch>();
+    staging.put(step, std::move(batch), std::move(passes), mask_words(sampler_.vocab_size),
+                vector_size_);
+    begin_step(queue_, staging.staged(), forward_.state());
+    if (staging.batch().follows)
+      settle_positions(queue_, staging.staged(), forward_.state(), false);
     return staging;
+  }
+
+  // After the step's last draw.
+  void finish(Staging& staging) {
+    const Batch& batch = staging.batch();
+    if (!batch.rounds.empty()) {
+      accept_drafts(queue_, forward_.state(), static_cast<int>(batch.rounds.size()),
+                    forward_.division().lists_spans);
+    }
+    if (batch.has_drafts) forward_.rewind(batch.shape());
+    if (proposer_) proposer_->launch(staging);
+    staging.mark_end(stream_.get());
   }
 
   void run(const Shape& shape, const std::function<void()>& after_each_op = {}) {
@@ -162,6 +178,7 @@ class CudaExecutable final : public Executable {
   Forward forward_;
   int vector_size_;  // 0 unless the program pools.
   SamplerArgs sampler_;
+  std::unique_ptr<Proposer> proposer_;
   std::vector<Sampling> samplings_;  // By row, to size the results.
   Graphs graphs_{stream_.get(), [this](const Shape& shape) { run(shape); }};
   std::array<Staging, kMaxStepsInFlight> stagings_;

@@ -4,17 +4,19 @@
 #include <bit>
 #include <utility>
 
+#include "backends/cuda/kernels/drafts.h"
 #include "backends/cuda/kernels/gather.h"
 
 namespace quire::cuda {
 namespace {
 
-RopeArgs upload(const RopeSpec& rope, Arena& arena) {
-  const std::span frequencies(rope.frequencies);
-  auto* memory = arena.allocate<float>(frequencies.size(), "rotary positions");
-  check(cudaMemcpy(memory, frequencies.data(), frequencies.size_bytes(), cudaMemcpyHostToDevice),
-        "copying rotary frequencies");
-  return {memory, static_cast<int>(frequencies.size()), rope.scale};
+template <typename T>
+const T* upload(const std::vector<T>& elements, Arena& arena) {
+  T* memory = arena.allocate<T>(elements.size(), "the model's tables");
+  check(
+      cudaMemcpy(memory, elements.data(), std::span(elements).size_bytes(), cudaMemcpyHostToDevice),
+      "copying a table");
+  return memory;
 }
 
 State allocate_state(const StepLimits& limits, const CacheLayout& layout, const Division& division,
@@ -25,6 +27,7 @@ State allocate_state(const StepLimits& limits, const CacheLayout& layout, const 
   const int64_t table_pitch = std::max<int64_t>(
       layout.windows.empty() ? 0 : ceil_div(token_pitch, limits.page_size), layout.state_pages);
   return {.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
+                   .progress = arena.allocate<Progress>(limits.rows, kPurpose),
                    .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
                    .pages = arena.allocate<PageId>(limits.rows * table_pitch * layout.tables(),
                                                    kPurpose),
@@ -34,9 +37,12 @@ State allocate_state(const StepLimits& limits, const CacheLayout& layout, const 
                    .page_shift = std::countr_zero<unsigned>(limits.page_size)},
           .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
           .spans = arena.allocate<SpanPlace>(limits.rows, kPurpose),
-          .parts = arena.allocate<DecodePart>(division.most_parts(limits.rows), kPurpose),
+          .parts = arena.allocate<DecodePart>(division.most_parts(Division::most_contexts(limits)),
+                                              kPurpose),
           .tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose),
           .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
+          .drawn = arena.allocate<TokenId>(limits.outputs, kPurpose),
+          .rounds = arena.allocate<RoundTask>(limits.rows, kPurpose),
           .token_tiles =
               arena.allocate<AdapterTile>(division.most_adapter_tiles(limits.tokens), kPurpose),
           .output_tiles =
@@ -58,10 +64,15 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
       state_(allocate_state(limits_, cache_.layout(), division(), arena_)),
       linear_(queue, options.batch_invariant),
       adapters_(queue, program_, options),
-      mixture_(queue, program_, limits_, adapters_) {
+      mixture_(queue, program_, limits_, adapters_),
+      speculates_(options.speculation.drafts > 0) {
   Weights weights(program_, queue.dtype, arena_);
   allocate_activations();
-  for (const RopeSpec& rope : program_.ropes) ropes_.push_back(upload(rope, arena_));
+  for (const RopeSpec& rope : program_.ropes)
+    ropes_.push_back(
+        {upload(rope.frequencies, arena_), static_cast<int>(rope.frequencies.size()), rope.scale});
+  if (program_.drafter && !program_.drafter->vocabulary.empty())
+    draft_vocabulary_ = upload(program_.drafter->vocabulary, arena_);
   for (const Op& op : program_.ops) {
     launches_.push_back(std::visit([&](const auto& any) { return bind(any, weights); }, op));
   }
@@ -71,20 +82,19 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
   check(cudaDeviceSynchronize(), "loading the model");
 }
 
-int Forward::max_rows(const ValueSpec& value) const {
-  return value.rows == ValueSpec::Rows::tokens ? limits_.tokens : limits_.outputs;
-}
-
-bool Forward::has_wide_result() const {
-  return std::ranges::count(program_.all<op::Linear>(), program_.result, &op::Linear::out) > 0;
+bool Forward::is_wide(ValueId id) const {
+  return program_.is_result(id) &&
+         std::ranges::count(program_.all<op::Linear>(), id, &op::Linear::out) > 0;
 }
 
 void Forward::allocate_activations() {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
-    const bool wide = i == plan_.buffer_of[raw(program_.result)] && has_wide_result();
+    const bool wide = std::ranges::any_of(program_.exports(), [&](ValueId id) {
+      return plan_.buffer_of[raw(id)] == i && is_wide(id);
+    });
     const ValueSpec& value = plan_.buffers[i];
     const size_t row_bytes = pitch_of(value.width) * size_of(wide ? DType::f32 : queue_.dtype);
-    buffers_.push_back(arena_.allocate(max_rows(value) * row_bytes, kActivations));
+    buffers_.push_back(arena_.allocate(limits_.most_rows(value) * row_bytes, kActivations));
   }
   size_t heads = 0;
   for (const op::Scan* op : program_.all<op::Scan>()) heads = std::max<size_t>(heads, op->heads);
@@ -95,12 +105,38 @@ void Forward::allocate_activations() {
 
 void Forward::send_result(int outputs) const {
   send_vectors(queue_, {outputs, program_[program_.result].width}, state_, buffer(program_.result),
-               has_wide_result());
+               is_wide(program_.result));
 }
 
 void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
   if (shape.token_tiles > 0) adapters_.start_step();
-  for (size_t i = 0; i < launches_.size(); ++i) {
+  run(0, program_.model_ops(), shape, after_each);
+}
+
+void Forward::run_drafter(const Shape& shape) {
+  run(program_.model_ops(), launches_.size(), shape, {});
+  if (shape.outputs == 0) return;
+  const Drafter& drafter = *program_.drafter;
+  PickArgs args{static_cast<const float*>(buffer(drafter.logits)),
+                pitch_of(program_[drafter.logits].width), program_.draft_choices(),
+                draft_vocabulary_};
+  if (drafter.head) {
+    args.carried = buffer(drafter.head->carried);
+    args.features = buffer(drafter.head->features);
+    args.width = program_[drafter.head->features].width;
+  }
+  pick_drafts(queue_, args, state_, shape.outputs);
+}
+
+// The kernels read the spans before they wait, so the first must not start early.
+void Forward::rewind(const Shape& shape) const {
+  for (const auto& replay : replays_)
+    replay(&replay == &replays_[0] ? queue_.serial() : queue_, shape);
+}
+
+void Forward::run(size_t first, size_t end, const Shape& shape,
+                  const std::function<void()>& after_each) {
+  for (size_t i = first; i < end; ++i) {
     const ValueSpec& out = program_[output_of(program_.ops[i])];
     const int rows = out.rows == ValueSpec::Rows::tokens ? shape.tokens : shape.outputs;
     if (rows > 0) launches_[i]({rows, out.width}, shape);

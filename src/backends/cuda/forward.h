@@ -32,7 +32,13 @@ class Forward {
   // Launches every op for the current step of the State.
   void run(const Shape& shape, const std::function<void()>& after_each = {});
 
-  size_t op_count() const { return launches_.size(); }
+  size_t op_count() const { return program_.model_ops(); }
+
+  // The same for the ops of the program's Drafter, and then its picks.
+  void run_drafter(const Shape& shape);
+  // Once the drafts of a step of this shape are settled: takes the recurrent states back to them.
+  void rewind(const Shape& shape) const;
+  const Program& program() const { return program_; }
 
   const float* logits() const { return static_cast<const float*>(buffer(program_.result)); }
 
@@ -47,8 +53,8 @@ class Forward {
   void allocate_activations();
   void* buffer(ValueId id) const { return buffers_[plan_.buffer_of[raw(id)]]; }
   void* buffer(std::optional<ValueId> id) const { return id ? buffer(*id) : nullptr; }
-  int max_rows(const ValueSpec& value) const;
-  bool has_wide_result() const;
+  bool is_wide(ValueId id) const;
+  void run(size_t first, size_t end, const Shape& shape, const std::function<void()>& after_each);
 
   Launch bind(const op::Embed& op, Weights& weights);
   Launch bind(const op::Normalize& op, Weights& weights);
@@ -66,6 +72,8 @@ class Forward {
 
   // The product of the op that is being bound. It adds the weights to `args`.
   Launch bind_product(const op::Linear& op, LinearArgs args, Weights& weights);
+  // Where a recurrent op finds an input when it is run again. `before` gets what puts it there.
+  const void* keep(ValueId input, std::vector<Launch>& before);
   AdapterTiles tiles_of(ValueId value, const Shape& shape) const;
   const LinearArgs* linear_at(size_t index, int rows);  // Null for another kind of op.
 
@@ -86,6 +94,10 @@ class Forward {
   std::vector<RopeArgs> ropes_;
   std::map<size_t, LinearArgs> linears_;  // By the index of their op.
   std::vector<Launch> launches_;          // One for each op.
+  bool speculates_;
+  std::map<ValueId, const void*> kept_;
+  std::vector<std::function<void(const Queue&, const Shape&)>> replays_;
+  const TokenId* draft_vocabulary_ = nullptr;
 };
 
 }  // namespace quire::cuda

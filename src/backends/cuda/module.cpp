@@ -21,7 +21,8 @@ class CudaBackend final : public Backend {
             .page_size = kPageSize,
             .can_be_invariant = gpu_.hopper,
             .step_tokens = large ? (gibibytes >= 160 ? 16384 : 8192) : 2048,
-            .step_rows = large ? 1024 : 256};
+            .step_rows = large ? 1024 : 256,
+            .doubling_tokens = large ? 300 : 150};
   }
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,

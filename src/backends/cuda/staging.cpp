@@ -37,6 +37,20 @@ class Cursor {
   size_t used_ = 0;
 };
 
+StagedStep stage(const Batch& batch, const Mailbox& mailbox, Cursor& cursor) {
+  return {.setups = cursor.copy(batch.setups),
+          .grants = cursor.copy(batch.grants),
+          .places = cursor.copy(batch.places),
+          .spans = cursor.copy(batch.spans),
+          .parts = cursor.copy(batch.parts),
+          .tiles = cursor.copy(batch.tiles),
+          .tasks = cursor.copy(batch.tasks),
+          .rounds = cursor.copy(batch.rounds),
+          .token_tiles = cursor.copy(batch.token_tiles),
+          .output_tiles = cursor.copy(batch.output_tiles),
+          .mailbox = mailbox};
+}
+
 }  // namespace
 
 Staging::Staging()
@@ -44,35 +58,33 @@ Staging::Staging()
 
 size_t Staging::lay_out(const Step& step) {
   Cursor cursor({memory_.get(), capacity_});
-  staged_ = {.setups = cursor.copy(batch_.setups),
-             .tokens = cursor.copy(step.tokens),
-             .grants = cursor.copy(batch_.grants),
-             .places = cursor.copy(batch_.places),
-             .spans = cursor.copy(batch_.spans),
-             .parts = cursor.copy(batch_.parts),
-             .tiles = cursor.copy(batch_.tiles),
-             .tasks = cursor.copy(batch_.tasks),
-             .token_tiles = cursor.copy(batch_.token_tiles),
-             .output_tiles = cursor.copy(batch_.output_tiles),
-             .mailbox = {.biases = cursor.copy(step.biases).data(),
-                         .masks = cursor.reserve<uint32_t>(mask_size_),
-                         .verdicts = cursor.reserve<Verdict>(batch_.outputs),
-                         .candidates = cursor.reserve<Candidate>(batch_.candidates),
-                         .vectors = cursor.reserve<float>(vector_floats_)}};
+  const Mailbox mailbox{.biases = cursor.copy(step.biases).data(),
+                        .masks = cursor.reserve<uint32_t>(mask_size_),
+                        .verdicts = cursor.reserve<Verdict>(batch_.outputs),
+                        .candidates = cursor.reserve<Candidate>(batch_.candidates),
+                        .vectors = cursor.reserve<float>(vector_floats_),
+                        .rounds = cursor.reserve<Round>(batch_.rounds.size()),
+                        .proposals = cursor.reserve<TokenId>(batch_.proposals)};
+  staged_ = stage(batch_, mailbox, cursor);
+  staged_.tokens = cursor.copy(step.tokens);
+  answers_ = cursor.copy(step.answers);
+  staged_passes_.clear();
+  for (const Batch& pass : passes_) staged_passes_.push_back(stage(pass, mailbox, cursor));
   return cursor.used();
 }
 
-const StagedStep& Staging::put(const Step& step, Batch batch, int mask_words, int vector_size) {
+void Staging::put(const Step& step, Batch batch, std::vector<Batch> passes, int mask_words,
+                  int vector_size) {
   vector_floats_ = static_cast<size_t>(batch.outputs) * vector_size;
   mask_size_ = static_cast<size_t>(step.masks) * mask_words;
   batch_ = std::move(batch);
+  passes_ = std::move(passes);
   const size_t needed = std::max(lay_out(step), kUsualBytes);
   if (needed > capacity_ || (needed == kUsualBytes && capacity_ > kMaxKeptBytes)) {
     memory_ = allocate_pinned(std::bit_ceil(needed));
     capacity_ = std::bit_ceil(needed);
     lay_out(step);
   }
-  return staged_;
 }
 
 void Staging::mark_end(cudaStream_t stream) {

@@ -12,11 +12,18 @@ class Staging {
   Staging();
 
   // The step before it here must have been collected.
-  const StagedStep& put(const Step& step, Batch batch, int mask_words, int vector_size);
+  void put(const Step& step, Batch batch, std::vector<Batch> passes, int mask_words,
+           int vector_size);
+
+  const Batch& batch() const { return batch_; }
+  const StagedStep& staged() const { return staged_; }
+  // Of a drafter.
+  const std::vector<Batch>& passes() const { return passes_; }
+  const StagedStep& staged_pass(size_t index) const { return staged_passes_[index]; }
+  std::span<const TokenId> answers() const { return answers_; }
 
   // Where the step's masks go. It is empty if the step has none.
   std::span<uint32_t> masks() const { return {staged_.mailbox.masks, mask_size_}; }
-  int outputs() const { return batch_.outputs; }
 
   // Called once the step's kernels are on the stream.
   void mark_end(cudaStream_t stream);
@@ -33,6 +40,9 @@ class Staging {
   size_t vector_floats_ = 0;
   size_t mask_size_ = 0;
   StagedStep staged_{};
+  std::vector<Batch> passes_;
+  std::vector<StagedStep> staged_passes_;
+  std::span<const TokenId> answers_;
 };
 
 }  // namespace quire::cuda

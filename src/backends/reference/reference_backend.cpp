@@ -6,6 +6,7 @@
 
 #include "backends/reference/forward.h"
 #include "backends/reference/sampler.h"
+#include "base/error.h"
 
 namespace quire::reference {
 namespace {
@@ -102,6 +103,7 @@ class ReferenceExecutable final : public Executable {
 
 std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                     const CompileOptions& options) {
+  QUIRE_CHECK(!program.drafter && !options.speculation.lookup);  // It gives what they must give.
   return std::make_unique<ReferenceExecutable>(program, weights, options);
 }
 

@@ -148,7 +148,10 @@ class Ops final : public BenchCommand {
   void run(const Parsed& /*parsed*/) override {
     if (sampling.sequences != 1) throw Error("--n does not apply: a step states its sequences");
     const std::vector<StepShape> shapes = read_shapes();
-    serving::LoadedModel model = serving::load_model(locate_model(), options.engine);
+    const std::filesystem::path path = locate_model();
+    if (options.engine.speculation.method != serving::SpeculationOptions::Method::none)
+      throw UsageError("--speculative-config does not apply here: measure it with `bench latency`");
+    serving::LoadedModel model = serving::load_model(path, options.engine);
     for (const StepShape shape : shapes) check_fits(model, shape);
     const Peaks peaks{model.backend->measure_bandwidth(),
                       model.backend->measure_arithmetic(model.dtype)};

@@ -3,11 +3,16 @@
 #include <string>
 
 #include "models/experts.h"
+#include "models/head.h"
 
 namespace quire::models {
 namespace {
 
 constexpr float kLatentEpsilon = 1e-6F;
+constexpr DecoderStyle kStyle{.rope_size_key = "qk_rope_head_dim"};
+constexpr std::string_view kThirdDefaults = R"({
+  "max_position_embeddings": 4096, "q_lora_rank": 1536, "n_group": 8, "topk_group": 4,
+  "n_shared_experts": 1, "first_k_dense_replace": 3, "routed_scaling_factor": 2.5})";
 
 Value queries(const Decoder& d, const Scope& scope, Value x, const std::vector<int>& order) {
   const auto width = static_cast<int>(order.size());
@@ -87,28 +92,27 @@ Routing routing(const Config& config, const Scope& router, ExpertSizes sizes, bo
   return result;
 }
 
-Model build(const Blueprint& blueprint, std::string_view defaults, bool is_third) {
-  Decoder d(blueprint, defaults, {.rope_size_key = "qk_rope_head_dim"});
+Value add_layer(const Decoder& d, const Scope& layer, Value x, bool is_third) {
   const Config& config = d.config();
-  config.require("moe_layer_freq", 1, "only 1 is supported");
   const bool bias = !is_third && config.flag("mlp_bias");
-  const int shared = config.find<int>("n_shared_experts").value_or(0);
+  x += latent_attention(d, layer / "self_attn", d.rms_norm(layer / "input_layernorm", x));
+  const Scope mlp = layer / "mlp";
+  const Value h = d.rms_norm(layer / "post_attention_layernorm", x);
+  if (layer.index() < config.find<int>("first_k_dense_replace").value_or(0))
+    return x + d.gated_mlp(mlp, h, {.bias = bias});
 
+  const ExpertSizes sizes = read_expert_sizes(config, {"n_routed_experts"});
+  x += mixture(d, mlp, h, sizes, routing(config, mlp / "gate", sizes, is_third));
+  if (config.find<int>("n_shared_experts").value_or(0) == 0) return x;
+  const int size = config.bounded("n_shared_experts", 64) * sizes.size;
+  return x + d.gated_mlp(mlp / "shared_experts", h, {.bias = bias, .size = size});
+}
+
+Model build(const Blueprint& blueprint, std::string_view defaults, bool is_third) {
+  Decoder d(blueprint, defaults, kStyle);
+  d.config().require("moe_layer_freq", 1, "only 1 is supported");
   Value x = d.embed(d / "model.embed_tokens");
-  for (const Scope& layer : d.layers(d / "model.layers")) {
-    x += latent_attention(d, layer / "self_attn", d.rms_norm(layer / "input_layernorm", x));
-    const Scope mlp = layer / "mlp";
-    const Value h = d.rms_norm(layer / "post_attention_layernorm", x);
-    if (layer.index() < config.find<int>("first_k_dense_replace").value_or(0)) {
-      x += d.gated_mlp(mlp, h, {.bias = bias});
-      continue;
-    }
-    const ExpertSizes sizes = read_expert_sizes(config, {"n_routed_experts"});
-    x += mixture(d, mlp, h, sizes, routing(config, mlp / "gate", sizes, is_third));
-    if (shared == 0) continue;
-    const int size = config.bounded("n_shared_experts", 64) * sizes.size;
-    x += d.gated_mlp(mlp / "shared_experts", h, {.bias = bias, .size = size});
-  }
+  for (const Scope& layer : d.layers(d / "model.layers")) x = add_layer(d, layer, x, is_third);
   return d.language_head(d / "lm_head", d / "model.norm", x);
 }
 
@@ -120,11 +124,18 @@ Model deepseek_v2(const Blueprint& blueprint) {
                false);
 }
 
-Model deepseek_v3(const Blueprint& blueprint) {
-  return build(blueprint, R"({"max_position_embeddings": 4096, "q_lora_rank": 1536, "n_group": 8,
-                              "topk_group": 4, "n_shared_experts": 1, "first_k_dense_replace": 3,
-                              "routed_scaling_factor": 2.5})",
-               true);
+Model deepseek_v3(const Blueprint& blueprint) { return build(blueprint, kThirdDefaults, true); }
+
+// It is stored as one more layer, with copies of the model's embeddings and head.
+Model deepseek_mtp(const Blueprint& blueprint) {
+  Head d(blueprint, kThirdDefaults, kStyle);
+  d.config().require("num_nextn_predict_layers", 1, "speculation needs one such layer");
+  const Scope layer = (d / "model.layers").numbered(d.layer_count() + 1).back();
+  const Value features = d.final_state();
+  const Value token = d.rms_norm(layer / "enorm", d.next_token());
+  const Value x = narrowing(layer / "eh_proj", join(token, d.rms_norm(layer / "hnorm", features)),
+                            d.hidden_size());
+  return d.predict(features, layer / "shared_head.norm", add_layer(d, layer, x, true));
 }
 
 }  // namespace quire::models

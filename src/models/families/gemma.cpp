@@ -14,7 +14,7 @@ Model build(const Blueprint& blueprint, std::string_view defaults, bool is_third
     "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096,
     "hidden_activation": "gelu_pytorch_tanh", "query_pre_attn_scalar": 256,
     "tie_word_embeddings": true})");
-  Decoder d({shared, blueprint.weights, blueprint.purpose}, defaults,
+  Decoder d(blueprint.with(shared), defaults,
             {.norm_offset = 1, .activation_key = "hidden_activation"});
   const Config& config = d.config();
   config.require("use_bidirectional_attention", false, "this family has only causal attention");

@@ -157,7 +157,7 @@ Model gemma4(const Blueprint& blueprint) {
 Model gemma4_unified(const Blueprint& blueprint) {
   const Config config = blueprint.config.with_defaults(R"({
     "max_position_embeddings": 262144, "sliding_window": 1024, "hidden_size_per_layer_input": 0})");
-  return gemma4({config, blueprint.weights, blueprint.purpose});
+  return gemma4(blueprint.with(config));
 }
 
 }  // namespace quire::models

@@ -1,9 +1,14 @@
 // Qwen3-Next and Qwen3.5: Gated DeltaNet in most layers, and gated attention in the rest.
 
 #include "models/experts.h"
+#include "models/head.h"
 
 namespace quire::models {
 namespace {
+
+constexpr std::string_view kDefaults = R"({"max_position_embeddings": 32768, "head_dim": 256,
+                                           "partial_rotary_factor": 0.25, "norm_topk_prob": true})";
+constexpr DecoderStyle kStyle{.norm_offset = 1, .partial_rope = true, .has_linear_attention = true};
 
 Value gated_attention(const Decoder& d, const Scope& scope, Value x) {
   const bool bias = d.config().flag("attention_bias");
@@ -66,10 +71,13 @@ Value delta_net(const Decoder& d, const Scope& scope, Value x, Storage* storage)
   return d.project_back(scope / "out_proj", gate(gates, kSilu, normed));
 }
 
+Value add_mlp(const Decoder& d, const Scope& layer, Value x, bool has_experts) {
+  if (has_experts) return add_qwen_mlp(d, layer, x, true);
+  return x + d.gated_mlp(layer / "mlp", d.rms_norm(layer / "post_attention_layernorm", x));
+}
+
 Model build(const Blueprint& blueprint, Storage* storage, bool has_experts) {
-  Decoder d(blueprint, R"({"max_position_embeddings": 32768, "head_dim": 256,
-                           "partial_rotary_factor": 0.25, "norm_topk_prob": true})",
-            {.norm_offset = 1, .partial_rope = true, .has_linear_attention = true});
+  Decoder d(blueprint, kDefaults, kStyle);
   d.config().require<std::string>("hidden_act", "silu", "this family supports only silu");
   d.config().require("attn_output_gate", true, "only true is supported");
   const int period = d.config().count("full_attention_interval", 4);
@@ -81,11 +89,22 @@ Model build(const Blueprint& blueprint, Storage* storage, bool has_experts) {
     x += d.type_of(layer) == Decoder::LayerType::linear
              ? delta_net(d, layer / "linear_attn", h, storage)
              : gated_attention(d, layer / "self_attn", h);
-    x = has_experts
-            ? add_qwen_mlp(d, layer, x, true)
-            : x + d.gated_mlp(layer / "mlp", d.rms_norm(layer / "post_attention_layernorm", x));
+    x = add_mlp(d, layer, x, has_experts);
   }
   return d.language_head(d / "lm_head", d / "model.norm", x);
+}
+
+Model build_mtp(const Blueprint& blueprint, bool has_experts) {
+  Head d(blueprint, kDefaults, kStyle);
+  d.config().require("mtp_num_hidden_layers", 1, "speculation needs one such layer");
+  d.config().require("mtp_use_dedicated_embeddings", false, "only false is supported");
+  const Value features = d.final_state();
+  const Value token = d.rms_norm(d / "mtp.pre_fc_norm_embedding", d.next_token());
+  Value x = narrowing(d / "mtp.fc", join(token, d.rms_norm(d / "mtp.pre_fc_norm_hidden", features)),
+                      d.hidden_size());
+  const Scope layer = d / "mtp.layers.0";
+  x += gated_attention(d, layer / "self_attn", d.rms_norm(layer / "input_layernorm", x));
+  return d.predict(features, d / "mtp.norm", add_mlp(d, layer, x, has_experts));
 }
 
 }  // namespace
@@ -93,5 +112,9 @@ Model build(const Blueprint& blueprint, Storage* storage, bool has_experts) {
 Model qwen3_next(const Blueprint& blueprint) { return build(blueprint, layers_by_key_head, true); }
 Model qwen3_5(const Blueprint& blueprint) { return build(blueprint, separate_layers, false); }
 Model qwen3_5_moe(const Blueprint& blueprint) { return build(blueprint, separate_layers, true); }
+
+Model qwen_mtp(const Blueprint& blueprint) { return build_mtp(blueprint, false); }
+
+Model qwen_moe_mtp(const Blueprint& blueprint) { return build_mtp(blueprint, true); }
 
 }  // namespace quire::models

@@ -63,8 +63,9 @@ std::optional<float> find_cache_scale(const Weights& weights, const std::string&
 
 }  // namespace
 
-void assign_quantization(Program& program, const Weights& weights) {
+void assign_quantization(Program& program, const Weights& weights, size_t first) {
   const auto assign = [&](WeightId id, Use use) {
+    if (std::cmp_less(raw(id), first)) return;
     program.weights[raw(id)].quantization = weights.quantization_of(program[id], use);
   };
   for (const op::Embed* op : program.all<op::Embed>()) assign(op->table, Use::table);

@@ -6,8 +6,9 @@
 
 namespace quire::models {
 
-// Marks the weights that stay quantized, and cuts the products whose parts then differ.
-void assign_quantization(Program& program, const Weights& weights);
+// Marks the weights that stay quantized, and cuts the products whose parts then differ. Weights
+// before the `first` stay as they are.
+void assign_quantization(Program& program, const Weights& weights, size_t first = 0);
 
 // With the checkpoint's scales, where it has them. It comes before `assign_quantization`.
 void quantize_caches(Program& program, const Weights& weights, Fp8 type);

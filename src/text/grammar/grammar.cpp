@@ -80,6 +80,15 @@ struct Matcher::State {
   std::shared_ptr<const Grammar> grammar;
   xgrammar::GrammarMatcher matcher{grammar->compiled};
   bool after_surrogate_lead = false;
+
+  // XGrammar's handle, so a copy shares the state.
+  struct Mark {
+    xgrammar::GrammarMatcher matcher;
+    bool after_surrogate_lead;
+    int accepted = 0;  // By that matcher, since.
+    bool is_replaced = false;
+  };
+  std::optional<Mark> mark;
 };
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar)
@@ -108,14 +117,25 @@ bool Matcher::accept(TokenId token) {
   if (!grammar.usable.has(token) || !state_->matcher.AcceptToken(raw(token))) return false;
   const std::string& text = grammar.vocabulary->index.GetDecodedVocab()[raw(token)];
   state_->after_surrogate_lead = text.ends_with(kSurrogateLead);
+  if (state_->mark && !state_->mark->is_replaced) ++state_->mark->accepted;
   return true;
 }
 
 bool Matcher::is_complete() const { return state_->matcher.IsCompleted(); }
 
 void Matcher::reset() {
-  state_->matcher.Reset();
+  state_->matcher = xgrammar::GrammarMatcher(state_->grammar->compiled);
   state_->after_surrogate_lead = false;
+  if (state_->mark) state_->mark->is_replaced = true;
+}
+
+void Matcher::mark() { state_->mark = State::Mark{state_->matcher, state_->after_surrogate_lead}; }
+
+void Matcher::rewind() {
+  const State::Mark mark = *std::exchange(state_->mark, std::nullopt);
+  state_->matcher = mark.matcher;
+  state_->after_surrogate_lead = mark.after_surrogate_lead;
+  if (mark.accepted > 0) state_->matcher.Rollback(mark.accepted);
 }
 
 struct Compiler::Parts {

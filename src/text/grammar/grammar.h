@@ -33,6 +33,10 @@ class Matcher {
 
   void reset();
 
+  // The second undoes all since the first.
+  void mark();
+  void rewind();
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -64,7 +64,7 @@ TEST(CudaBatch, CoversEveryTokenOnceWithinItsBounds) {
       ASSERT_LE(tile.length, division.tile_tokens);
       for (int i = 0; i < tile.length; ++i) {
         ASSERT_EQ(batch.places.at(tile.token + i).position, tile.position + i);
-        ASSERT_TRUE(batch.places[tile.token + i].in_tile);
+        ASSERT_TRUE(batch.places[tile.token + i].is_stored_first);
         ++covered[tile.token + i];
       }
     }

@@ -35,6 +35,7 @@ class Twins {
   struct Advance {
     int row;
     int tokens;
+    bool as_drafts = false;  // They take the kernels that drafts do, and all are compared.
   };
 
   // The cache has `unused_pages` before those of the rows.
@@ -65,18 +66,23 @@ class Twins {
   }
 
   void step(const std::vector<Advance>& advances) {
-    for (const auto& [row, tokens] : advances) {
-      next_.spans.push_back({RowId{row}, positions_[row], tokens, 1, false, {}});
+    std::vector<size_t> span_of;
+    for (const auto& [row, tokens, as_drafts] : advances) {
+      span_of.insert(span_of.end(), as_drafts ? tokens : 1, next_.spans.size());
+      next_.spans.push_back(
+          {RowId{row}, positions_[row], tokens, as_drafts ? tokens : 1, false, {}});
+      next_.spans.back().ahead.drafts = as_drafts ? tokens - 1 : 0;
       positions_[row] += tokens;
     }
     gpu_->launch(next_);
     oracle_->launch(next_);
     const StepResult got = gpu_->collect();
     const StepResult truth = oracle_->collect();
-    ASSERT_EQ(got.outputs.size(), advances.size());
-    for (size_t i = 0; i < advances.size(); ++i) {
-      SCOPED_TRACE(testing::Message() << "span " << i << " of " << advances.size() << ": "
-                                      << advances[i].tokens << " from " << next_.spans[i].position);
+    ASSERT_EQ(got.outputs.size(), span_of.size());
+    for (size_t i = 0; i < span_of.size(); ++i) {
+      const Span& span = next_.spans[span_of[i]];
+      SCOPED_TRACE(testing::Message() << "output " << i << " of " << span_of.size() << ": "
+                                      << span.length << " from " << span.position);
       EXPECT_EQ(got.outputs[i].token, truth.outputs[i].token);
       expect_close(got.outputs[i].alternatives.of(got.alternatives),
                    truth.outputs[i].alternatives.of(truth.alternatives));

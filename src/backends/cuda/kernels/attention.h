@@ -80,15 +80,15 @@ struct SplitScratch {
   int* arrivals;  // Zero between kernels.
 };
 
-// Normalizes and rotates the heads of the tokens in tiles, and fills the cache.
+// Normalizes and rotates the heads of the tokens that are stored first, and fills the cache.
 void store_heads(const Queue& queue, const AttentionArgs& args, const State& state, int tokens);
 
 // The rest of the op for tiles of up to kPrefillTileTokens.
 void prefill_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                        int tiles);
 
-// The whole op for the tokens that have parts. It reads the cache before the previous kernel has
-// ended, so it needs a serial queue if the step has tiles too, or the op does not store. Unless
+// The rest of the op for the tokens that have parts. It reads the cache before the previous kernel
+// has ended, so it needs a serial queue if the step has tiles too, or the op does not store. Unless
 // `crowded`, a multiprocessor runs two blocks at most.
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                       SplitScratch scratch, int parts, bool crowded);

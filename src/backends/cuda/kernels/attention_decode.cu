@@ -25,9 +25,9 @@ class Feed {
 
   __device__ int look_up(int key) const {
     const AttentionArgs& args = cache_.args();
-    return cache_.look_up(key - setback(part_, key),
-                          max(key, first_visible(part_.position, args.window)),
-                          min(part_.end_key, part_.position + (args.stores ? 0 : 1)));
+    return cache_.look_up(
+        key - setback(part_, key), max(key, first_visible(part_.first_position(), args.window)),
+        min(part_.end_key, part_.position + (stores_own_heads(args, part_) ? 0 : 1)));
   }
 
   __device__ void fetch(int pages, int key, Stage& stage, int /*turn*/) const {

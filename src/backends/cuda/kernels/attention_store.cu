@@ -1,4 +1,4 @@
-// The first kernel of attention for the tokens in tiles: it prepares their heads and fills the
+// The first kernel of attention for spans of several tokens: it prepares their heads and fills the
 // cache.
 
 #include "backends/cuda/kernels/heads.cuh"
@@ -19,7 +19,7 @@ __global__ __launch_bounds__(kThreads,
   __shared__ Transform transform;
   release_next();
   const TokenPlace place = state.places[blockIdx.x];
-  if (!place.in_tile) return;
+  if (!place.is_stored_first) return;
   const PagedCache<T> cache(args, state.rows, place.row);
   const int page = cache.page_at(place.position);
   transform.prepare(args, place.position);

@@ -3,7 +3,7 @@
 // Attention for spans of one token, with norm, rotation and the cache write in the same kernel. A
 // block takes one part of a context for the query heads of one key head. Each warp streams its own
 // tiles of keys. The warps then merge their results, and the last block of a context merges those
-// of all its parts.
+// of all its parts. Spans with drafts are stored first, and a part may then have several tokens.
 //
 // A `Feed` brings one warp's tiles to shared memory. It has:
 //   Source, Stage, Signals   a kernel argument, the `keys` and `values` of a tile, and shared state
@@ -20,8 +20,9 @@
 
 namespace quire::cuda {
 
-// The most query heads that a block takes in decoding. A larger group takes several blocks.
-inline constexpr int kBlockQueries = 16;
+__device__ inline bool stores_own_heads(const AttentionArgs& args, const DecodePart& part) {
+  return args.stores && part.fresh == 0;
+}
 
 // A context's last tile is moved back by this many positions, so that it ends with the token itself
 // and holds none that were never written. The rows that it gains are hidden, and need not be read.
@@ -61,7 +62,7 @@ class DecodeBlock {
         first_key_(part.first_key + warp_index() * kKeyTile) {
     const int skipped = blockIdx.x / args.key_heads * kBlockQueries;
     first_head_ = key_head_ * args.group() + skipped;
-    queries_ = min(kBlockQueries, args.group() - skipped);
+    queries_ = min(kBlockQueries, args.group() * part.length - skipped);
   }
 
   __device__ void run(SplitScratch scratch) {
@@ -69,13 +70,24 @@ class DecodeBlock {
     int pages[kStages];
 #pragma unroll
     for (int i = 0; i < kStages; ++i) pages[i] = feed_.look_up(first_key_ + i * kStride);
+    const auto fetch = [&](bool fresh) {
 #pragma unroll
-    for (int i = 0; i < kStages; ++i) feed_.fetch(pages[i], first_key_ + i * kStride, ring()[i], i);
-    shared_.transform.prepare(args_, part_.position);
+      for (int i = 0, key = first_key_; i < kStages; ++i, key += kStride) {
+        if (has_fresh(key) == fresh) feed_.fetch(pages[i], key, ring()[i], i);
+      }
+    };
+    fetch(false);
+    if (part_.fresh == 0) shared_.transform.prepare(args_, part_.position);
 
     await_previous();
-    prepare_heads();
-    if (args_.stores && part_.position < part_.end_key && blockIdx.x < args_.key_heads)
+    if (part_.fresh == 0) {
+      prepare_heads();
+    } else {
+      fetch(true);
+      load_queries();
+    }
+    if (stores_own_heads(args_, part_) && part_.position < part_.end_key &&
+        blockIdx.x < args_.key_heads)
       store_own_heads(own_page);
     if (Feed::kNarrow && args_.narrow.type == Fp8::e5m2) {
       attend<Fp8::e5m2>();
@@ -96,6 +108,37 @@ class DecodeBlock {
   using Narrow = NarrowHeads<kType, Heads>;
 
   __device__ auto* ring() const { return shared_.warps[warp_index()].ring; }
+
+  // Whether the kernel before this one writes any of the tile.
+  __device__ bool has_fresh(int key) const {
+    return part_.fresh > 0 && key + kKeyTile + part_.fresh > part_.position + 1;
+  }
+
+  // The block's queries go token by token. These count from the part's first.
+  __device__ int token_of(int query) const { return part_.length > 1 ? query / args_.group() : 0; }
+  __device__ int head_of(int query) const {
+    return first_head_ + query - token_of(query) * args_.group();
+  }
+
+  __device__ void put_query(int row, const Pack<T>& pack) const {
+    if (Feed::kNarrow) return Narrow<>::store_query(shared_.heads[row], Transform::column(), pack);
+    store_pack(&shared_.heads[row][Transform::column()], pack);
+  }
+
+  // Those that store_heads has prepared.
+  __device__ void load_queries() const {
+    const int column = Transform::column();
+#pragma unroll
+    for (int first = 0; first < kBlockQueries; first += kThreads / Transform::kLanes) {
+      const int row = first + threadIdx.x / Transform::kLanes;
+      const T* qkv = static_cast<const T*>(args_.qkv) +
+                     int64_t{part_.token + token_of(row)} * args_.qkv_width();
+      const bool is_present = row < queries_ && column < args_.head_dim;
+      put_query(row,
+                is_present ? load_pack(qkv + head_of(row) * args_.head_dim + column) : Pack<T>{});
+    }
+    __syncthreads();
+  }
 
   // Which of the token's heads goes to a row of shared memory, or -1.
   __device__ int head_in(int row) const {
@@ -123,8 +166,8 @@ class DecodeBlock {
       Pack<T> pack{};
       if (__any_sync(kAllLanes, head_in(row) >= 0))
         pack = shared_.transform.apply(args_, head_in(row), pieces[i]);
-      if (Feed::kNarrow && row < kOwnKey) {
-        Narrow<>::store_query(shared_.heads[row], Transform::column(), pack);
+      if (row < kOwnKey) {
+        put_query(row, pack);
       } else if (row <= kOwnValue) {
         store_pack(&shared_.heads[row][Transform::column()], pack);
       }
@@ -169,14 +212,18 @@ class DecodeBlock {
       const int pages = feed_.look_up(key + kStages * kStride);
       const bool is_last = part_.position - key < kKeyTile;
       feed_.await(turn);
-      if (is_last && args_.stores) add_own_heads(stage);
+      if (is_last && stores_own_heads(args_, part_)) add_own_heads(stage);
       __syncwarp();
       View keys(stage.keys);
       View values(stage.values);
       flash.score(reinterpret_cast<const Operand*>(shared_.heads[0]), keys);
-      if (is_last || key < first_seen) {
-        flash.mask(
-            [&](int, int row) { return row < setback(part_, key) + max(first_seen - key, 0); });
+      if (key + kKeyTile > part_.first_position() || key < first_seen) {
+        const int gained = setback(part_, key);
+        const int first = part_.first_position();
+        const int own[2] = {first + token_of(flash.row_of(0)), first + token_of(flash.row_of(1))};
+        flash.mask([&](int r, int row) {
+          return row < gained || args_.hides(own[r], key - gained + row);
+        });
       }
       flash.mix(values);
       __syncwarp();
@@ -223,21 +270,23 @@ class DecodeBlock {
 
   __device__ void merge(SplitScratch scratch) const {
     using Result = Partial<kDim>;
-    const int meeting = part_.first_partial * args_.heads + first_head_;
+    const int meeting = part_.first_partial * args_.heads + first_head_ * part_.length;
     float* partials = scratch.partials + meeting * Result::kPitch;
-    const int split_stride = args_.heads * Result::kPitch;
+    const int split_stride = args_.heads * part_.length * Result::kPitch;
+    const auto finish = [&](const Result& result, int query, int column) {
+      result.template finish<T>(args_, part_.token + token_of(query), head_of(query), column);
+    };
 
     each_result([&](int query, int column) {
       const Result result = Result::merge(shared_.warps[0].partials[query], column, kWarps,
                                           sizeof(WarpMemory) / sizeof(float));
-      if (part_.splits == 1)
-        return result.template finish<T>(args_, part_.token, first_head_ + query, column);
+      if (part_.splits == 1) return finish(result, query, column);
       result.save(partials + part_.split * split_stride + query * Result::kPitch, column);
     });
     if (part_.splits == 1 || !arrives_last(scratch.arrivals + meeting)) return;
     each_result([&](int query, int column) {
-      Result::merge(partials + query * Result::kPitch, column, part_.splits, split_stride)
-          .template finish<T>(args_, part_.token, first_head_ + query, column);
+      finish(Result::merge(partials + query * Result::kPitch, column, part_.splits, split_stride),
+             query, column);
     });
   }
 

@@ -15,8 +15,9 @@ __device__ int row_in_table(const Table& table, const Rows& rows, const TokenPla
     for (int i = lane_index(); i < place.position; i += kWarp) count += tokens[i] == one;
     return __reduce_add_sync(kAllLanes, count);
   };
-  return quire::row_in_table(table.op, table.rows, tokens[place.position], place.position,
-                             rows.settings[raw(place.row)].second_segment, count_earlier);
+  return quire::row_in_table(table.op, table.rows, tokens[place.position + table.op.ahead],
+                             place.position, rows.settings[raw(place.row)].second_segment,
+                             count_earlier);
 }
 
 template <typename T>

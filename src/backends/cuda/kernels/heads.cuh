@@ -185,7 +185,7 @@ struct Queries {
 
 // Under a window, the parts of a context share out only what is in it. Some may be left empty.
 __device__ inline DecodePart within_window(const AttentionArgs& args, DecodePart part) {
-  const int first = first_visible(part.position, args.window) / kKeyTile;
+  const int first = first_visible(part.first_position(), args.window) / kKeyTile;
   if (first == 0) return part;
   const int tiles = part.position / kKeyTile + 1 - first;
   part.first_key = (first + tiles * part.split / part.splits) * kKeyTile;

@@ -58,11 +58,10 @@ struct ScanArgs {
   constexpr int qkv_width() const { return 2 * key_heads * key_dim + heads * value_dim; }
 };
 
-// Token by token, for the spans of at most `longest` tokens.
-void scan_tokens(const Queue& queue, const ScanArgs& args, const State& state, int spans,
-                 int longest);
+// Token by token, for the spans that are not in chunks.
+void scan_tokens(const Queue& queue, const ScanArgs& args, const State& state, int spans);
 
-// Chunk by chunk on the tensor cores, for the spans of more than one token. `scratch` has this many
+// Chunk by chunk on the tensor cores, for the rest. `scratch` has this many
 // bytes for each chunk and head.
 inline constexpr size_t kChunkBytes = 1168;
 void scan_chunks(const Queue& queue, const ScanArgs& args, const State& state, int tokens,

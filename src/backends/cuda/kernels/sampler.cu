@@ -8,18 +8,6 @@
 namespace quire::cuda {
 namespace {
 
-__device__ int find_best(Scores scores) {
-  float best = -INFINITY;
-  int best_id = 0;
-  scores.each([&](int id, float score) {
-    if (score > best) {
-      best = score;
-      best_id = id;
-    }
-  });
-  return ~static_cast<uint32_t>(block_max(Mass{order_of(best)} << 32 | ~uint32_t(best_id)));
-}
-
 __device__ __noinline__ Threshold find_kth_largest(Scores scores, Histogram& histogram, int k) {
   return find_threshold(
       scores, histogram, [](float score) { return order_of(score); }, [](float) { return 1U; },
@@ -210,7 +198,8 @@ __global__ __launch_bounds__(kSelectionThreads) void sample_kernel(SamplerArgs a
         logits = process(scores, kept, settings.sampling.temperature,
                          args.adjusted + int64_t{blockIdx.x} * pitch_of(args.vocab_size));
       }
-      if (threadIdx.x == 0) *place = verdict.token;
+      if (threadIdx.x == 0) state.drawn[output] = verdict.token;
+      if (threadIdx.x == 0 && !task.is_doubtful) *place = verdict.token;
     } else {
       verdict.token = *place;
     }

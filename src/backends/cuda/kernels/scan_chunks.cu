@@ -112,7 +112,7 @@ __global__ __launch_bounds__(kThreads) void factors_kernel(const __grid_constant
   const Chunk chunk(state, spans, blockIdx.x);
   const int index = blockIdx.y * kWarps + warp_index();
   await_previous();
-  if (chunk.span.length < 2 || chunk.length() <= 0 || index >= args.heads) return;
+  if (!chunk.span.in_chunks || chunk.length() <= 0 || index >= args.heads) return;
   const ScanHead<T> head(args, index);
   Workspace& space = spaces[warp_index()];
   pair_tokens(args, head, chunk.span.token + chunk.first, chunk.length(), space);
@@ -216,7 +216,7 @@ __global__ __launch_bounds__(kThreads) void chunks_kernel(const __grid_constant_
                                                           State state, const Factors<T>* factors) {
   release_next();
   const SpanPlace span = state.spans[blockIdx.z];
-  if (span.length < 2) return await_previous();
+  if (!span.in_chunks) return await_previous();
   const ScanHead<T> head(args, blockIdx.y);
   const SpanState memory(args.memory, state.rows, span);
   const auto element_of = [&](int i) {

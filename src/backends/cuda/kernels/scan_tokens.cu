@@ -53,13 +53,12 @@ struct Share {
 
 template <typename T>
 __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant__ ScanArgs args,
-                                                          State state, int longest) {
+                                                          State state) {
   release_next();
   const SpanPlace span = state.spans[blockIdx.z];
   const int first = (blockIdx.x * kThreads + threadIdx.x) / kLanes * kElements;
   static_assert(kWarp / kLanes * kElements == kPack);  // So warps leave whole.
-  if (span.row == kNoRow || span.length > longest || first >= args.value_dim)
-    return await_previous();
+  if (span.row == kNoRow || span.in_chunks || first >= args.value_dim) return await_previous();
   const ScanHead<T> head(args, blockIdx.y);
   const SpanState memory(args.memory, state.rows, span);
   Share held[kElements];
@@ -107,11 +106,10 @@ __global__ __launch_bounds__(kThreads) void tokens_kernel(const __grid_constant_
 
 }  // namespace
 
-void scan_tokens(const Queue& queue, const ScanArgs& args, const State& state, int spans,
-                 int longest) {
+void scan_tokens(const Queue& queue, const ScanArgs& args, const State& state, int spans) {
   const dim3 blocks(ceil_div(args.value_dim / kElements * kLanes, kThreads), args.heads, spans);
   with_type(queue, [&]<typename T>() {
-    launch<tokens_kernel<T>>(queue, {blocks, kThreads}, args, state, longest);
+    launch<tokens_kernel<T>>(queue, {blocks, kThreads}, args, state);
   });
 }
 

@@ -72,6 +72,19 @@ __device__ Value block_max(Value value) {
   return warp_max(exchange(warp_max(value)));
 }
 
+// The lowest id among equals.
+__device__ inline int find_best(Scores scores) {
+  float best = -INFINITY;
+  int best_id = 0;
+  scores.each([&](int id, float score) {
+    if (score > best) {
+      best = score;
+      best_id = id;
+    }
+  });
+  return ~static_cast<uint32_t>(block_max(Mass{order_of(best)} << 32 | ~uint32_t(best_id)));
+}
+
 // The sum over this lane and those before it.
 __device__ inline Mass warp_running_sum(Mass mass) {
 #pragma unroll

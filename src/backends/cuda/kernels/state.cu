@@ -17,6 +17,7 @@ enum class Job {
   tiles,
   token_tiles,
   output_tiles,
+  rounds,
   tasks,
   count
 };
@@ -50,6 +51,15 @@ __device__ void apply_grants(std::span<const PageGrant> grants, const Rows& rows
   }
 }
 
+__device__ void begin_rounds(std::span<const RoundTask> rounds, const State& state) {
+  for (int i = first_index(); i < rounds.size(); i += kBlocksPerJob * kThreads) {
+    const RoundTask round = state.rounds[i] = rounds.data()[i];
+    Progress& progress = state.rows.progress[raw(round.row)];
+    progress.slack = round.ahead.follows ? round.end - 1 - round.ahead.drafts - progress.last : 0;
+    progress.rejected = 0;
+  }
+}
+
 __global__ void begin_step_kernel(StagedStep step, State state) {
   switch (static_cast<Job>(blockIdx.y)) {
     case Job::setups:
@@ -68,6 +78,8 @@ __global__ void begin_step_kernel(StagedStep step, State state) {
       return copy_records(step.token_tiles, state.token_tiles);
     case Job::output_tiles:
       return copy_records(step.output_tiles, state.output_tiles);
+    case Job::rounds:
+      return begin_rounds(step.rounds, state);
     default:
       if (first_index() == 0) *state.mailbox = step.mailbox;
       return copy_records(step.tasks, state.tasks);

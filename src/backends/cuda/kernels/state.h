@@ -20,8 +20,17 @@ struct RowSettings {
   int32_t second_segment;
 };
 
+// What only the device knows of a row that speculates. It holds for steps that look ahead.
+struct Progress {
+  int32_t last;      // The position of the token drawn last.
+  int32_t proposed;  // The drafts that stand after it.
+  int32_t slack;     // How far the host's position for the current span is beyond the true one.
+  int32_t rejected;  // Of that span's drafts, once they are settled.
+};
+
 struct Rows {
   RowSettings* settings;
+  Progress* progress;
   TokenId* tokens;
   PageId* pages;
   int64_t token_pitch;
@@ -38,7 +47,8 @@ struct Rows {
 struct TokenPlace {
   RowId row = kNoRow;
   int32_t position = 0;
-  bool in_tile = false;  // If not, it has DecodeParts, or is filler.
+  // Whether store_heads prepares it. If not, its DecodeParts do, or it is filler.
+  bool is_stored_first = false;
 };
 
 // Only a program with a recurrent state has these. They are in the order of their tokens.
@@ -48,21 +58,31 @@ struct SpanPlace {
   int32_t token = 1 << 30;
   int32_t length = 0;
   StateBanks state;
+  bool in_chunks = false;  // If not, a Scan takes it token by token.
 };
 
 // Contexts are read, and split, in runs of this many positions.
 inline constexpr int kKeyTile = 16;
 
-// One of the `splits` stretches of the context that a decoding token attends over.
+// The most query heads that a block takes in decoding. A larger group takes several blocks, and a
+// smaller one leaves room for the heads of drafts.
+inline constexpr int kBlockQueries = 16;
+
+// One of the `splits` stretches of the context that a decoding token attends over, or a few
+// neighbouring tokens of a span with drafts.
 struct DecodePart {
   RowId row = kNoRow;
-  int32_t position = 0;
-  int32_t token = 0;
+  int32_t position = 0;  // Of the last.
+  int32_t token = 0;     // The first.
+  int32_t length = 1;
+  int32_t fresh = 0;      // How many positions, up to the last, store_heads writes in this step.
   int32_t first_key = 0;  // Both are multiples of kKeyTile.
   int32_t end_key = 0;
   int32_t split = 0;
   int32_t splits = 1;
   int32_t first_partial = 0;  // Where the splits leave their results, if there are several.
+
+  constexpr int first_position() const { return position - length + 1; }
 };
 
 // Neighbouring tokens of a span, which attend together.
@@ -98,10 +118,23 @@ struct OutputTask {
   bool reports = false;    // Whether logprobs are wanted.
   bool processed = false;  // Whether they are of the scores that the draw saw.
   bool as_logits = false;
+  bool is_doubtful = false;  // The row gets its token only once the drafts are settled.
   int32_t mask = Span::kNoMask;
   Range biases;
   Range candidates;
   int32_t pooled = 1;  // The tokens that it may pool, which end with its own.
+  // For a drafter's output: its place in Mailbox::proposals, and as in DraftPass::Pick.
+  int32_t proposal = 0;
+  int32_t carried = -1;
+};
+
+// Only a step that looks ahead has these: one for each span.
+struct RoundTask {
+  RowId row;
+  int32_t end;  // Of the span, as the host has it.
+  Lookahead ahead;
+  int32_t first_draw;  // Which of the step's tasks it is, or -1.
+  int32_t proposal;    // Where its drafts go in Mailbox::proposals.
 };
 
 // All but `token` is set only if the task reports.
@@ -128,6 +161,8 @@ struct Mailbox {
   Verdict* verdicts;
   Candidate* candidates;
   float* vectors;
+  Round* rounds;
+  TokenId* proposals;
 };
 
 struct State {
@@ -137,6 +172,8 @@ struct State {
   DecodePart* parts;
   QueryTile* tiles;
   OutputTask* tasks;
+  TokenId* drawn;  // For each task.
+  RoundTask* rounds;
   AdapterTile* token_tiles;
   AdapterTile* output_tiles;
   Mailbox* mailbox;
@@ -152,6 +189,7 @@ struct StagedStep {
   std::span<const DecodePart> parts;
   std::span<const QueryTile> tiles;
   std::span<const OutputTask> tasks;
+  std::span<const RoundTask> rounds;
   std::span<const AdapterTile> token_tiles;
   std::span<const AdapterTile> output_tiles;
   Mailbox mailbox;

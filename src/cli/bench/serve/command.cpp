@@ -9,6 +9,7 @@
 #include "base/machine.h"
 #include "base/utf8.h"
 #include "cli/bench/serve/datasets.h"
+#include "cli/bench/serve/drafts.h"
 #include "cli/bench/serve/report.h"
 #include "cli/bench/serve/requests.h"
 #include "cli/bench/serve/saved_run.h"
@@ -119,7 +120,10 @@ class Serve final : public Command {
     log::info("Sending {} requests to {}", requests.size(),
               http::without_credentials(requests.front().url));
     const std::vector<double> arrivals = arrival_times(requests.size(), traffic, random);
-    return send_all(loop, std::move(requests), arrivals, traffic);
+    const std::optional<Drafts> before = fetch_drafts(settings_.server);
+    Run run = send_all(loop, std::move(requests), arrivals, traffic);
+    run.drafts = drafts_since(before, settings_.server);
+    return run;
   }
 
   Settings settings_;

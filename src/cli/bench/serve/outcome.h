@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,9 +23,18 @@ struct Outcome {
   bool succeeded() const { return error.empty(); }
 };
 
+// A server's counts of speculation.
+struct Drafts {
+  int64_t rounds = 0;
+  int64_t tokens = 0;
+  int64_t accepted = 0;
+  std::map<int64_t, int64_t> by_position;
+};
+
 struct Run {
   double duration = 0;
   std::vector<Outcome> outcomes;
+  std::optional<Drafts> drafts;
 };
 
 }  // namespace quire::cli::bench

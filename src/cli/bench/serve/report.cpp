@@ -126,6 +126,23 @@ class Table {
       add(fmt::format("P{}", share), percentile(values, share));
   }
 
+  void drafts(const Drafts& drafts) {
+    const auto accepted = static_cast<double>(drafts.accepted);
+    const auto rounds = static_cast<double>(drafts.rounds);
+    text_ += fmt::format("{:-^50}\n", "Speculative Decoding");
+    figure("Acceptance rate (%)", "spec_decode_acceptance_rate", 100 * accepted / drafts.tokens);
+    figure("Acceptance length", "spec_decode_acceptance_length", 1 + accepted / rounds);
+    count("Drafts", "spec_decode_num_drafts", drafts.rounds);
+    count("Draft tokens", "spec_decode_draft_tokens", drafts.tokens);
+    count("Accepted tokens", "spec_decode_accepted_tokens", drafts.accepted);
+    text_ += "Per-position acceptance (%):\n";
+    Json& rates = results_["spec_decode_per_position_acceptance_rates"] = Json::array();
+    for (const auto& [position, count] : drafts.by_position) {
+      rates.push_back(count / rounds);
+      row(fmt::format("  Position {}", position), fmt::format("{:.2f}", 100 * count / rounds));
+    }
+  }
+
   const std::string& text() const { return text_; }
 
  private:
@@ -211,6 +228,7 @@ std::string report(const Run& run, const Settings& settings, Json& results) {
     if (is_shown(metric, settings))
       table.distribution(metric, completed, settings.report.percentages);
   }
+  if (run.drafts) table.drafts(*run.drafts);
   table.rule("");
   add_requests(results, run.outcomes, settings.report.detailed);
   return table.text();

@@ -91,14 +91,18 @@ ApiClient make_client(const ServerSettings& server) {
   return client;
 }
 
+hub::http::Request make_request(const ServerSettings& server, const std::string& path) {
+  const ApiClient client = make_client(server);
+  return {.url = base_url(server) + path,
+          .bearer_token = client.api_key,
+          .headers = client.headers,
+          .proxy_for_loopback = false,
+          .verify_server = client.verify_server};
+}
+
 std::vector<hub::http::Request> make_requests(std::span<const Job> jobs, const Settings& settings) {
   const ServerSettings& server = settings.server;
-  const ApiClient client = make_client(server);
-  hub::http::Request blank{.url = base_url(server) + endpoint(server),
-                           .bearer_token = client.api_key,
-                           .headers = client.headers,
-                           .proxy_for_loopback = false,
-                           .verify_server = client.verify_server};
+  hub::http::Request blank = make_request(server, endpoint(server));
   if (!sets_header(server, "content-type"))
     blank.headers.emplace_back("Content-Type: application/json");
   const std::string id_prefix = without_controls(

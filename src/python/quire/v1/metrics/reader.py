@@ -36,7 +36,11 @@ def read_metrics(text: str) -> list[Metric]:
     metrics: list[Metric] = []
     for family in text_string_to_metric_families(text):
         samples = family.samples
-        if family.type == "counter":
+        if family.name == "vllm:spec_decode_num_accepted_tokens_per_pos":
+            ordered = sorted(samples, key=lambda one: int(one.labels["position"]))
+            labels = {key: value for key, value in samples[0].labels.items() if key != "position"}
+            metrics.append(Vector(family.name, labels, [int(one.value) for one in ordered]))
+        elif family.type == "counter":
             metrics += [Counter(family.name, one.labels, int(one.value)) for one in samples]
         elif family.type == "gauge":
             metrics += [Gauge(family.name, one.labels, one.value) for one in samples]
