@@ -29,7 +29,8 @@ void Odds::recover() {
 
 int Odds::drafts_above(double threshold, int most) const {
   int count = 0;
-  for (double chance = first; count < most && chance >= threshold; chance *= next) ++count;
+  double chance = first;
+  for (; count < most && chance >= threshold; ++count) chance *= next;
   return count;
 }
 

@@ -101,9 +101,10 @@ Lookahead Speculator::choose(Sequence& sequence, int length) {
 
   Guesses& own = sequence.guesses;
   if (ahead.reads.count > 0 && !own.in_step) {
-    // As in a step, only a longer span may fill a page for another of the same pass.
-    const bool is_last = ahead.reads.count == 1 && ahead.proposes == 0;
-    spare_reads_ = is_last ? 0 : spare_reads_ - ahead.reads.count;
+    // Others of this pass may now count on the pages that it fills. A back end stores a span of one
+    // token too late for that, so no sequence catches up after one that ends a page so.
+    const bool stores_late = ahead.reads.count == 1 && ahead.proposes == 0;
+    spare_reads_ = stores_late ? 0 : spare_reads_ - ahead.reads.count;
     cache_.note_drafted(sequence,
                         std::min(ahead.reads.first + ahead.reads.count, sequence.position()));
   }

@@ -9,8 +9,7 @@
 namespace quire::engine {
 
 // The scheduler's part in speculation: decides each span's Lookahead, and learns from what comes of
-// it. Drafts take only the tokens and pages that are left over, so they hold up no decoding row and
-// preempt none.
+// it. Drafts take only the tokens and pages that are left over, so they hold up no decoding row.
 class Speculator {
  public:
   Speculator(const SchedulerConfig& config, CacheManager& cache);

@@ -6,15 +6,6 @@
 #include "base/error.h"
 
 namespace quire::engine {
-namespace {
-
-int count_tokens(const Step& step) {
-  int tokens = 0;
-  for (const Span& span : step.spans) tokens += span.length;
-  return tokens;
-}
-
-}  // namespace
 
 StepLoop::StepLoop(std::unique_ptr<Executable> executable, const SchedulerConfig& config,
                    Engine::Listener listener, std::function<void(RequestId)> on_mask_ready)
@@ -72,7 +63,7 @@ void StepLoop::launch_steps() {
     for (const auto& [slot, adapter] : scheduler_.take_loads())
       executable_->load_adapter(slot, *adapter);
     executable_->launch(*step);
-    in_flight_.push_back({count_tokens(*step), Clock::now()});
+    in_flight_.push_back({count_tokens(step->spans), Clock::now()});
     awaits_masks_ = step->masks > 0;
   }
 }

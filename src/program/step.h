@@ -103,6 +103,12 @@ struct Span {
   int32_t draw_count() const { return draws ? 1 + ahead.drafts : 0; }
 };
 
+inline int count_tokens(std::span<const Span> spans) {
+  int tokens = 0;
+  for (const Span& span : spans) tokens += span.length;
+  return tokens;
+}
+
 // Setups apply first, then grants, then the spans run.
 struct Step {
   std::vector<RowSetup> setups;

@@ -1,5 +1,7 @@
 // With every proposer and every kind of cache, answers are those of plain decoding.
 
+#include <numeric>
+
 #include <gtest/gtest.h>
 
 #include "backends/fixed_mask.h"
@@ -159,28 +161,40 @@ std::vector<Target> exact_targets() {
 INSTANTIATE_TEST_SUITE_P(Backends, ExactSpeculation, testing::ValuesIn(exact_targets()),
                          testing::PrintToStringParamName());
 
-// A GPU's sums then depend on the batch, so each answer is scored again, as a prompt.
-TEST(Speculation, OnAGpuLogprobsAreThoseOfAPlainPrompt) {
+// The mean and the largest distance of the logprobs from those of the same tokens as a prompt.
+std::pair<double, double> errors_of(const Target& target, const Case& test,
+                                    const std::vector<Answer>& answers) {
+  std::vector<engine::Request> prompts = varied_requests();
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    prompts[i] = {.prompt = prompts[i].prompt, .sampling = {.prompt_logprobs = 0}, .max_tokens = 0};
+    for (const engine::ScoredToken& drawn : answers[i].tokens)
+      prompts[i].prompt.push_back(drawn.token);
+  }
+  const std::vector<Answer> scored = run(target, test, {16, 512, 9, 0, 1}, prompts).answers;
+  std::vector<double> errors;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    const std::vector<engine::ScoredToken>& drawn = answers[i].tokens;
+    const auto scores = std::span(scored[i].prompt_scores).last(drawn.size());
+    for (size_t j = 0; j < drawn.size(); ++j)
+      errors.push_back(std::abs(drawn[j].logprob - scores[j].logprob));
+  }
+  return {std::reduce(errors.begin(), errors.end()) / std::ssize(errors), std::ranges::max(errors)};
+}
+
+// A GPU's sums then depend on the batch, so no two runs give the same bits.
+TEST(Speculation, OnAGpuIsAsCloseToFloat32AsPlainDecodingIs) {
   if (!has_nvidia_gpu()) GTEST_SKIP() << "needs a GPU";
   const Target gpu{"cuda", DType::f16};
+  const Target exact{cpu_targets().front().kernels, DType::f32};
   for (const Case& test : kCases) {
     SCOPED_TRACE(test.name);
-    const Outcome outcome = run(gpu, test, {5, 100, 9, 6, 2});
+    const Outcome outcome = run(gpu, test, {5, 100, 9, 9, 2});
     expect_hits_and_misses(outcome.statistics.drafts);
-    std::vector<engine::Request> prompts = varied_requests();
-    for (size_t i = 0; i < prompts.size(); ++i) {
-      prompts[i] = {
-          .prompt = prompts[i].prompt, .sampling = {.prompt_logprobs = 0}, .max_tokens = 0};
-      for (const engine::ScoredToken& drawn : outcome.answers[i].tokens)
-        prompts[i].prompt.push_back(drawn.token);
-    }
-    const std::vector<Answer> scored = run(gpu, test, {16, 512, 9, 0, 1}, prompts).answers;
-    for (size_t i = 0; i < prompts.size(); ++i) {
-      const std::vector<engine::ScoredToken>& drawn = outcome.answers[i].tokens;
-      const auto scores = std::span(scored[i].prompt_scores).last(drawn.size());
-      for (size_t j = 0; j < drawn.size(); ++j)
-        ASSERT_NEAR(drawn[j].logprob, scores[j].logprob, 20 * 0x1p-11) << i << ' ' << j;
-    }
+    const auto [mean, largest] = errors_of(exact, test, outcome.answers);
+    const auto [plain_mean, plain_largest] =
+        errors_of(exact, test, run(gpu, test, {5, 100, 9, 0, 2}).answers);
+    EXPECT_LT(mean, 1.5 * plain_mean);
+    EXPECT_LT(largest, 4 * plain_largest);
   }
 }
 

@@ -15,7 +15,8 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                 .splits = 2 * queue.gpu.multiprocessors,
                 .lists_spans = program.is_recurrent(),
                 .adapter_slots = options.adapters.slots,
-                .part_tokens = options.speculation.drafts > 0 ? kBlockQueries : 1} {
+                .few_part_tokens = options.speculation.drafts + 1,
+                .many_part_tokens = options.speculation.drafts + 1} {
   // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
   for (const op::Attention* op : program.all<op::Attention>()) {
@@ -24,11 +25,14 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
     division_.splits = std::clamp(2 * queue.gpu.multiprocessors / cache.heads, 1, division_.splits);
     // The wide kernels have one of their own to merge the parts.
     if (is_wide(cache.head_dim, cache.latent)) {
-      division_.part_tokens = 1;
+      division_.few_part_tokens = division_.many_part_tokens = 1;
       continue;
     }
-    division_.part_tokens =
-        std::clamp(kBlockQueries * cache.heads / op->heads, 1, division_.part_tokens);
+    const int group = op->heads / cache.heads;
+    const int doubling = uses_hopper_ && cache.head_dim <= kMaxDoubledHeadDim ? 2 : 1;
+    division_.few_part_tokens = std::clamp(kDecodeQueries / group, 1, division_.few_part_tokens);
+    division_.many_part_tokens =
+        std::clamp(doubling * kDecodeQueries / group, 1, division_.many_part_tokens);
     division_.splits = std::min(division_.splits, kMaxSplits);
     if (uses_hopper_) {
       division_.tile_tokens =
@@ -37,7 +41,8 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
   }
   if (heads == 0) division_.splits = 1;
   if (division_.only_tiles) return;
-  const size_t partials = static_cast<size_t>(division_.splits) * heads * division_.part_tokens;
+  const size_t partials =
+      static_cast<size_t>(division_.splits) * heads * division_.many_part_tokens;
   scratch_ = {arena_.allocate<float>(partials * kPartialSize, kActivations),
               arena_.allocate<int>(partials, kActivations)};
 }
@@ -62,9 +67,15 @@ void AttentionRunner::run(const AttentionArgs& args, const State& state, const S
     }
   }
   if (shape.parts == 0) return;
+  const int part_tokens = shape.has_drafts ? division_.part_tokens(shape.tokens) : 1;
+  const bool doubled = part_tokens > std::max(kDecodeQueries / args.group(), 1);
+  // With drafts, a block has too many queries to merge quickly. Many contexts are seldom split.
+  const bool merges_apart = shape.has_drafts && Division::is_small(shape.tokens);
   const auto decode = uses_hopper_ ? mapped_decode_attention : decode_attention;
-  decode(shape.tiles > 0 || !args.stores ? queue_.serial() : queue_, args, state, scratch_,
-         shape.parts, shape.contexts > division_.splits);
+  decode(shape.tiles > 0 || !args.stores ? queue_.serial() : queue_, args, state,
+         {scratch_.partials, merges_apart ? nullptr : scratch_.arrivals},
+         {shape.parts, !doubled && shape.contexts > division_.splits, doubled});
+  if (merges_apart) merge_splits(queue_, args, state, scratch_, shape.contexts, part_tokens);
 }
 
 }  // namespace quire::cuda

@@ -23,7 +23,7 @@ std::vector<Record> last_of_each(const std::vector<Record>& all, KeyOf key_of) {
   return records;
 }
 
-void add_tokens(const Span& span, const Division& division, Batch& batch) {
+void add_tokens(const Span& span, const Division& division, int part_tokens, Batch& batch) {
   const auto first = static_cast<int32_t>(batch.places.size());
   const bool is_prompt = span.length > 1 && span.ahead.drafts == 0;
   const bool in_tiles = is_prompt || division.only_tiles;
@@ -35,8 +35,8 @@ void add_tokens(const Span& span, const Division& division, Batch& batch) {
     batch.spans.push_back({span.row, span.position, first, span.length, span.state,
                            is_prompt && !division.only_tiles});
   if (!in_tiles) {
-    for (int i = 0; i < span.length; i += division.part_tokens) {
-      const int end = std::min(i + division.part_tokens, span.length);
+    for (int i = 0; i < span.length; i += part_tokens) {
+      const int end = std::min(i + part_tokens, span.length);
       batch.parts.push_back(
           {span.row, span.position + end - 1, first + i, end - i, span.length > 1 ? end : 0});
     }
@@ -109,6 +109,7 @@ void divide_attention(const Division& division, Batch& batch) {
   // Blocks start in this order. With the longest first, they end at about the same time.
   std::ranges::sort(batch.parts, std::greater(),
                     [](const DecodePart& part) { return part.end_key - part.first_key; });
+  if (batch.has_drafts) std::ranges::stable_partition(batch.parts, &DecodePart::leads_splits);
   std::ranges::sort(batch.tiles, std::greater(), &QueryTile::position);
 }
 
@@ -215,8 +216,9 @@ Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Di
           step.grants,
           [](const PageGrant& grant) { return std::tuple(grant.row, grant.table, grant.index); }),
   };
+  const int part_tokens = division.part_tokens(count_tokens(step.spans));
   for (const Span& span : step.spans) {
-    add_tokens(span, division, batch);
+    add_tokens(span, division, part_tokens, batch);
     add_outputs(span, samplings[raw(span.row)], batch);
     add_round(span, batch);
   }
@@ -231,8 +233,9 @@ Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Di
 
 Batch plan_pass(const DraftPass& pass, const Batch& step, const Division& division) {
   Batch batch;
+  const int part_tokens = division.part_tokens(count_tokens(pass.spans));
   for (const Span& span : pass.spans) {
-    add_tokens(span, division, batch);
+    add_tokens(span, division, part_tokens, batch);
     if (span.outputs == 0) continue;
     const DraftPass::Pick& pick = pass.picks[batch.outputs++];
     const RoundTask& round = step.rounds[pick.span];
@@ -285,7 +288,9 @@ std::optional<Shape> graph_shape(const Batch& batch, const StepLimits& limits,
   const auto adapted = [&](const Shape& shape) {
     return exact.token_tiles > 0 ? with_adapters(shape, division) : shape;
   };
-  if (batch.only_decodes && exact.outputs > 0)
+  // Prompts of one token may follow the spans with drafts, and take a step past the largest shape.
+  const bool fits = exact.tokens <= most_decoding_tokens(limits, exact.has_drafts);
+  if (batch.only_decodes && fits && exact.outputs > 0)
     return adapted(decoding_shape(exact.tokens, exact.has_drafts, limits, division));
   if (exact.tokens > kMostMixedTokens) return std::nullopt;
   const int contexts = std::min(padded_count(batch.contexts), Division::most_contexts(limits));

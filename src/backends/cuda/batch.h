@@ -22,7 +22,15 @@ struct Division {
   int splits = 1;           // How many parts of contexts it takes to keep the GPU busy.
   bool lists_spans = false;
   int adapter_slots = 0;
-  int part_tokens = 1;  // The most in a part.
+  // The most tokens in a part: in a small step, where more blocks end sooner, and in a larger one,
+  // where fewer read less.
+  int few_part_tokens = 1;
+  int many_part_tokens = 1;
+
+  static constexpr bool is_small(int tokens) { return tokens <= 32; }
+  int part_tokens(int tokens) const {
+    return is_small(tokens) ? few_part_tokens : many_part_tokens;
+  }
 
   static int most_contexts(const StepLimits& limits) {
     return std::min(limits.tokens, limits.rows + limits.doubtful());

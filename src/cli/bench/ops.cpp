@@ -124,6 +124,8 @@ Json report(StepShape shape, const std::vector<Row>& rows, double step_seconds,
   return step;
 }
 
+constexpr int kDrafts = 4;
+
 class Ops final : public BenchCommand {
  public:
   FlagTable flags() override {
@@ -134,6 +136,8 @@ class Ops final : public BenchCommand {
               "Steps in which S sequences each gain a token, and then have C. With no step given, "
               "1x256."},
              {"--prefill", list(prefills_, "SxC"), "Steps of S whole prompts of C tokens."},
+             {"--verify", list(verifies_, "SxC"),
+              "As --decode, with four drafts after each token."},
              {"--top-p",
               word("P", "1",
                    [this](const std::string& given) {
@@ -151,6 +155,8 @@ class Ops final : public BenchCommand {
     const std::filesystem::path path = locate_model();
     if (options.engine.speculation.method != serving::SpeculationOptions::Method::none)
       throw UsageError("--speculative-config does not apply here: measure it with `bench latency`");
+    if (!verifies_.empty())
+      options.engine.speculation = {serving::SpeculationOptions::Method::lookup, kDrafts};
     serving::LoadedModel model = serving::load_model(path, options.engine);
     for (const StepShape shape : shapes) check_fits(model, shape);
     const Peaks peaks{model.backend->measure_bandwidth(),
@@ -177,17 +183,21 @@ class Ops final : public BenchCommand {
  private:
   std::vector<StepShape> read_shapes() const {
     std::vector<StepShape> shapes;
-    for (const bool decodes : {true, false}) {
-      for (const std::string_view given : decodes ? decodes_ : prefills_) {
+    // With no count of new tokens, they are the whole context.
+    for (const auto& [flag, words, gained] : {std::tuple("--decode", &decodes_, 1),
+                                              {"--verify", &verifies_, 1 + kDrafts},
+                                              {"--prefill", &prefills_, 0}}) {
+      for (const std::string_view given : *words) {
         try {
           const size_t cross = given.find('x');
           if (cross == std::string_view::npos) throw Error("must look like 32x1024");
           const auto sequences =
               static_cast<int>(parse_integer(given.substr(0, cross), 1, 1 << 30));
-          const auto context = static_cast<int>(parse_integer(given.substr(cross + 1), 1, 1 << 30));
-          shapes.push_back({sequences, decodes ? 1 : context, context});
+          const auto context = static_cast<int>(
+              parse_integer(given.substr(cross + 1), std::max(gained, 1), 1 << 30));
+          shapes.push_back({sequences, gained > 0 ? gained : context, context, gained > 1});
         } catch (const Error& fault) {
-          throw Error("{} {}: {}", decodes ? "--decode" : "--prefill", given, fault.what());
+          throw Error("{} {}: {}", flag, given, fault.what());
         }
       }
     }
@@ -231,6 +241,7 @@ class Ops final : public BenchCommand {
   }
 
   Words decodes_;
+  Words verifies_;
   Words prefills_;
   float top_p_ = 1;
   int iterations_ = 10;

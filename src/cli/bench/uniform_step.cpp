@@ -64,7 +64,8 @@ void fill_slots(serving::LoadedModel& model, Random& random) {
 }  // namespace
 
 std::string StepShape::name() const {
-  return fmt::format("{} {} x {}", new_tokens == 1 ? "decode" : "prefill", sequences, context);
+  const char* kind = verifies ? "verify" : new_tokens == 1 ? "decode" : "prefill";
+  return fmt::format("{} {} x {}", kind, sequences, context);
 }
 
 void check_fits(const serving::LoadedModel& model, StepShape shape) {
@@ -78,6 +79,7 @@ void check_fits(const serving::LoadedModel& model, StepShape shape) {
   require(shape.context, limits.context, "tokens of context (--max-model-len)");
   require(sequences * shape.new_tokens, limits.tokens,
           "tokens in a step (--max-num-batched-tokens)");
+  if (shape.verifies) require(sequences * shape.new_tokens, limits.doubtful(), "tokens to verify");
   const std::vector<int> tables = table_sizes(model, shape);
   require(sequences * std::reduce(tables.begin(), tables.end()), model.scheduler.pages,
           "pages of cache");
@@ -103,6 +105,10 @@ Step prepare_step(serving::LoadedModel& model, StepShape shape, const Sampling& 
       if (room == 0) flush();
     }
     spans.push_back({RowId{row}, start, shape.new_tokens, 1, !model.program.pools});
+    if (!shape.verifies) continue;
+    // The CPU has no kernels of their own for drafts, and would skip those that are not proposed.
+    spans.back().outputs = shape.new_tokens;
+    if (model.backend->device().accelerator) spans.back().ahead.drafts = shape.new_tokens - 1;
   }
   if (!step.spans.empty()) flush();
   if (const int slots = model.scheduler.adapter_slots; slots > 0) {

@@ -12,6 +12,7 @@ struct StepShape {
   int sequences;
   int new_tokens;
   int context;
+  bool verifies = false;  // All but the first of the new tokens are drafts.
 
   // "decode 32 x 1024"
   std::string name() const;

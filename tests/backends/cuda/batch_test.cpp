@@ -72,6 +72,35 @@ TEST(CudaBatch, CoversEveryTokenOnceWithinItsBounds) {
   }
 }
 
+TEST(CudaBatch, AStepWithDraftsFitsItsGraphOrHasNone) {
+  test::Random random(4);
+  int recorded = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    const StepLimits limits{1024, 8192, random.pick({1024, 2048})};
+    Step step;
+    for (int room = random.pick({2, 30, 200, limits.doubtful()}); room > 1;) {
+      const int length = random.between(2, std::min(room, 1 + kMostDrafts));
+      step.spans.push_back(
+          {RowId(step.spans.size()), random.between(0, 3000), length, length, true});
+      step.spans.back().ahead.drafts = length - 1;
+      room -= length;
+    }
+    for (int prompts = random.between(0, 3); prompts > 0; --prompts)
+      step.spans.push_back({RowId(step.spans.size()), 0, random.pick({1, 1, 40}), 1, true});
+    const Division division{32, random.chance(0.2),  33, random.chance(0.5),
+                            0,  random.pick({1, 4}), 8};
+    Batch batch = plan_batch(step, std::vector<Sampling>(limits.rows), division);
+    const int exact = batch.shape().tokens;
+    batch.pad_for_graph(limits, division);  // It checks that nothing is cut off.
+    const Shape shape = batch.shape();
+    EXPECT_LE(shape.parts, division.most_parts(Division::most_contexts(limits)));
+    EXPECT_EQ(division.part_tokens(shape.tokens), division.part_tokens(exact));
+    recorded +=
+        static_cast<int>(std::ranges::count(decoding_shapes(limits, division, true), shape));
+  }
+  EXPECT_GT(recorded, 200);
+}
+
 TEST(CudaBatch, FitsTheShapeOfItsGraph) {
   test::Random random(3);
   int mixed = 0;
@@ -89,7 +118,7 @@ TEST(CudaBatch, FitsTheShapeOfItsGraph) {
     batch.pad(*shape);  // It checks that nothing is cut off.
     EXPECT_LE(shape->tokens, limits.tokens);
     EXPECT_LE(shape->outputs, limits.outputs);
-    EXPECT_LE(shape->parts, division.most_parts(limits.rows));
+    EXPECT_LE(shape->parts, division.most_parts(Division::most_contexts(limits)));
     EXPECT_LE(shape->tiles, division.most_tiles(limits));
     if (batch.only_decodes) {
       EXPECT_EQ(std::ranges::count(decoding_shapes(limits, division), *shape), 1);

@@ -21,6 +21,18 @@ inline constexpr int kPartialSize = kMaxWideValues + 4;
 
 inline constexpr int kPrefillTileTokens = 128;
 
+// The query heads that a block takes in decoding. A larger group takes several blocks, and a
+// smaller one leaves room for the heads of drafts. For those, a block has the registers for twice
+// as many, with heads up to this size.
+inline constexpr int kDecodeQueries = 16;
+inline constexpr int kMaxDoubledHeadDim = 128;
+
+struct DecodeGrid {
+  int parts;
+  bool crowded;  // If not, a multiprocessor runs two blocks at most.
+  bool doubled;  // Only Hopper's kernel can be.
+};
+
 struct RopeArgs {
   const float* frequencies = nullptr;
   int count = 0;
@@ -77,7 +89,7 @@ struct AttentionArgs {
 // Where the splits of a context meet. Both are by split and head.
 struct SplitScratch {
   float* partials;
-  int* arrivals;  // Zero between kernels.
+  int* arrivals;  // Zero between kernels. If null, the splits are left to merge_splits.
 };
 
 // Normalizes and rotates the heads of the tokens that are stored first, and fills the cache.
@@ -88,10 +100,13 @@ void prefill_attention(const Queue& queue, const AttentionArgs& args, const Stat
                        int tiles);
 
 // The rest of the op for the tokens that have parts. It reads the cache before the previous kernel
-// has ended, so it needs a serial queue if the step has tiles too, or the op does not store. Unless
-// `crowded`, a multiprocessor runs two blocks at most.
+// has ended, so it needs a serial queue if the step has tiles too, or the op does not store.
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                      SplitScratch scratch, int parts, bool crowded);
+                      SplitScratch scratch, DecodeGrid grid);
+
+// For the splits that a kernel has left, whose leaders are among the first `parts`.
+void merge_splits(const Queue& queue, const AttentionArgs& args, const State& state,
+                  SplitScratch scratch, int parts, int part_tokens);
 
 // The wide kernels. The first prepares the heads of all tokens, and the others then attend. A
 // token's result does not depend on the tile that it is in.

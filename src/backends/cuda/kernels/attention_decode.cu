@@ -55,10 +55,10 @@ class Feed {
 }  // namespace
 
 void decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                      SplitScratch scratch, int parts, bool crowded) {
+                      SplitScratch scratch, DecodeGrid grid) {
   with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
     launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>>>(queue, {}, args, state, scratch,
-                                                                parts, crowded);
+                                                                grid);
   });
 }
 

@@ -7,10 +7,10 @@ namespace quire::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kAtOnce = 3;  // Loads that a thread has under way.
 
-// A block takes one token. Its queries go back in place, and its keys and values to the cache.
-template <typename T, int kDim>
+// A row of blocks takes one token. Its queries go back in place, and its keys and values to the
+// cache. A thread has kAtOnce loads under way.
+template <typename T, int kDim, int kAtOnce>
 __global__ __launch_bounds__(kThreads,
                              4) void store_kernel(const __grid_constant__ AttentionArgs args,
                                                   State state) {
@@ -34,7 +34,7 @@ __global__ __launch_bounds__(kThreads,
                 is_key ? Half::keys : Half::values, Transform::column(), pack);
   };
   const int heads = args.qkv_heads();
-  for (int done = 0; done < heads; done += kAtOnce * kStride) {
+  for (int done = blockIdx.y * kStride; done < heads; done += gridDim.y * kAtOnce * kStride) {
     const int first = done + threadIdx.x / Transform::kLanes;
     HeadPiece pieces[kAtOnce];
 #pragma unroll
@@ -54,7 +54,11 @@ __global__ __launch_bounds__(kThreads,
 
 void store_heads(const Queue& queue, const AttentionArgs& args, const State& state, int tokens) {
   with_head(queue, args.head_dim, [&]<typename T, int kDim>() {
-    launch<store_kernel<T, kDim>>(queue, {dim3(tokens), kThreads}, args, state);
+    // With few tokens, the time is that of one thread's work.
+    const int shares = ceil_div(args.qkv_heads(), kThreads / HeadTransform<T, kDim>::kLanes);
+    if (tokens * shares > queue.gpu.multiprocessors / 2)
+      return launch<store_kernel<T, kDim, 3>>(queue, {dim3(tokens), kThreads}, args, state);
+    launch<store_kernel<T, kDim, 1>>(queue, {dim3(tokens, shares), kThreads}, args, state);
   });
 }
 

@@ -30,9 +30,11 @@ __device__ inline int setback(const DecodePart& part, int key) {
   return max(0, key + kKeyTile - 1 - part.position);
 }
 
-template <typename T, int kDim, typename Feed>
+template <typename T, int kDim, typename Feed, int kRowTiles = 1>
 class DecodeBlock {
  public:
+  static constexpr int kBlockQueries = kRowTiles * kDecodeQueries;
+  static constexpr int kResidents = kRowTiles == 1 ? 3 : 2;
   static constexpr int kWarps = kDim <= 128 ? 4 : 2;
   static constexpr int kThreads = kWarps * kWarp;
   static constexpr int kStages = Feed::kStages;
@@ -127,16 +129,19 @@ class DecodeBlock {
 
   // Those that store_heads has prepared.
   __device__ void load_queries() const {
+    constexpr int kRowsAtOnce = kThreads / Transform::kLanes;
     const int column = Transform::column();
+    const int first_row = threadIdx.x / Transform::kLanes;
+    Pack<T> packs[kBlockQueries / kRowsAtOnce] = {};
 #pragma unroll
-    for (int first = 0; first < kBlockQueries; first += kThreads / Transform::kLanes) {
-      const int row = first + threadIdx.x / Transform::kLanes;
+    for (int i = 0, row = first_row; i < std::size(packs); ++i, row += kRowsAtOnce) {
       const T* qkv = static_cast<const T*>(args_.qkv) +
                      int64_t{part_.token + token_of(row)} * args_.qkv_width();
-      const bool is_present = row < queries_ && column < args_.head_dim;
-      put_query(row,
-                is_present ? load_pack(qkv + head_of(row) * args_.head_dim + column) : Pack<T>{});
+      if (row < queries_ && column < args_.head_dim)
+        packs[i] = load_pack(qkv + head_of(row) * args_.head_dim + column);
     }
+#pragma unroll
+    for (int i = 0; i < std::size(packs); ++i) put_query(first_row + i * kRowsAtOnce, packs[i]);
     __syncthreads();
   }
 
@@ -205,7 +210,7 @@ class DecodeBlock {
   __device__ void attend() const {
     using Operand = std::conditional_t<Feed::kNarrow, __half, T>;
     using View = std::conditional_t<Feed::kNarrow, Narrow<kType>, Heads&>;
-    Flash<Operand, kDim, 1, kKeyTile> flash(args_);
+    Flash<Operand, kDim, kRowTiles, kKeyTile> flash(args_);
     const int first_seen = first_visible(part_.position, args_.window);
     for (int key = first_key_, turn = 0; key < part_.end_key; key += kStride, ++turn) {
       auto& stage = ring()[turn % kStages];
@@ -219,8 +224,10 @@ class DecodeBlock {
       flash.score(reinterpret_cast<const Operand*>(shared_.heads[0]), keys);
       if (key + kKeyTile > part_.first_position() || key < first_seen) {
         const int gained = setback(part_, key);
-        const int first = part_.first_position();
-        const int own[2] = {first + token_of(flash.row_of(0)), first + token_of(flash.row_of(1))};
+        int own[2 * kRowTiles];
+#pragma unroll
+        for (int r = 0; r < 2 * kRowTiles; ++r)
+          own[r] = part_.first_position() + token_of(flash.row_of(r));
         flash.mask([&](int r, int row) {
           return row < gained || args_.hides(own[r], key - gained + row);
         });
@@ -230,7 +237,7 @@ class DecodeBlock {
       feed_.fetch(pages, key + kStages * kStride, stage, turn + kStages);
     }
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
+    for (int r = 0; r < 2 * kRowTiles; ++r) {
       const float total = flash.total(r);
       if (flash.row_of(r) >= queries_) continue;
       float* row = shared_.warps[warp_index()].partials[flash.row_of(r)];
@@ -270,8 +277,12 @@ class DecodeBlock {
 
   __device__ void merge(SplitScratch scratch) const {
     using Result = Partial<kDim>;
-    const int meeting = part_.first_partial * args_.heads + first_head_ * part_.length;
-    float* partials = scratch.partials + meeting * Result::kPitch;
+    const auto index_of = [&](int query) {
+      return (part_.first_partial + token_of(query)) * args_.heads + head_of(query);
+    };
+    const auto first_of = [&](int query) {
+      return scratch.partials + index_of(query) * Result::kPitch;
+    };
     const int split_stride = args_.heads * part_.length * Result::kPitch;
     const auto finish = [&](const Result& result, int query, int column) {
       result.template finish<T>(args_, part_.token + token_of(query), head_of(query), column);
@@ -281,12 +292,13 @@ class DecodeBlock {
       const Result result = Result::merge(shared_.warps[0].partials[query], column, kWarps,
                                           sizeof(WarpMemory) / sizeof(float));
       if (part_.splits == 1) return finish(result, query, column);
-      result.save(partials + part_.split * split_stride + query * Result::kPitch, column);
+      result.save(first_of(query) + part_.split * split_stride, column);
     });
-    if (part_.splits == 1 || !arrives_last(scratch.arrivals + meeting)) return;
+    if (part_.splits == 1 || scratch.arrivals == nullptr ||
+        !arrives_last(scratch.arrivals + index_of(0)))
+      return;
     each_result([&](int query, int column) {
-      finish(Result::merge(partials + query * Result::kPitch, column, part_.splits, split_stride),
-             query, column);
+      finish(Result::merge(first_of(query), column, part_.splits, split_stride), query, column);
     });
   }
 
@@ -302,11 +314,9 @@ class DecodeBlock {
 };
 
 template <typename Block>
-__global__ __launch_bounds__(Block::kThreads,
-                             3) void decode_kernel(const __grid_constant__
-                                                   typename Block::Source source,
-                                                   const __grid_constant__ AttentionArgs args,
-                                                   State state, SplitScratch scratch) {
+__global__ __launch_bounds__(Block::kThreads, Block::kResidents) void decode_kernel(
+    const __grid_constant__ typename Block::Source source,
+    const __grid_constant__ AttentionArgs args, State state, SplitScratch scratch) {
   release_next();
   const DecodePart part = state.parts[blockIdx.y];
   // Filler leaves at once, to make room for the next kernel. The first part is never filler.
@@ -315,11 +325,11 @@ __global__ __launch_bounds__(Block::kThreads,
 
 template <typename Block>
 void launch_decode(const Queue& queue, const typename Block::Source& source,
-                   const AttentionArgs& args, const State& state, SplitScratch scratch, int parts,
-                   bool crowded) {
-  const dim3 blocks(args.key_heads * ceil_div(args.group(), kBlockQueries), parts);
+                   const AttentionArgs& args, const State& state, SplitScratch scratch,
+                   DecodeGrid grid) {
+  const dim3 blocks(args.key_heads * ceil_div(args.group(), Block::kBlockQueries), grid.parts);
   // Multiprocessors get equal shares of the bandwidth, so one with a third block would end late.
-  const size_t least = crowded ? 0 : queue.gpu.shared_bytes / 3 + 1024;
+  const size_t least = grid.crowded ? 0 : queue.gpu.shared_bytes / 3 + 1024;
   launch<decode_kernel<Block>>(
       queue, {blocks, Block::kThreads, std::max(sizeof(typename Block::Shared), least)}, source,
       args, state, scratch);

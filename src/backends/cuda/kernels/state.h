@@ -64,10 +64,6 @@ struct SpanPlace {
 // Contexts are read, and split, in runs of this many positions.
 inline constexpr int kKeyTile = 16;
 
-// The most query heads that a block takes in decoding. A larger group takes several blocks, and a
-// smaller one leaves room for the heads of drafts.
-inline constexpr int kBlockQueries = 16;
-
 // One of the `splits` stretches of the context that a decoding token attends over, or a few
 // neighbouring tokens of a span with drafts.
 struct DecodePart {
@@ -83,6 +79,7 @@ struct DecodePart {
   int32_t first_partial = 0;  // Where the splits leave their results, if there are several.
 
   constexpr int first_position() const { return position - length + 1; }
+  constexpr bool leads_splits() const { return splits > 1 && split == 0; }
 };
 
 // Neighbouring tokens of a span, which attend together.

@@ -224,22 +224,6 @@ __global__ __launch_bounds__(kThreads,
   block.save(partials + (part.first_partial + part.split) * args.heads * Result::kPitch);
 }
 
-// A block takes one head of a context that is split.
-template <typename T>
-__global__ void merge_kernel(const __grid_constant__ AttentionArgs args, State state,
-                             const float* partials) {
-  release_next();
-  const DecodePart part = state.parts[blockIdx.y];
-  const bool merges = part.splits > 1 && part.split == 0;
-  if (merges || blockIdx.y == 0) await_previous();
-  const int column = threadIdx.x * 4;
-  if (!merges || column >= args.value_dim()) return;
-  const int head = blockIdx.x;
-  Result::merge(partials + (part.first_partial * args.heads + head) * Result::kPitch, column,
-                part.splits, args.heads * Result::kPitch)
-      .template finish<T>(args, part.token, head, column);
-}
-
 void attend(const Queue& queue, const AttentionArgs& args, const State& state, int count,
             int tokens, float* partials) {
   const int queries = args.group() * tokens;
@@ -263,10 +247,7 @@ void wide_tile_attention(const Queue& queue, const AttentionArgs& args, const St
 void wide_part_attention(const Queue& queue, const AttentionArgs& args, const State& state,
                          SplitScratch scratch, int parts) {
   attend(queue, args, state, parts, 1, scratch.partials);
-  with_type(queue, [&]<typename T>() {
-    launch<merge_kernel<T>>(queue, {dim3(args.heads, parts), kMaxWideValues / 4}, args, state,
-                            scratch.partials);
-  });
+  merge_splits(queue, args, state, scratch, parts, 1);
 }
 
 }  // namespace quire::cuda

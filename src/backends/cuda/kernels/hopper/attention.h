@@ -19,6 +19,6 @@ void tiled_attention(const Queue& queue, const AttentionArgs& args, const State&
 
 // What `decode_attention` does. Unlike it, this leaves the activations in L2.
 void mapped_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                             SplitScratch scratch, int parts, bool crowded);
+                             SplitScratch scratch, DecodeGrid grid);
 
 }  // namespace quire::cuda

@@ -70,10 +70,16 @@ class Feed {
 }  // namespace
 
 void mapped_decode_attention(const Queue& queue, const AttentionArgs& args, const State& state,
-                             SplitScratch scratch, int parts, bool crowded) {
+                             SplitScratch scratch, DecodeGrid grid) {
   with_cache(queue, args, [&]<typename T, int kDim, typename Element>() {
-    launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>>>(
-        queue, MappedCache(args, state.rows), args, state, scratch, parts, crowded);
+    const auto run = [&]<int kRowTiles>() {
+      launch_decode<DecodeBlock<T, kDim, Feed<T, kDim, Element>, kRowTiles>>(
+          queue, MappedCache(args, state.rows), args, state, scratch, grid);
+    };
+    if constexpr (kDim <= kMaxDoubledHeadDim) {
+      if (grid.doubled) return run.template operator()<2>();
+    }
+    run.template operator()<1>();
   });
 }
 
