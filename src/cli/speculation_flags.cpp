@@ -20,41 +20,37 @@ using Method = SpeculationOptions::Method;
 
 constexpr int kMostCorpusTokens = 1 << 26;
 
-constexpr std::array<std::string_view, 17> kKeys{"method",
-                                                 "model",
-                                                 "revision",
-                                                 "quantization",
-                                                 "max_model_len",
-                                                 "num_speculative_tokens",
-                                                 "adaptive",
-                                                 "prompt_lookup_min",
-                                                 "prompt_lookup_max",
-                                                 "suffix_decoding_max_tree_depth",
-                                                 "suffix_decoding_max_cached_requests",
-                                                 "suffix_decoding_corpus_tokens",
-                                                 "suffix_decoding_max_spec_factor",
-                                                 "suffix_decoding_min_token_prob",
-                                                 "draft_tensor_parallel_size",
-                                                 "rejection_sample_method",
-                                                 "parallel_drafting"};
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"method", "model", "revision", "quantization", "max_model_len", "num_speculative_tokens",
+     "adaptive", "prompt_lookup_min", "prompt_lookup_max", "suffix_decoding_max_tree_depth",
+     "suffix_decoding_max_cached_requests", "suffix_decoding_corpus_tokens",
+     "suffix_decoding_max_spec_factor", "suffix_decoding_min_token_prob",
+     "draft_tensor_parallel_size", "rejection_sample_method", "parallel_drafting"});
 
 // These tune vLLM's own machinery, and no output depends on them.
-constexpr std::array<std::string_view, 16> kIgnoredKeys{"attention_backend",
-                                                        "code_revision",
-                                                        "disable_by_batch_size",
-                                                        "disable_log_stats",
-                                                        "disable_logprobs",
-                                                        "disable_padded_drafter_batch",
-                                                        "draft_lm_head_quantization",
-                                                        "draft_load_config",
-                                                        "draft_sample_method",
-                                                        "draft_temperature_scale",
-                                                        "enforce_eager",
-                                                        "kv_cache_dtype",
-                                                        "moe_backend",
-                                                        "num_speculative_tokens_per_batch_size",
-                                                        "speculative_token_tree",
-                                                        "use_local_argmax_reduction"};
+constexpr auto kIgnoredKeys =
+    std::to_array<std::string_view>({"attention_backend",
+                                     "code_revision",
+                                     "disable_by_batch_size",
+                                     "disable_log_stats",
+                                     "disable_logprobs",
+                                     "disable_mqa_scorer",
+                                     "disable_padded_drafter_batch",
+                                     "draft_enable_eplb",
+                                     "draft_lm_head_quantization",
+                                     "draft_load_config",
+                                     "draft_sample_method",
+                                     "draft_temperature_scale",
+                                     "enable_adaptive_verification",
+                                     "enforce_eager",
+                                     "index_share_for_mtp_iteration",
+                                     "kv_cache_dtype",
+                                     "moe_backend",
+                                     "num_speculative_tokens_per_batch_size",
+                                     "prefill_context_kv_only",
+                                     "prefill_skip_draft_verification",
+                                     "speculative_token_tree",
+                                     "use_local_argmax_reduction"});
 
 void check_keys(const Config& config) {
   for (const std::string& key : config.keys()) {
@@ -133,6 +129,10 @@ SpeculationOptions read_options(const Config& config, const std::string& served)
                              .revision = config.find<std::string>("revision").value_or(""),
                              .quantization = config.find<std::string>("quantization").value_or("")};
   read_method(config, served, options);
+  if (config.has("quantization") &&
+      (options.method == Method::lookup || options.method == Method::mtp))
+    log::warning(
+        "Ignoring quantization in --speculative-config: this method has no checkpoint of its own");
   if (config.has("max_model_len")) options.context = config.count("max_model_len");
   if (config.has("num_speculative_tokens")) options.drafts = config.count("num_speculative_tokens");
   if (options.drafts > kMostDrafts) {

@@ -77,6 +77,10 @@ DraftKind recognize_drafter(const Config& config, const Weights& weights) {
   if (config.has("draft_vocab_size") || weights.has("midlayer.hidden_norm.weight") ||
       weights.has("model.layers.0.hidden_norm.weight"))
     return DraftKind::eagle3;
+  const int layers = config.find<int>("num_hidden_layers").value_or(0);
+  if (weights.has("mtp.fc.weight") ||
+      weights.has(fmt::format("model.layers.{}.enorm.weight", layers)))
+    return DraftKind::mtp;
   return weights.has("model.fc.weight") ? DraftKind::eagle : DraftKind::model;
 }
 

@@ -17,7 +17,7 @@ struct DraftRecipe {
   const Weights& weights;
 };
 
-// What a checkpoint of its own is.
+// What a checkpoint is. For mtp, it is a whole model that has such a head.
 DraftKind recognize_drafter(const Config& config, const Weights& weights);
 
 // `target` is not yet fused, and the result is. It keeps the ids of the target's weights. Its

@@ -31,11 +31,15 @@ Value Head::checked(ValueId state) {
   return {&program(), state};
 }
 
-Value Head::final_state() {
-  const auto& norm =
-      writer_of<op::Normalize>(target_, writer_of<op::Linear>(target_, target_.result).in);
-  return normalize(checked(writer_of<op::SelectOutputs>(target_, norm.in).in), norm.norm);
+const op::Normalize& Head::final_norm() const {
+  return writer_of<op::Normalize>(target_, writer_of<op::Linear>(target_, target_.result).in);
 }
+
+Value Head::last_output() {
+  return checked(writer_of<op::SelectOutputs>(target_, final_norm().in).in);
+}
+
+Value Head::final_state() { return normalize(last_output(), final_norm().norm); }
 
 const op::Normalize* Head::input_norm(int layer) const {
   const std::string ending = fmt::format("layers.{}.input_layernorm.weight", layer);
@@ -52,6 +56,7 @@ int Head::model_layers() const {
 }
 
 Value Head::layer_input(int layer) {
+  if (layer > 0 && layer == model_layers()) return last_output();
   const op::Normalize* norm = input_norm(layer);
   if (norm == nullptr) {
     throw Error("the draft head reads the input of layer {}, and the model has {} such layers",

@@ -13,8 +13,8 @@ class Head : public Decoder {
 
   // These two are the model's values, for every token. The ops that make the head's features of
   // them come before `next_token`, and run with the model.
-  Value final_state();  // After the last norm.
-  Value layer_input(int layer);
+  Value final_state();           // After the last norm.
+  Value layer_input(int layer);  // One past the last layer has its output.
   int model_layers() const;
 
   // Its embedding, from a table of the head's own if there is one, and else from the model's.
@@ -31,6 +31,8 @@ class Head : public Decoder {
 
  private:
   const op::Normalize* input_norm(int layer) const;
+  const op::Normalize& final_norm() const;
+  Value last_output();
   Value checked(ValueId state);
 
   const Program& target_;

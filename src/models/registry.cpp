@@ -111,6 +111,10 @@ Architecture by_type(const Config& config, std::string_view key) {
 }  // namespace
 
 Architecture find_architecture(const Config& config) {
+  if (config.has("speculators_model_type")) {
+    config.refuse("speculators_model_type",
+                  "a draft head cannot run alone: serve its model, and name it in --spec-model");
+  }
   if (!config.has("architectures") && config.has("model_type"))
     return by_type(config, "model_type");
   using Names = std::vector<std::string>;

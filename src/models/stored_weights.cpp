@@ -176,6 +176,13 @@ class StoredWeights final : public Weights {
     return *matrix;
   }
 
+  // DeepSeek stores its head for drafting as one more layer.
+  bool is_of_mtp_layer(const std::string& name) const {
+    constexpr std::string_view kLayers = "model.layers.";
+    return name.starts_with(kLayers) &&
+           tensors_.contains(name.substr(0, name.find('.', kLayers.size())) + ".enorm.weight");
+  }
+
   // A spare tensor beside a weight in use, such as a bias or a scale, would have changed the
   // result. One elsewhere, such as a value head, would not.
   void check_leftovers(const Program& program) const {
@@ -195,7 +202,7 @@ class StoredWeights final : public Weights {
       if (used.contains(&tensor) || name.ends_with("lm_head.weight") || is_known_spare(name))
         continue;
       if (program.pools && name.starts_with("lm_head.")) continue;
-      if (is_attention_scale(name)) continue;
+      if (is_attention_scale(name) || is_of_mtp_layer(name)) continue;
       if (settings_.method == QuantizationSettings::Method::gptq && is_idle_bias(name, tensor))
         continue;
       if (modules.contains(module_of(name)) || module_of(name) == "lm_head") {

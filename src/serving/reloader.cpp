@@ -58,6 +58,7 @@ void check_formats(const Reloader::Tensors& given, const Reloader::Tensors& old)
 std::set<std::string, std::less<>> modules_of(const Program& program) {
   std::set<std::string, std::less<>> modules;
   for (const WeightSpec& weight : program.weights) {
+    if (weight.is_drafts) continue;  // They are not replaced.
     for (const std::string& name : models::spellings(weight.name)) modules.emplace(module_of(name));
   }
   return modules;

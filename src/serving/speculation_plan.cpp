@@ -53,17 +53,27 @@ SpeculationPlan::SpeculationPlan(const EngineOptions& options) : options_(option
   if (method == Method::mtp) kind_ = DraftKind::mtp;
   if (method == Method::lookup || method == Method::mtp) return;
 
-  open_checkpoint(options);
-  const DraftKind found = models::recognize_drafter(*config_, *weights_);
+  try {
+    open_checkpoint(options);
+  } catch (const Error& fault) {
+    throw Error("the model of --speculative-config: {}", fault.what());
+  }
+  DraftKind found = models::recognize_drafter(*config_, *weights_);
+  if (found == DraftKind::mtp) {
+    const bool is_served = options_.model == options.model.name && method != Method::draft_model;
+    if (!is_served) found = DraftKind::model;
+  }
   kind_ = method == Method::eagle         ? DraftKind::eagle
           : method == Method::eagle3      ? DraftKind::eagle3
           : method == Method::draft_model ? DraftKind::model
                                           : found;
   // Random weights do not show what they are.
-  if (kind_ == found || options.random_weights) return;
-  log::warning("The method of speculation is {}, but {} is a checkpoint for {}: using that",
-               name_of(*kind_), options_.model, name_of(found));
-  kind_ = found;
+  if (kind_ != found && !options.random_weights) {
+    log::warning("The method of speculation is {}, but {} is a checkpoint for {}: using that",
+                 name_of(*kind_), options_.model, name_of(found));
+    kind_ = found;
+  }
+  if (kind_ == DraftKind::mtp) weights_.reset();
 }
 
 void SpeculationPlan::open_checkpoint(const EngineOptions& options) {
@@ -93,7 +103,7 @@ std::optional<models::Model> SpeculationPlan::add_drafter(const Program& target,
   if (!kind_) return std::nullopt;
   try {
     return models::add_drafter(
-        target, {*kind_, config_ ? *config_ : config, weights_ ? *weights_ : weights}, purpose);
+        target, {*kind_, weights_ ? *config_ : config, weights_ ? *weights_ : weights}, purpose);
   } catch (const Error& fault) {
     throw Error("--speculative-config, with the method {}: {}", name_of(*kind_), fault.what());
   }

@@ -1,5 +1,6 @@
 """The drafts of EAGLE, EAGLE-3 and MTP heads, against PyTorch."""
 
+import copy
 import json
 import random
 import subprocess
@@ -14,7 +15,7 @@ from support.families import CASES
 from support.heads import Eagle, Eagle3, Mtp
 
 EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
-SPECULATORS = {"norm_before_fc": True, "eagle_aux_hidden_state_layer_ids": [1, 6]}
+SPECULATORS = {"norm_before_fc": True, "eagle_aux_hidden_state_layer_ids": [1, 6, 7]}
 # Every expert is chosen, as a choice that rounding tips would change a draft.
 SETUPS = {
     "eagle": ("llama", {}, Eagle),
@@ -65,13 +66,23 @@ def test_drafts(build_dir, files, target):
 
     rounds = list(rounds_of(run_probe(build_dir, folder, config, prompts, *flags), prompts))
     assert {new for _, new, _ in rounds} == set(range(1, DRAFTS + 2))
-    shortfalls = [
-        (logits.max() - logits[draft]) / logits[logits.isfinite()].std()
-        for tokens, _, drafts in rounds[::3]
-        for draft, logits in zip(drafts, head.draft_logits(tokens, drafts), strict=True)
-    ]
+    checked = [(tokens, drafts) for tokens, _, drafts in rounds[::3]]
+    exact = torch.stack([row for one in checked for row in head.draft_logits(*one)])
+    chosen = torch.tensor([draft for _, drafts in checked for draft in drafts])
+    shortfalls = exact.max(-1).values - exact[range(len(chosen)), chosen]
     assert len(shortfalls) > 40
-    assert max(shortfalls) <= (1e-4 if target == "float32" else 0.02)
+    if target == "float32":
+        assert shortfalls.max() <= 1e-4
+        return
+
+    # Rounding may tip a close choice, by as much as it moves two logits in PyTorch's own float16.
+    rounded = copy.deepcopy(head).half()
+    rounded.shared[0].half()
+    theirs = torch.stack([row for one in checked for row in rounded.draft_logits(*one)])
+    errors = (theirs - exact).nan_to_num().abs().max(-1).values
+    print(f"{shortfalls[shortfalls > 0]} against {errors[shortfalls > 0]}, of {len(chosen)}")
+    assert (shortfalls <= 2 * errors).all()
+    assert (shortfalls > 0).float().mean() < 0.1
 
 
 @pytest.mark.parametrize("files", ["speculators"], indirect=True)
@@ -94,6 +105,16 @@ def test_a_head_that_does_not_fit_is_refused(build_dir, files, small_model, tmp_
     assert "d2t has 5 tokens" in refusal(change=lambda t: {"d2t": t["d2t"][:5].clone()})
     assert "d2t is not a vector of integers" in refusal(change=lambda t: {"d2t": t["d2t"] / 2})
     assert "fc.weight has shape [3, 3]" in refusal(change=lambda _: {"fc.weight": torch.ones(3, 3)})
+
+
+@pytest.mark.parametrize("files", ["deepseek"], indirect=True)
+def test_naming_the_served_model_means_its_mtp_head(build_dir, files):
+    folder, _, config = files
+    named, asked = (
+        run_probe(build_dir, folder, c, [[7]]) for c in ({"model": str(folder)}, config)
+    )
+    assert named.stdout == asked.stdout != ""
+    assert "not part of the model" not in asked.stderr
 
 
 def test_a_model_with_no_mtp_head_is_refused(build_dir, small_model, tmp_path):

@@ -144,6 +144,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--streams", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("flags", nargs="*", help="more for the server, after --")
     options = parser.parse_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -151,7 +152,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "config.json").write_text(json.dumps(MODEL))
         write_tokenizer(folder)
-        with serve(options.build_dir, folder, *FLAGS.split()) as server:
+        with serve(options.build_dir, folder, *FLAGS.split(), *options.flags) as server:
             try:
                 faults = soak(server, options)
             finally:

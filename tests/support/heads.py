@@ -28,11 +28,14 @@ class Head(nn.Module):
         return self.bfloat16().float().eval()
 
     def features(self, hidden_states):
-        return hidden_states[-1]
+        """From the input of each layer, and the output of the last."""
+        return self.shared[0].get_decoder().norm(hidden_states[-1])
 
     def attention_inputs(self, rotary, x):
         positions = torch.arange(x.shape[1])[None]
-        mask = torch.full((x.shape[1],) * 2, -torch.inf).triu(1)[None, None]
+        if "qwen3_5" in self.config.model_type:  # Time, height and width.
+            positions = positions.expand(3, 1, -1)
+        mask = torch.full((x.shape[1],) * 2, -torch.inf, dtype=x.dtype).triu(1)[None, None]
         return {"position_embeddings": rotary(x, positions), "attention_mask": mask}
 
     @torch.no_grad()
@@ -40,7 +43,15 @@ class Head(nn.Module):
         """For each draft after `tokens`, given those before it."""
         model = self.shared[0]
         embed = self.embed_tokens if self.own_embeddings else model.get_input_embeddings()
-        states = model(torch.tensor([tokens[:-1]]), output_hidden_states=True).hidden_states
+        states = []
+        decoder = model.get_decoder()
+        hooks = [
+            module.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0]))
+            for module in (*decoder.layers, decoder.norm)
+        ]
+        model(torch.tensor([tokens[:-1]]))
+        for hook in hooks:
+            hook.remove()
         features, rows = self.features(states), []
         for count in range(len(drafts)):
             logits, carried = self(embed(torch.tensor([tokens[1:] + drafts[:count]])), features)
@@ -55,6 +66,7 @@ class LlamaHead(Head):
         names = ["vocab_size", "hidden_size", "num_attention_heads", "num_key_value_heads"]
         self.settings = {name: getattr(self.config, name) for name in names} | changes
         self.settings |= {"intermediate_size": 120, "num_hidden_layers": 1, "rope_theta": 7e4}
+        self.settings["head_dim"] = 32
         self.config = AutoConfig.for_model("llama", **self.settings, attn_implementation="eager")
         self.settings |= {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
         self.rotary = [llama.LlamaRotaryEmbedding(self.config)]
@@ -75,6 +87,12 @@ class Eagle(LlamaHead):
         self.fc = nn.Linear(2 * self.width, self.width, bias=bias)
         self.layers = nn.ModuleList([llama.LlamaDecoderLayer(self.config, 0)])
         self.layers[0].input_layernorm = nn.Identity()
+
+    def fill(self):
+        """With no norm, the features would grow with each draft, and attention would be so sharp
+        that rounding decided it. A trained head keeps their size."""
+        super().fill().fc.weight.data /= 8
+        return self
 
     def forward(self, embedded, features):
         x = self.fc(torch.cat([embedded, features], dim=-1))
@@ -125,7 +143,7 @@ class Eagle3(LlamaHead):
         x = normed if self.options else features
         x = x + layer.self_attn(both, **self.attention_inputs(self.rotary[0], x))[0]
         x = x + layer.mlp(layer.post_attention_layernorm(x))
-        logits = torch.full((*x.shape[:2], self.config.vocab_size), -torch.inf)
+        logits = torch.full((*x.shape[:2], self.config.vocab_size), -torch.inf, dtype=x.dtype)
         logits[..., self.t2d] = self.lm_head(self.norm(x))
         return logits, self.norm(x) if self.options.get("norm_output") else x
 

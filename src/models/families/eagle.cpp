@@ -32,9 +32,9 @@ Value mixed_features(Head& d) {
   if (!options.flag("use_aux_hidden_state", true)) return d.final_state();
   constexpr std::string_view kKey = "eagle_aux_hidden_state_layer_ids";
   const int count = d.model_layers();
-  std::vector<int> layers = options.find<std::vector<int>>(kKey).value_or(
-      d.config().find<std::vector<int>>(kKey).value_or(std::vector{2, count / 2, count - 3}));
-  if (layers.empty()) options.refuse(kKey, "it must name a layer");
+  const Config& source = options.has(kKey) ? options : d.config();
+  std::vector<int> layers = source.has(kKey) ? *source.find<std::vector<int>>(kKey)
+                                             : std::vector{2, count / 2, count - 3};
   std::ranges::sort(layers);
 
   std::optional<Value> all;
