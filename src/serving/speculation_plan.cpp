@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/rounding.h"
 #include "models/gguf/gguf_model.h"
 #include "serving/quantization_plan.h"
 
@@ -50,6 +51,10 @@ SpeculationPlan::SpeculationPlan(const EngineOptions& options) : options_(option
   if (method == Method::none) return;
   if (!options_.drafts)
     options_.drafts = method == Method::lookup ? kUsualLookupDrafts : kUsualNetworkDrafts;
+  // A short n-gram seldom goes on for long, so only one of the full length gets all the drafts.
+  if (Lookup& lookup = options_.lookup; method == Method::lookup && !lookup.votes) {
+    lookup.drafts_per_token = static_cast<float>(ceil_div(*options_.drafts, lookup.longest));
+  }
   if (method == Method::mtp) kind_ = DraftKind::mtp;
   if (method == Method::lookup || method == Method::mtp) return;
 
