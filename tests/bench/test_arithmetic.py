@@ -91,7 +91,17 @@ def test_each_target_has_its_bound(slower, verdict):
         "quantized": {"bf16": {"ms": 24}, "FP8": {"ms": 15 * slower}, "4 bits": {"ms": 10 * slower}}
         | rates({"throughput 128/128": 28_312 / slower, "throughput 1000/1000": 15_220 / slower})
         | rates({"throughput 2048/128": 3_450 / slower}),
+        "speculation": {
+            f"{name} {case}": {"step_ms": ms, "tokens_per_s": rate}
+            for name, ms, rate in [
+                ("plain", 10, 100),
+                ("four drafts", 11 * slower, 0),
+                ("ngram", 0, 95 / slower),
+                ("eagle3", 0, 95 / slower),
+            ]
+            for case in ("1x256", "1x8192", "saturated")
+        },
     }
     summary = targets.summarize(results, baseline, plan.FULL)
-    assert summary.count(f"| {verdict} |") == 20
+    assert summary.count(f"| {verdict} |") == 26
     assert summary.count("| not measured |") == len(plan.DECODE_CASES + plan.PREFILL_CASES) - 3
