@@ -90,9 +90,9 @@ Lookahead Speculator::choose(Sequence& sequence, int length) {
   Lookahead ahead = wish(sequence, length);
   if (config_.proposer == Proposer::model && ahead.proposes > 0) add_reads(sequence, length, ahead);
 
-  const int pages = cache_.shortfall(sequence, ahead) - cache_.shortfall(sequence, {});
-  if (pages > 0 &&
-      pages > std::min(spare_pages_, cache_.available() - cache_.shortfall(sequence, {}))) {
+  const int needed = cache_.shortfall(sequence, {});
+  const int pages = cache_.shortfall(sequence, ahead) - needed;
+  if (pages > 0 && pages > std::min(spare_pages_, cache_.available() - needed)) {
     ahead = {.follows = ahead.follows};
   } else {
     spare_pages_ -= pages;
@@ -136,8 +136,9 @@ void Speculator::learn(Sequence& sequence, const Span& span, std::span<const Sco
   const auto right = static_cast<int>(wrong - own.proposal.begin());
   // Where drafts are planned blind, one that the proposer lacks costs as much as a wrong one.
   const int tried = plans_blind_ ? own.asked : static_cast<int>(own.proposal.size());
-  own.odds.learn(right, right < tried && unmatched != drawn.end(), kOwnWeight);
-  usual_odds_.learn(right, right < tried && unmatched != drawn.end(), kUsualWeight);
+  const bool missed = right < tried && unmatched != drawn.end();
+  own.odds.learn(right, missed, kOwnWeight);
+  usual_odds_.learn(right, missed, kUsualWeight);
   if (own.asked == 0) own.odds.recover();
   own.asked = span.ahead.proposes;
 }

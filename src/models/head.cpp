@@ -56,13 +56,11 @@ int Head::model_layers() const {
 }
 
 Value Head::layer_input(int layer) {
-  if (layer > 0 && layer == model_layers()) return last_output();
-  const op::Normalize* norm = input_norm(layer);
-  if (norm == nullptr) {
-    throw Error("the draft head reads the input of layer {}, and the model has {} such layers",
-                layer, model_layers());
-  }
-  return checked(norm->in);
+  if (const op::Normalize* norm = input_norm(layer)) return checked(norm->in);
+  const int count = model_layers();
+  if (layer > 0 && layer == count) return last_output();
+  throw Error("the draft head reads the input of layer {}, and the model has {} such layers", layer,
+              count);
 }
 
 Value Head::next_token(const std::optional<Scope>& own_table) {
