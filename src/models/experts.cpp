@@ -20,11 +20,11 @@ std::vector<op::Mixture::Expert> declare_experts(const Decoder& d, const Scope& 
                                                  ExpertSizes sizes, ExpertNames names) {
   const int size = sizes.size;
   const int width = d.hidden_size();
-  const auto stacked = [&](std::string_view name, int outputs, int inputs, Shard shard) {
-    return Dense{{(scope / name).name(), WeightSpec::Role::matrix, outputs, inputs, shard}};
+  const auto stacked = [&](std::string_view name, int outputs, int inputs) {
+    return Dense{{(scope / name).name(), WeightSpec::Role::matrix, outputs, inputs}};
   };
-  const Dense all_up = stacked("gate_up_proj", 2 * size, width, Shard::rows);
-  const Dense all_down = stacked("down_proj", width, size, Shard::columns);
+  const Dense all_up = stacked("gate_up_proj", 2 * size, width);
+  const Dense all_down = stacked("down_proj", width, size);
   const bool is_stacked = d.weights().has(all_up.weight.name);
 
   Program& program = scope.program();
@@ -36,10 +36,9 @@ std::vector<op::Mixture::Expert> declare_experts(const Decoder& d, const Scope& 
                          declare(program, both.slice(size, size)),
                          declare(program, all_down.one_of(sizes.count, expert.index()))});
     } else {
-      experts.push_back(
-          {declare(program, (expert / names[0]).dense(size, width, Shard::rows, false)),
-           declare(program, (expert / names[1]).dense(size, width, Shard::rows, false)),
-           declare(program, (expert / names[2]).dense(width, size, Shard::columns, false))});
+      experts.push_back({declare(program, (expert / names[0]).dense(size, width, false)),
+                         declare(program, (expert / names[1]).dense(size, width, false)),
+                         declare(program, (expert / names[2]).dense(width, size, false))});
     }
   }
   return experts;
@@ -48,7 +47,7 @@ std::vector<op::Mixture::Expert> declare_experts(const Decoder& d, const Scope& 
 Value mixture(const Decoder& d, const Scope& scope, Value x, ExpertSizes sizes, Routing routing,
               ExpertNames names) {
   routing.chosen = sizes.chosen;
-  const Dense router = (scope / "gate").dense(sizes.count, x.width(), Shard::replicated, false);
+  const Dense router = (scope / "gate").dense(sizes.count, x.width(), false);
   return mix(x, {.router = declare(scope.program(), router),
                  .routing = routing,
                  .experts = declare_experts(d, scope / "experts", sizes, names),

@@ -117,11 +117,11 @@ void Network::set_context(int context, std::optional<int> usual) {
 }
 
 Dense widening(const Scope& scope, Value x, int outputs, bool bias) {
-  return scope.dense(outputs, x.width(), Shard::rows, bias);
+  return scope.dense(outputs, x.width(), bias);
 }
 
 Value narrowing(const Scope& scope, Value x, int outputs, bool bias, Activation then) {
-  return linear(x, {scope.dense(outputs, x.width(), Shard::columns, bias)}, then);
+  return linear(x, {scope.dense(outputs, x.width(), bias)}, then);
 }
 
 CacheSpec cache_for_heads(const Config& config, std::string_view heads_key, int width) {

@@ -15,8 +15,6 @@ inline constexpr int kMaxHeads = 4096;
 inline constexpr int kMaxHeadSize = 4096;
 inline constexpr int kMaxWidth = 1 << 18;
 
-using Shard = WeightSpec::Shard;
-
 // All that a family's function is given.
 struct Blueprint {
   const Config& config;

@@ -67,9 +67,7 @@ std::vector<Scope> Scope::numbered(int count) const {
   return children;
 }
 
-WeightSpec Scope::table(int rows, int width) const {
-  return dense(rows, width, WeightSpec::Shard::rows, false).weight;
-}
+WeightSpec Scope::table(int rows, int width) const { return dense(rows, width, false).weight; }
 
 WeightId Scope::embedding(int rows, int width) const {
   return declare(*program_, table(rows, width));
@@ -86,18 +84,14 @@ Norm Scope::layer_norm(int width, float epsilon) const {
   return result;
 }
 
-Dense Scope::dense(int outputs, int inputs, WeightSpec::Shard shard, bool bias) const {
-  using enum WeightSpec::Shard;
-  Dense result{{(*this / "weight").name_, WeightSpec::Role::matrix, outputs, inputs, shard}};
-  if (bias) {
-    const WeightSpec::Shard bias_shard = shard == rows ? columns : replicated;
-    result.bias = {(*this / "bias").name_, WeightSpec::Role::bias, 1, outputs, bias_shard};
-  }
+Dense Scope::dense(int outputs, int inputs, bool bias) const {
+  Dense result{{(*this / "weight").name_, WeightSpec::Role::matrix, outputs, inputs}};
+  if (bias) result.bias = {(*this / "bias").name_, WeightSpec::Role::bias, 1, outputs};
   return result;
 }
 
 Dense Scope::convolution(int channels, int taps, bool bias) const {
-  Dense result = dense(channels, taps, WeightSpec::Shard::rows, bias);
+  Dense result = dense(channels, taps, bias);
   result.weight = result.weight.stored_as({channels, 1, taps});
   return result;
 }

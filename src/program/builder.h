@@ -49,7 +49,7 @@ class Scope {
   WeightId embedding(int rows, int width) const;
   Norm norm(int width, float epsilon, float offset = 0) const;
   Norm layer_norm(int width, float epsilon) const;
-  Dense dense(int outputs, int inputs, WeightSpec::Shard shard, bool bias) const;
+  Dense dense(int outputs, int inputs, bool bias) const;
   Dense convolution(int channels, int taps, bool bias) const;  // Each channel alone.
 
   // The tensor that has this very name.

@@ -28,13 +28,11 @@ struct WeightView {
 // row.
 struct WeightSpec {
   enum class Role { matrix, scale, bias };
-  enum class Shard { replicated, rows, columns };  // How ranks would divide it.
 
   std::string name;
   Role role;
   int rows;
   int columns;
-  Shard shard = Shard::replicated;
   std::optional<WeightView> view;
   // Only a table, or a matrix of a Linear or of an expert, can have this. The projections of one
   // product have the same, and so do the experts of one op, apart from their orders.

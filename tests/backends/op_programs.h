@@ -13,7 +13,7 @@
 namespace quire::test {
 
 inline Dense test_layer(const Scope& scope, int outputs, int inputs, bool bias = false) {
-  return scope.dense(outputs, inputs, WeightSpec::Shard::rows, bias);
+  return scope.dense(outputs, inputs, bias);
 }
 
 inline Program around(int width, const std::function<Value(const Scope&, Value)>& body) {

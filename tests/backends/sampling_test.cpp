@@ -28,7 +28,7 @@ class LookupModel final : public WeightSource {
     }
     const Scope root(program);
     const auto matrix = [&](const char* name, int rows) {
-      return (root / name).dense(rows, kWidth, WeightSpec::Shard::rows, false);
+      return (root / name).dense(rows, kWidth, false);
     };
     Value x = embed(program, (root / "table").embedding(vocab_size, kWidth));
     const Value qkv = linear(x, {matrix("q", kWidth), matrix("k", kWidth), matrix("v", kWidth)});

@@ -12,9 +12,7 @@ constexpr int kWidth = 8;
 
 Value start(Program& program) { return embed(program, Scope(program).embedding(10, kWidth)); }
 Value norm(Value x) { return normalize(x, Scope(*x.program).norm(kWidth, 1e-6F)); }
-Value project(Value x) {
-  return linear(x, {Scope(*x.program).dense(kWidth, kWidth, WeightSpec::Shard::rows, false)});
-}
+Value project(Value x) { return linear(x, {Scope(*x.program).dense(kWidth, kWidth, false)}); }
 
 TEST(Fuse, AResidualBlockKeepsOnlyItsLinearsAndWorksInPlace) {
   Program program;

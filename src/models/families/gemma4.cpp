@@ -121,7 +121,7 @@ class Gemma4 : public Decoder {
     const Norm scale{(router / "scale").vector(x.width(), WeightSpec::Role::scale), epsilon()};
     const Value router_in =
         activate(normalize(x, scale), Activation::times(inverse_root(x.width())));
-    const Dense logits = (router / "proj").dense(sizes.count, x.width(), Shard::replicated, false);
+    const Dense logits = (router / "proj").dense(sizes.count, x.width(), false);
     const WeightId scales =
         (router / "per_expert_scale").vector(sizes.count, WeightSpec::Role::scale);
     return mix(rms_norm(layer / "pre_feedforward_layernorm_2", x),

@@ -6,7 +6,7 @@ namespace quire::models {
 namespace {
 
 Value conv1d(const Scope& scope, Value x, int outputs, Activation activation = {}) {
-  Dense layer = scope.dense(outputs, x.width(), Shard::replicated, true);
+  Dense layer = scope.dense(outputs, x.width(), true);
   std::swap(layer.weight.rows, layer.weight.columns);
   layer.weight = layer.weight.transposed();
   return linear(x, {layer}, activation);

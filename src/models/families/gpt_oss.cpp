@@ -20,8 +20,7 @@ Value experts(const Decoder& d, const Scope& scope, Value x) {
   };
 
   Program& program = scope.program();
-  op::Mixture op{.router = declare(
-                     program, (scope / "router").dense(count, x.width(), Shard::replicated, true)),
+  op::Mixture op{.router = declare(program, (scope / "router").dense(count, x.width(), true)),
                  .routing = {.chosen = chosen, .renormalizes = true},
                  .activation = {Activation::Kind::clamped_silu,
                                 static_cast<float>(config.positive("swiglu_alpha", 1.702)),

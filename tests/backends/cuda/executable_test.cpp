@@ -37,9 +37,7 @@ TEST_F(CudaExecutable, OddSizesWithoutHopper) {
 TEST_F(CudaExecutable, LogitsMayHaveBiasesAndAGate) {
   Program program;
   const Scope root(program);
-  const auto head = [&](const char* name, bool bias) {
-    return (root / name).dense(77, 50, WeightSpec::Shard::rows, bias);
-  };
+  const auto head = [&](const char* name, bool bias) { return (root / name).dense(77, 50, bias); };
   const Value x = normalize(select_outputs(embed(program, (root / "table").embedding(77, 50))),
                             (root / "norm").norm(50, 1e-6F));
   program.result = gated_linear(x, kSilu, head("gate", false), head("up", true)).id;
