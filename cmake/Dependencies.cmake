@@ -37,4 +37,13 @@ if(missing)
   quire_report_missing(${missing})
 endif()
 
+# One device needs none of these. Each makes a module, if it is there.
+find_library(gloo_LIBRARY gloo)
+find_path(gloo_HEADERS gloo/allgather.h)
+if(gloo_LIBRARY AND gloo_HEADERS)
+  set(gloo_FOUND TRUE)
+endif()
+pkg_check_modules(ucx QUIET IMPORTED_TARGET ucx>=1.13)
+pkg_check_modules(zmq QUIET IMPORTED_TARGET libzmq)
+
 include(${CMAKE_CURRENT_LIST_DIR}/XGrammar.cmake)

@@ -18,14 +18,16 @@ else()
 endif()
 
 install(TARGETS quire DESTINATION ${programs})
+get_property(modules GLOBAL PROPERTY quire_modules)
+install(TARGETS ${modules} DESTINATION ${libraries})
 install(FILES LICENSE DESTINATION ${documents})
 install(FILES ${xgrammar_SOURCE_DIR}/LICENSE ${xgrammar_SOURCE_DIR}/NOTICE DESTINATION ${documents}/xgrammar)
 
 if(QUIRE_CUDA)
   install(TARGETS quire_cuda DESTINATION ${libraries})
   if(SKBUILD)
-    # Where NVIDIA's wheels put cuBLAS 13 and 12.
+    # Where NVIDIA's wheels put cuBLAS 13 and 12, and NCCL.
     set_target_properties(quire_cuda PROPERTIES
-      INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cublas/lib")
+      INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cublas/lib;$ORIGIN/../nvidia/nccl/lib")
   endif()
 endif()

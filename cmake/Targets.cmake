@@ -8,6 +8,16 @@ function(quire_library name)
   target_link_libraries(quire_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# quire_module(NAME source libs...)
+# Builds libquire_NAME.so, which the program loads when it needs what those libraries do.
+add_custom_target(quire_modules)
+function(quire_module name source)
+  add_library(quire_${name} MODULE ${source})
+  target_link_libraries(quire_${name} PRIVATE quire_base ${ARGN})
+  add_dependencies(quire_modules quire_${name})
+  set_property(GLOBAL APPEND PROPERTY quire_modules quire_${name})
+endfunction()
+
 # quire_test(NAME libs...)
 # Builds the *_test.cpp files of the current folder into the GoogleTest program tests/NAME_test.
 function(quire_test name)

@@ -1,8 +1,11 @@
 add_subdirectory(reference)
 add_subdirectory(cpu)
+if(gloo_FOUND)
+  quire_module(gloo gloo/collectives.cpp ${gloo_LIBRARY})
+endif()
 if(QUIRE_CUDA)
   add_subdirectory(cuda)
 endif()
 
 add_library(quire_backends STATIC select.cpp)
-target_link_libraries(quire_backends PUBLIC quire_program PRIVATE quire_cpu ${CMAKE_DL_LIBS})
+target_link_libraries(quire_backends PUBLIC quire_program PRIVATE quire_cpu)

@@ -2,27 +2,15 @@
 
 #include <filesystem>
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include "backends/cuda/module.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/module.h"
 
 namespace quire {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The program, or the shared library, that this code is part of.
-fs::path own_file() {
-  Dl_info info;
-  link_map* map = nullptr;
-  dladdr1(reinterpret_cast<void*>(&own_file), &info, reinterpret_cast<void**>(&map),
-          RTLD_DL_LINKMAP);
-  if (map != nullptr && *map->l_name != '\0') return fs::absolute(map->l_name);
-  return fs::read_symlink("/proc/self/exe");
-}
 
 Error explain_load(std::string_view fault) {
   constexpr std::string_view kLibrary = "libcublasLt.so.";
@@ -36,21 +24,11 @@ Error explain_load(std::string_view fault) {
       version, version == "12" ? "-cu12" : "", version == "12" ? 9 : 0);
 }
 
-// Beside this file, or in ../lib once it is installed. Tests, and a wheel's program, are one level
-// down.
-fs::path find_cuda_module() {
-  const fs::path folder = own_file().parent_path();
-  for (const fs::path& place : {folder, folder.parent_path() / "lib", folder.parent_path()}) {
-    if (fs::path module = place / "libquire_cuda.so"; fs::exists(module)) return module;
-  }
-  throw Error("this build has no CUDA back end (./run build --cuda adds it)");
-}
-
 std::unique_ptr<Backend> load_cuda() {
-  // Never closed: the back end's code must stay for as long as anything that it made.
-  void* module = dlopen(find_cuda_module().c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* symbol = module == nullptr ? nullptr : dlsym(module, "quire_make_cuda_backend");
-  if (symbol == nullptr) throw explain_load(dlerror());
+  const auto module = find_installed("libquire_cuda.so", "lib");
+  if (!module) throw Error("this build has no CUDA back end (./run build --cuda adds it)");
+  const auto [symbol, fault] = load_symbol(*module, "quire_make_cuda_backend");
+  if (symbol == nullptr) throw explain_load(fault);
   return std::unique_ptr<Backend>(reinterpret_cast<decltype(&quire_make_cuda_backend)>(symbol)());
 }
 

@@ -6,8 +6,9 @@
 namespace quire {
 
 enum class TokenId : int32_t {};
-enum class PageId : int32_t {};  // A page of the cache.
-enum class RowId : int32_t {};   // A running request's place on the device.
+enum class PageId : int32_t {};      // A page of the cache.
+enum class HostPageId : int32_t {};  // Its place in host memory.
+enum class RowId : int32_t {};       // A running request's place on the device.
 enum class RequestId : uint64_t {};
 
 inline constexpr TokenId kNoToken{-1};

@@ -52,6 +52,13 @@ std::string escape_controls(std::string_view text) {
 
 void set_level(Level level) { logger().set_level(native(level)); }
 
+Level level() {
+  for (const Level each : {Level::debug, Level::info, Level::warning}) {
+    if (enabled(each)) return each;
+  }
+  return Level::error;
+}
+
 bool enabled(Level level) { return logger().should_log(native(level)); }
 
 void write(Level level, std::string_view message) {

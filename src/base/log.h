@@ -10,6 +10,7 @@ namespace quire::log {
 enum class Level { debug, info, warning, error };
 
 void set_level(Level level);
+Level level();
 bool enabled(Level level);
 
 // Writes one line to standard error. Control characters are escaped, so that text from a user

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <set>
 #include <sstream>
@@ -76,12 +77,15 @@ Path folder_of(int processor, const Path& root) {
   return root / "sys/devices/system/cpu" / ("cpu" + std::to_string(processor));
 }
 
+// A core goes by the first of its processors.
+size_t core_of(int processor, const Path& root) {
+  return read_number(folder_of(processor, root) / "topology/thread_siblings_list")
+      .value_or(processor);
+}
+
 size_t physical_cores(std::span<const int> processors, const Path& root) {
-  std::set<size_t> cores;  // Each goes by the first of its processors.
-  for (const int processor : processors) {
-    cores.insert(read_number(folder_of(processor, root) / "topology/thread_siblings_list")
-                     .value_or(processor));
-  }
+  std::set<size_t> cores;
+  for (const int processor : processors) cores.insert(core_of(processor, root));
   return cores.size();
 }
 
@@ -131,6 +135,33 @@ std::vector<int> memory_nodes(std::span<const int> processors, const Path& root)
     }
   }
   return {nodes.begin(), nodes.end()};
+}
+
+std::vector<std::vector<int>> divide_processors(std::span<const int> processors, int shares,
+                                                const Path& root) {
+  std::map<std::pair<std::vector<int>, size_t>, std::vector<int>>
+      cores;  // By node, and then by core.
+  for (const int processor : processors)
+    cores[{memory_nodes({&processor, 1}, root), core_of(processor, root)}].push_back(processor);
+  if (std::ssize(cores) < shares) return {};
+  std::vector<std::vector<int>> divided(shares);
+  size_t index = 0;
+  for (const auto& [key, own] : cores) {
+    std::vector<int>& share = divided[index++ * shares / cores.size()];
+    share.insert(share.end(), own.begin(), own.end());
+  }
+  return divided;
+}
+
+std::vector<int> processors_near(const std::string& bus_address, std::span<const int> processors,
+                                 const Path& root) {
+  const auto node = read_number(root / "sys/bus/pci/devices" / bus_address / "numa_node");
+  std::vector<int> near;
+  for (const int processor : processors) {
+    if (node && memory_nodes({&processor, 1}, root) == std::vector{static_cast<int>(*node)})
+      near.push_back(processor);
+  }
+  return near.empty() ? std::vector(processors.begin(), processors.end()) : near;
 }
 
 HostMemory host_memory(const Path& root) {

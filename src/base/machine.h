@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace quire {
@@ -17,6 +18,15 @@ int usable_cores(std::span<const int> processors, const std::filesystem::path& r
 // The NUMA nodes of these processors, in order.
 std::vector<int> memory_nodes(std::span<const int> processors,
                               const std::filesystem::path& root = "/");
+
+// For processes that are not to compete: equal shares of whole cores, each on as few NUMA nodes as
+// can be. Nothing if there are too few cores.
+std::vector<std::vector<int>> divide_processors(std::span<const int> processors, int shares,
+                                                const std::filesystem::path& root = "/");
+
+// Those of the processors that are on the NUMA node of a PCI device, or all if that is not known.
+std::vector<int> processors_near(const std::string& bus_address, std::span<const int> processors,
+                                 const std::filesystem::path& root = "/");
 
 struct HostMemory {
   size_t total;      // Installed, or the limit of the process's cgroups if that is lower.

@@ -11,6 +11,7 @@
 #include "cli/adapter_flags.h"
 #include "cli/flags/json_words.h"
 #include "cli/flags/values.h"
+#include "cli/parallel_flags.h"
 #include "cli/pooling_flags.h"
 
 namespace quire::cli {
@@ -65,19 +66,29 @@ Value gibibytes(std::optional<uint64_t>& target) {
   });
 }
 
-// "0-7,16-23". A bar separates the lists of parallel ranks, of which there is one.
-Value core_list(std::vector<int>& target) {
-  return word("CORES", "auto", [&target](const std::string& given) {
-    if (given == "auto" || given == "nobind" || given == "all") return;
-    std::istringstream ranges(given.substr(0, given.find('|')));
-    for (std::string range; std::getline(ranges, range, ',');) {
-      const size_t dash = range.find('-');
-      const int64_t first = parse_integer(range.substr(0, dash), 0, kMaxProcessors - 1);
-      const int64_t last = parse_integer(range.substr(dash + 1), first, kMaxProcessors - 1);
-      for (int64_t core = first; core <= last; ++core) {
-        if (std::ranges::count(target, core) == 0) target.push_back(static_cast<int>(core));
-      }
+// "0-7,16-23"
+std::vector<int> parse_cores(const std::string& list) {
+  std::vector<int> cores;
+  std::istringstream ranges(list);
+  for (std::string range; std::getline(ranges, range, ',');) {
+    const size_t dash = range.find('-');
+    const int64_t first = parse_integer(range.substr(0, dash), 0, kMaxProcessors - 1);
+    const int64_t last = parse_integer(range.substr(dash + 1), first, kMaxProcessors - 1);
+    for (int64_t core = first; core <= last; ++core) {
+      if (std::ranges::count(cores, core) == 0) cores.push_back(static_cast<int>(core));
     }
+  }
+  return cores;
+}
+
+// A bar separates the lists of ranks.
+Value core_lists(serving::ParallelOptions& target) {
+  return word("CORES", "auto", [&target](const std::string& given) {
+    if (given == "nobind" || given == "all") target.binds = false;
+    if (given == "auto" || given == "nobind" || given == "all") return;
+    std::istringstream lists(given);
+    for (std::string list; std::getline(lists, list, '|');)
+      target.processors.push_back(parse_cores(list));
   });
 }
 
@@ -89,7 +100,19 @@ Value log_level() {
 }
 
 // The whole process stays on them, and not only the threads that compute.
-void confine_to_cores(const std::vector<int>& cores) {
+void confine_to_cores(serving::EngineOptions& engine) {
+  std::vector<std::vector<int>>& lists = engine.parallel.processors;
+  const size_t ranks = engine.parallel.ranks_on_node();
+  if (lists.size() < ranks) {
+    throw UsageError(
+        "VLLM_CPU_OMP_THREADS_BIND needs a list for each of this node's {} ranks, with | between "
+        "them",
+        ranks);
+  }
+  std::vector<int> cores;
+  for (const std::vector<int>& list : std::span(lists).first(ranks)) append(cores, list);
+  if (cores.empty()) return;
+  engine.cpu.processors = lists.front();
   const std::vector<int> granted = confine_to(cores) ? allowed_processors() : std::vector<int>();
   for (const int core : cores) {
     if (std::ranges::binary_search(granted, core)) continue;
@@ -102,6 +125,7 @@ FlagGroup other_vllm_flags() {
   return {"Other engine flags of vLLM",
           {
               {"--allowed-local-media-path", ignored(Shape::word)},
+              {"--all2all-backend", ignored(Shape::word)},
               {"--attention-backend", ignored(Shape::word)},
               {"--code-revision", ignored(Shape::word)},
               {"--compilation-config -cc", ignored(Shape::json)},
@@ -111,8 +135,6 @@ FlagGroup other_vllm_flags() {
               {"--distributed-executor-backend", ignored(Shape::word)},
               {"--guided-decoding-backend", ignored(Shape::word)},
               {"--limit-mm-per-prompt", ignored(Shape::json)},
-              {"--master-addr", ignored(Shape::word)},
-              {"--master-port", ignored(Shape::word)},
               {"--max-num-partial-prefills", ignored(Shape::word)},
               {"--max-seq-len-to-capture", ignored(Shape::word)},
               {"--mm-processor-kwargs", ignored(Shape::json)},
@@ -125,19 +147,16 @@ FlagGroup other_vllm_flags() {
               {"--use-tqdm-on-load", ignored(Shape::toggle)},
 
               {"--config-format", missing(Shape::word, {"auto", "hf"})},
-              {"--cpu-offload-gb", missing(Shape::word, {"0"})},
-              {"--data-parallel-size -dp", missing(Shape::word, {"1"})},
+              {"--data-parallel-address -dpa", missing(Shape::word)},
+              {"--data-parallel-rank -dpn", missing(Shape::word)},
+              {"--data-parallel-size-local -dpl", missing(Shape::word)},
+              {"--data-parallel-start-rank -dpr", missing(Shape::word)},
+              {"--decode-context-parallel-size -dcp", missing(Shape::word, {"1"})},
+              {"--enable-eplb", missing(Shape::toggle)},
+              {"--kv-offloading-backend", missing(Shape::word, {"native"})},
               {"--disable-sliding-window", missing(Shape::toggle)},
-              {"--enable-expert-parallel -ep", missing(Shape::toggle)},
-              {"--kv-events-config", missing(Shape::json)},
-              {"--kv-offloading-size", missing(Shape::word, {"0"})},
-              {"--kv-transfer-config", missing(Shape::json)},
               {"--model-impl", missing(Shape::word, {"auto", "vllm"})},
-              {"--nnodes", missing(Shape::word, {"1"})},
-              {"--node-rank", missing(Shape::word, {"0"})},
-              {"--pipeline-parallel-size -pp", missing(Shape::word, {"1"})},
               {"--calculate-kv-scales", missing(Shape::toggle)},
-              {"--tensor-parallel-size -tp", missing(Shape::word, {"1"})},
               {"--tokenizer-mode", missing(Shape::word, {"auto", "hf"})},
               {"--tokenizer-revision", missing(Shape::word)},
           }};
@@ -149,7 +168,8 @@ void EngineFlags::add_to(FlagTable& table) {
   table.insert(table.end(),
                {model_group(), pooling_flags(options_.engine.pooling),
                 adapter_flags(options_.engine.adapters), speculation_.group(), device_group(),
-                scheduling_group(), environment_group(), other_vllm_flags()});
+                parallel_flags(options_.engine.parallel), transfer_.group(), scheduling_group(),
+                environment_group(), other_vllm_flags()});
 }
 
 FlagGroup EngineFlags::model_group() {
@@ -228,6 +248,11 @@ FlagGroup EngineFlags::device_group() {
            "for that. A type of 16 bits must be the one that the model runs in."},
           {"--block-size", integer(engine.page_size, 1),
            "Tokens in a block of the cache. The device chooses by default."},
+          {"--kv-offloading-size", gibibytes(engine.host_cache_bytes),
+           "Host memory for blocks that are evicted from the cache, over all the ranks of a "
+           "replica."},
+          {"--cpu-offload-gb", gibibytes(engine.host_weight_bytes),
+           "Keep up to this much of each GPU's weights in host memory."},
           {"--enforce-eager", inverse_toggle(engine.graphs), "Use no CUDA graphs."},
           {"--batch-invariant", toggle(engine.batch_invariant),
            "Make answers independent of the batch, to the last bit. On the CPU they always are. A "
@@ -279,9 +304,9 @@ FlagGroup EngineFlags::environment_group() {
            "If 1, --max-model-len may exceed the model's limit.", "VLLM_ALLOW_LONG_MAX_MODEL_LEN"},
           {"", gibibytes(cpu_cache_bytes_),
            "The size of the cache on the CPU, unless a flag sets it.", "VLLM_CPU_KVCACHE_SPACE"},
-          {"", core_list(cpu_cores_),
+          {"", core_lists(options_.engine.parallel),
            "With the CPU as the device, the cores to run on, such as 0-15,32-47. Each gets a "
-           "thread, which stays on it.",
+           "thread, which stays on it. Ranks have a list each, with a bar between them.",
            "VLLM_CPU_OMP_THREADS_BIND"},
           {"", any_text(default_model_, "MODEL"), "The model to take if none is named.",
            "QUIRE_DEFAULT_MODEL"},
@@ -289,7 +314,7 @@ FlagGroup EngineFlags::environment_group() {
       }};
 }
 
-void EngineFlags::finish(const Words& served_names) {
+void EngineFlags::finish(const Words& served_names, bool is_headless) {
   serving::EngineOptions& engine = options_.engine;
   if (engine.model.name.empty()) engine.model.name = default_model_;
   if (engine.model.name.empty()) {
@@ -299,14 +324,17 @@ void EngineFlags::finish(const Words& served_names) {
   check_adapter_flags(engine.adapters,
                       served_names.empty() ? Words{engine.model.name} : served_names);
   engine.speculation = speculation_.options(engine.model.name);
+  check_parallel_flags(engine, is_headless);
+  transfer_.finish(options_);
   if (!rope_scaling_.empty() && rope_scaling_ != "{}") {
     engine.config_overrides =
         set_json_member(engine.config_overrides, "rope_scaling", rope_scaling_);
   }
   if (engine.device == Device::cpu || (engine.device == Device::automatic && !has_nvidia_gpu())) {
     if (!engine.cache_bytes) engine.cache_bytes = cpu_cache_bytes_;
-    if (!cpu_cores_.empty()) confine_to_cores(cpu_cores_);
-    engine.cpu.processors = cpu_cores_;
+    if (!engine.parallel.gpus.empty())
+      throw UsageError("--device-ids names GPUs, but the device is the CPU");
+    if (!engine.parallel.processors.empty()) confine_to_cores(engine);
   }
 }
 

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "cli/flags/flag.h"
 #include "cli/speculation_flags.h"
+#include "cli/transfer_flags.h"
 #include "serving/options.h"
 
 namespace quire::cli {
@@ -20,7 +20,7 @@ class EngineFlags {
   void add_to(FlagTable& table);
 
   // Settles what depends on more than one flag. Call it after parsing, before any thread starts.
-  void finish(const Words& served_names = {});
+  void finish(const Words& served_names = {}, bool is_headless = false);
 
  private:
   FlagGroup model_group();
@@ -30,11 +30,11 @@ class EngineFlags {
 
   serving::Options& options_;
   SpeculationFlags speculation_;
+  TransferFlags transfer_;
   std::string config_file_;
   std::string default_model_;
   std::string rope_scaling_;
   std::optional<uint64_t> cpu_cache_bytes_;
-  std::vector<int> cpu_cores_;
 };
 
 }  // namespace quire::cli

@@ -11,6 +11,7 @@
 #include "cli/flags/help.h"
 #include "cli/flags/words.h"
 #include "cli/terminal.h"
+#include "serving/ranks/setup.h"
 
 namespace quire::cli {
 namespace {
@@ -105,6 +106,8 @@ void run(Arguments arguments) {
   if (const auto* entry = std::ranges::find(kCommands, name, &Entry::name);
       entry != kCommands.end()) {
     run_command(*entry, arguments.subspan(words));
+  } else if (name == cluster::kRankCommand) {
+    serving::run_rank();
   } else if (name == "--version" || name == "-v") {
     print(fmt::format("{}\n", version()));
   } else if (name == "--help=markdown") {

@@ -5,6 +5,8 @@
 #include "cli/request_flags.h"
 #include "cli/server_flags.h"
 #include "server/server.h"
+#include "server/shutdown.h"
+#include "serving/ranks/launcher.h"
 
 namespace quire::cli {
 namespace {
@@ -18,7 +20,6 @@ FlagGroup other_vllm_flags() {
               {"--disable-log-requests", ignored(Shape::toggle)},
 
               {"--enable-ssl-refresh", missing(Shape::toggle)},
-              {"--headless", missing(Shape::toggle)},
           }};
 }
 
@@ -27,20 +28,28 @@ class Serve final : public Command {
   FlagTable flags() override {
     FlagTable table{server_flags(serving_, server_), operation_flags(server_),
                     request_flags(serving_, server_)};
+    table.front().flags.push_back(
+        {"--headless", toggle(is_headless_),
+         "On every node but the first: run its ranks, and serve nothing."});
     engine_flags_.add_to(table);
     table.push_back(other_vllm_flags());
     return table;
   }
 
   void run(const Parsed& parsed) override {
-    engine_flags_.finish(server_.model_names);
+    engine_flags_.finish(server_.model_names, is_headless_);
     if (parsed.model_by_flag) log::warning("--model is deprecated here: write 'quire serve MODEL'");
+    if (is_headless_) {
+      server::exit_on_signals();
+      return serving::run_node(serving_.engine);
+    }
     server::serve(serving_, server_);
   }
 
  private:
   serving::Options serving_;
   server::Options server_;
+  bool is_headless_ = false;
   EngineFlags engine_flags_{serving_};
 };
 

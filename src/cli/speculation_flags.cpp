@@ -24,8 +24,8 @@ constexpr auto kKeys = std::to_array<std::string_view>(
     {"method", "model", "revision", "quantization", "max_model_len", "num_speculative_tokens",
      "adaptive", "prompt_lookup_min", "prompt_lookup_max", "suffix_decoding_max_tree_depth",
      "suffix_decoding_max_cached_requests", "suffix_decoding_corpus_tokens",
-     "suffix_decoding_max_spec_factor", "suffix_decoding_min_token_prob",
-     "draft_tensor_parallel_size", "rejection_sample_method", "parallel_drafting"});
+     "suffix_decoding_max_spec_factor", "suffix_decoding_min_token_prob", "rejection_sample_method",
+     "parallel_drafting"});
 
 // These tune vLLM's own machinery, and no output depends on them.
 constexpr auto kIgnoredKeys =
@@ -41,6 +41,7 @@ constexpr auto kIgnoredKeys =
                                      "draft_load_config",
                                      "draft_sample_method",
                                      "draft_temperature_scale",
+                                     "draft_tensor_parallel_size",
                                      "enable_adaptive_verification",
                                      "enforce_eager",
                                      "index_share_for_mtp_iteration",
@@ -58,7 +59,6 @@ void check_keys(const Config& config) {
     if (std::ranges::count(kIgnoredKeys, key) == 0) config.refuse(key, "Quire has no such key");
     log::warning("Ignoring {} in --speculative-config: it has no meaning in Quire", key);
   }
-  config.require("draft_tensor_parallel_size", 1, "Quire runs on one device");
   config.require("parallel_drafting", false, "parallel drafting is not supported");
   const auto rule = config.find<std::string>("rejection_sample_method").value_or("standard");
   if (rule != "standard" && rule != "strict" && rule != "probabilistic" && rule != "block")

@@ -13,7 +13,7 @@ CacheManager::CacheManager(const SchedulerConfig& config)
       longest_span_(config.limits.tokens),
       share_prefixes_(config.prefix_caching),
       drafts_take_pages_(config.speculation.proposer != SpeculationConfig::Proposer::lookup),
-      pool_(config.pages),
+      mover_(config),
       keys_(config),
       states_(config, pool_, keys_) {}
 
@@ -30,52 +30,142 @@ int CacheManager::end_entry(int table, int position, int end) const {
   return static_cast<int>(ceil_div(std::min<int64_t>(end, reach), page_size_));
 }
 
-// The length of the longest prefix of which the cache has all that the next token reads.
-int CacheManager::find_prefix(Sequence& sequence) {
-  const int wanted = share_prefixes_ ? sequence.first_output() / page_size_ : 0;
+// The length of the longest prefix, up to `most`, of which all that the next token reads is to be
+// had.
+template <typename Has>
+int CacheManager::find_prefix(Sequence& sequence, int most, const Has& has) {
+  const int wanted = share_prefixes_ ? most / page_size_ : 0;
   std::vector<int> after_gap(tables());  // Each table has all its entries from here on.
   int longest = 0;
   for (int pages = 1; pages <= wanted; ++pages) {
     bool complete = true;
     for (int table = 0; table < tables(); ++table) {
-      if (!pool_.find(keys_.key(sequence, pages, table))) {
+      if (!has(keys_.key(sequence, pages, table))) {
         if (layout_.windows[table] == 0) return longest;
         after_gap[table] = pages;
       }
       complete = complete && after_gap[table] <= first_entry(table, pages * page_size_);
     }
-    if (complete && states_.has_snapshot(sequence, pages * page_size_))
-      longest = pages * page_size_;
+    for (int part = layout_.state_pages - 1; complete && part >= 0; --part)
+      complete = has(states_.key(sequence, pages * page_size_, part));
+    if (complete) longest = pages * page_size_;
   }
   return longest;
 }
 
-std::optional<int> CacheManager::admit(Sequence& sequence, int others) {
-  const auto tokens = static_cast<int>(sequence.tokens().size());
-  const int cached = find_prefix(sequence);
-  Holdings own{.published = cached / page_size_};
-  std::vector<PageId> snapshot = states_.snapshot(sequence, cached);
-  std::vector<PageId> found = snapshot;
-  // A constrained sequence needs both its banks.
-  int needed = layout_.state_pages * (snapshot.empty() && sequence.constrained() ? 2 : 1);
-  for (int table = 0; table < tables(); ++table) {
-    const int first = first_entry(table, cached);
-    std::vector<PageId> pages(first);
-    for (int entry = first; entry < own.published; ++entry) {
-      pages.push_back(found.emplace_back(*pool_.find(keys_.key(sequence, entry + 1, table))));
+int CacheManager::find_on_device(Sequence& sequence, int most) {
+  return find_prefix(sequence, most,
+                     [&](const Digest& key) { return pool_.find(key).has_value(); });
+}
+
+// In an order that depends only on the layout, so that peers agree on it.
+std::vector<CacheManager::Part> CacheManager::parts_of(Sequence& sequence, int length) {
+  std::vector<Part> parts;
+  const auto add = [&](const Digest& key, int table, int entry) {
+    parts.push_back({key, table, entry, pool_.find(key)});
+  };
+  for (int entry = 0; entry < length / page_size_; ++entry) {
+    for (int table = 0; table < tables(); ++table) {
+      if (entry >= first_entry(table, length))
+        add(keys_.key(sequence, entry + 1, table), table, entry);
     }
-    own.tables.push_back({std::move(pages), first, first});
-    needed += end_entry(table, cached, tokens) - own.published;
   }
-  const auto idle = std::ranges::count_if(found, [&](PageId page) { return !pool_.is_held(page); });
-  if (needed + idle + int64_t{others} * tables() > available()) return std::nullopt;
+  for (int part = 0; length > 0 && part < layout_.state_pages; ++part)
+    add(states_.key(sequence, length, part), -1, part);
+  return parts;
+}
+
+bool CacheManager::has_room(Sequence& sequence, int cached, std::span<const Part> parts,
+                            int others) const {
+  const auto tokens = static_cast<int>(sequence.tokens().size());
+  // A constrained sequence needs both its banks.
+  int64_t needed = int64_t{layout_.state_pages} * (cached == 0 && sequence.constrained() ? 2 : 1);
+  for (int table = 0; table < tables(); ++table)
+    needed += end_entry(table, cached, tokens) - cached / page_size_ + others;
+  needed += std::ranges::count_if(
+      parts, [&](const Part& part) { return !part.page || !pool_.is_held(*part.page); });
+  return needed <= available();
+}
+
+CacheManager::Fetching CacheManager::fetch(Sequence& sequence, int others) {
+  Holdings& own = sequence.cache;
+  if (own.arriving && mover_.is_arriving(*own.arriving)) return Fetching::under_way;
+  const int remote = sequence.remote_tokens();
+  if (remote == 0 && !mover_.is_fetching_possible()) return Fetching::done;
+
+  const int most = sequence.first_output();
+  const int nearby = find_prefix(sequence, most, [&](const Digest& key) {
+    return pool_.find(key) || mover_.is_on_host(key) || mover_.is_arriving(key);
+  });
+  const bool pulls = remote > nearby && remote <= most && remote % page_size_ == 0;
+  if (remote > 0 && !pulls) {
+    pulls_.push_back({sequence.id()});
+    sequence.forget_remote_tokens();
+  }
+  const int length = pulls ? remote : nearby;
+  const int cached = find_on_device(sequence, most);
+  if (length == cached) return Fetching::done;
+
+  const std::vector<Part> parts = parts_of(sequence, length);
+  for (const Part& part : parts) {
+    if (part.page || !mover_.is_arriving(part.digest)) continue;
+    own.arriving = part.digest;
+    return Fetching::under_way;
+  }
+  if (!has_room(sequence, length, parts, others)) return Fetching::no_room;
+
+  Fetch fetch;
+  Pull pull{sequence.id()};
+  for (int index = 0; index < std::ssize(parts); ++index) {
+    const auto& [digest, table, entry, page] = parts[index];
+    if (page) {
+      fetch.found.push_back(*page);
+      continue;
+    }
+    fetch.arrivals.push_back(
+        {digest, table == 0 ? mover_.log().describe(sequence, entry) : std::nullopt});
+    pull.parts.push_back(index);
+  }
+  own.arriving = fetch.arrivals.back().digest;
+  own.fetched = length - cached;
+  if (pulls) {
+    mover_.begin_pull(sequence.id(), std::move(fetch));
+    pulls_.push_back(std::move(pull));
+    sequence.forget_remote_tokens();
+  } else {
+    mover_.restore(std::move(fetch));
+  }
+  return Fetching::under_way;
+}
+
+int CacheManager::lease(Sequence& sequence) {
+  const int length = find_on_device(sequence, sequence.prompt_length() - 1);
+  std::vector<PageId> pages;
+  for (const Part& part : parts_of(sequence, length)) pages.push_back(*part.page);
+  if (length > 0) mover_.begin_lease(sequence.id(), std::move(pages));
+  return length;
+}
+
+std::optional<int> CacheManager::admit(Sequence& sequence, int others) {
+  const int cached = find_on_device(sequence, sequence.first_output());
+  const std::vector<Part> parts = parts_of(sequence, cached);
+  if (!has_room(sequence, cached, parts, others)) return std::nullopt;
   std::optional<std::vector<int>> stops = states_.choose_stops(sequence, cached);
   if (!stops) return std::nullopt;
 
-  for (const PageId page : found) pool_.hold(page);
+  Holdings own{.published = cached / page_size_, .fetched = sequence.cache.fetched};
+  for (int table = 0; table < tables(); ++table) {
+    const int first = first_entry(table, cached);
+    own.tables.push_back({std::vector<PageId>(first), first, first});
+  }
+  std::vector<PageId> snapshot;
+  for (const Part& part : parts) {
+    pool_.hold(*part.page);
+    (part.table < 0 ? snapshot : own.tables[part.table].pages).push_back(*part.page);
+  }
   sequence.cache = std::move(own);
   states_.admit(sequence, cached, std::move(snapshot), std::move(*stops));
-  grow(sequence, cached, tokens);
+  grow(sequence, cached, static_cast<int>(sequence.tokens().size()));
   return cached;
 }
 
@@ -131,7 +221,8 @@ void CacheManager::publish(Sequence& sequence, int tokens) {
     for (int index = 0; index < tables(); ++index) {
       const Holdings::Table& table = sequence.cache.tables[index];
       if (entry < table.first) continue;
-      pool_.publish(table.pages[entry], keys_.key(sequence, entry + 1, index));
+      mover_.publish(table.pages[entry], keys_.key(sequence, entry + 1, index),
+                     index == 0 ? mover_.log().describe(sequence, entry) : std::nullopt);
     }
   }
 }
@@ -179,7 +270,7 @@ void CacheManager::release(Sequence& sequence) {
 
 bool CacheManager::reset() {
   if (available() < pool_.size()) return false;
-  pool_.forget_idle();
+  mover_.forget();
   states_.forget();
   return true;
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "engine/page_mover.h"
 #include "engine/state_keeper.h"
 
 namespace quire::engine {
@@ -19,6 +21,17 @@ class CacheManager {
 
   int available() const { return pool_.available(); }
   double usage() const { return 1 - static_cast<double>(available()) / pool_.size(); }
+
+  PageMover& mover() { return mover_; }
+
+  // Before a sequence is admitted: brings a longer prefix to the device, if the host or a peer has
+  // one and there is room to admit it.
+  enum class Fetching { done, under_way, no_room };
+  Fetching fetch(Sequence& sequence, int others);
+  std::vector<Pull> take_pulls() { return std::exchange(pulls_, {}); }
+
+  // Pins the longest prefix of the prompt that another could start from, and returns its length.
+  int lease(Sequence& sequence);
 
   // Gives a sequence with no pages enough for all its tokens, if that leaves each of `others` room
   // to grow. Returns how many of its first tokens are cached already.
@@ -54,10 +67,22 @@ class CacheManager {
   bool reset();
 
  private:
+  // One of the pages that the token after a prefix reads.
+  struct Part {
+    Digest digest;
+    int table;  // -1 for a snapshot's.
+    int entry;
+    std::optional<PageId> page;  // If the device has it.
+  };
+
   int tables() const { return static_cast<int>(layout_.windows.size()); }
   int first_entry(int table, int position) const;
   int end_entry(int table, int position, int end) const;
-  int find_prefix(Sequence& sequence);
+  template <typename Has>
+  int find_prefix(Sequence& sequence, int most, const Has& has);
+  int find_on_device(Sequence& sequence, int most);
+  std::vector<Part> parts_of(Sequence& sequence, int length);
+  bool has_room(Sequence& sequence, int cached, std::span<const Part> parts, int others) const;
   bool is_drafted(const Holdings& own, int entry) const;
   int reach(const Sequence& sequence, const Lookahead& ahead) const;
   void grow(Sequence& sequence, int position, int end);
@@ -67,9 +92,11 @@ class CacheManager {
   int longest_span_;
   bool share_prefixes_;
   bool drafts_take_pages_;
-  PagePool pool_;
+  PageMover mover_;
+  PagePool& pool_ = mover_.pool();
   PrefixKeys keys_;
   StateKeeper states_;
+  std::vector<Pull> pulls_;
 };
 
 }  // namespace quire::engine

@@ -34,6 +34,35 @@ void Engine::abort(RequestId id) {
   post([id](StepLoop& loop) { loop.abort(id); });
 }
 
+void Engine::fail(std::string reason) {
+  post([reason = std::move(reason)](StepLoop&) { throw Error("{}", reason); });
+}
+
+void Engine::export_pages(RequestId id, std::vector<int> parts, std::span<std::byte> bytes,
+                          Moved on_moved) {
+  post([=, parts = std::move(parts), on_moved = std::move(on_moved)](StepLoop& loop) {
+    loop.mover().export_pages(id, parts, bytes, on_moved);
+  });
+}
+
+void Engine::end_lease(RequestId id) {
+  post([id](StepLoop& loop) { loop.end_lease(id); });
+}
+
+void Engine::import_pages(RequestId id, Range pages, std::span<const std::byte> bytes,
+                          Moved on_moved) {
+  post([=, on_moved = std::move(on_moved)](StepLoop& loop) {
+    loop.mover().import_pages(id, pages, bytes, on_moved);
+  });
+}
+
+void Engine::end_pull(RequestId id, bool succeeded, std::optional<std::string> fault) {
+  post([id, succeeded, fault = std::move(fault)](StepLoop& loop) {
+    loop.end_pull(id, succeeded);
+    if (fault) loop.fail(id, *fault);
+  });
+}
+
 bool Engine::reset_prefix_cache() {
   bool done = false;
   call([&](StepLoop& loop) { done = loop.reset_prefix_cache(); });
@@ -79,7 +108,7 @@ void Engine::run(std::unique_ptr<Executable> executable, const SchedulerConfig& 
                  const Listener& listener) {
   pthread_setname_np(pthread_self(), "quire-engine");
   StepLoop loop(std::move(executable), config, listener,
-                [this](RequestId id) { post([id](StepLoop& ready) { ready.resume(id); }); });
+                [this](Command command) { post(std::move(command)); });
   try {
     bool busy = false;
     while (const auto commands = take_commands(!busy)) {

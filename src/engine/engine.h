@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/block_events.h"
 #include "engine/request.h"
 #include "engine/scheduler_config.h"
 #include "program/backend.h"
@@ -23,6 +24,8 @@ struct Report {
   std::vector<Update> updates;
   int step_tokens = 0;  // Run by the step that ended, if one did.
   Statistics statistics;
+  std::vector<Pull> pulls;
+  std::vector<BlockEvent> blocks;
   // The device failed, for this reason. No report follows, and open requests get no more updates.
   std::optional<std::string> failure;
 };
@@ -45,6 +48,22 @@ class Engine {
   void submit(std::vector<Request> requests);
   // The request ends with Finish::aborted, unless it has ended already.
   void abort(RequestId id);
+
+  // The device is lost. Like the next few, it may be called from any thread.
+  void fail(std::string reason);
+
+  // For a request that leases or pulls, which may have ended by now. `bytes` holds whole pages and
+  // lasts as long as `on_moved`, which is told on any thread whether they were moved. If the engine
+  // has failed, it is destroyed unheard.
+  using Moved = std::function<void(bool)>;
+  void export_pages(RequestId id, std::vector<int> parts, std::span<std::byte> bytes,
+                    Moved on_moved);
+  void end_lease(RequestId id);
+  // `pages` counts among those of the Pull.
+  void import_pages(RequestId id, Range pages, std::span<const std::byte> bytes, Moved on_moved);
+  // Unless it has succeeded, the request computes the pages, or ends with the fault if there is
+  // one.
+  void end_pull(RequestId id, bool succeeded, std::optional<std::string> fault = {});
 
   // These two wait for the engine's thread, so the listener may not call them. They throw an Error
   // if the device has failed.

@@ -28,10 +28,12 @@ struct Holdings {
   int drafted = 0;    // The first positions, for which a draft model has filled its part.
 
   std::array<Bank, 2> banks;
-  int bank = 0;                   // The one that has the state at the sequence's position.
-  int last_snapshot = 0;          // Its position.
-  std::vector<int> stops;         // Positions ahead at which it will take one, the nearest last.
-  std::optional<size_t> awaited;  // While it is in the queue: the snapshot that another will take.
+  int bank = 0;                    // The one that has the state at the sequence's position.
+  int last_snapshot = 0;           // Its position.
+  std::vector<int> stops;          // Positions ahead at which it will take one, the nearest last.
+  std::optional<size_t> awaited;   // While it is in the queue: the snapshot that another will take.
+  std::optional<Digest> arriving;  // Likewise: a page that is on its way to the device.
+  int fetched = 0;                 // The tokens of the pages that were brought there for it.
 };
 
 }  // namespace quire::engine

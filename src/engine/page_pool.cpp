@@ -1,16 +1,20 @@
 #include "engine/page_pool.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 
 namespace quire::engine {
 
-PagePool::PagePool(int pages) : pages_(pages) {
+PagePool::PagePool(int pages, Eviction on_eviction)
+    : pages_(pages), on_eviction_(std::move(on_eviction)) {
   blank_.reserve(pages);
   for (int id = pages - 1; id >= 0; --id) blank_.push_back(PageId{id});
   published_.reserve(pages);  // A rehash in the step loop would show as a stall.
 }
 
-void PagePool::evict_oldest() {
+void PagePool::blank_oldest() {
   Page& evicted = pages_[raw(idle_.front())];
   published_.erase(*evicted.digest);
   evicted.digest.reset();
@@ -19,12 +23,21 @@ void PagePool::evict_oldest() {
 }
 
 void PagePool::forget_idle() {
-  while (!idle_.empty()) evict_oldest();
+  while (!idle_.empty()) blank_oldest();
+}
+
+std::vector<PageId> PagePool::next_evicted(int count) const {
+  const auto evicted = std::clamp<ptrdiff_t>(count - std::ssize(blank_), 0, std::ssize(idle_));
+  return {idle_.begin(), std::next(idle_.begin(), evicted)};
 }
 
 PageId PagePool::allocate() {
   QUIRE_CHECK(available() > 0);
-  if (blank_.empty()) evict_oldest();
+  ++allocations_;
+  if (blank_.empty()) {
+    on_eviction_(idle_.front());
+    blank_oldest();
+  }
   const PageId page = blank_.back();
   blank_.pop_back();
   pages_[raw(page)] = {.holders = 1};
@@ -48,10 +61,11 @@ void PagePool::release(PageId page) {
   }
 }
 
-void PagePool::publish(PageId page, const Digest& digest) {
+bool PagePool::publish(PageId page, const Digest& digest) {
   Page& state = pages_[raw(page)];
   QUIRE_CHECK(state.holders > 0 && !state.digest);
   if (published_.try_emplace(digest, page).second) state.digest = digest;
+  return state.digest.has_value();
 }
 
 std::optional<PageId> PagePool::find(const Digest& digest) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 #include <list>
 #include <optional>
 #include <unordered_map>
@@ -25,7 +26,10 @@ struct FirstWord {
 // after its last holder lets go, until its memory is needed for something else.
 class PagePool {
  public:
-  explicit PagePool(int pages);
+  // Called just before a page loses its digest.
+  using Eviction = std::function<void(PageId)>;
+
+  PagePool(int pages, Eviction on_eviction);
 
   int size() const { return static_cast<int>(pages_.size()); }
 
@@ -39,15 +43,20 @@ class PagePool {
   void release(PageId page);
   bool is_held(PageId page) const { return pages_[raw(page)].holders > 0; }
 
-  // Does nothing if a page already has this digest.
-  void publish(PageId page, const Digest& digest);
+  // Fails, and does nothing, if a page already has this digest.
+  bool publish(PageId page, const Digest& digest);
+  const Digest& digest_of(PageId page) const { return *pages_[raw(page)].digest; }
   std::optional<PageId> find(const Digest& digest) const;
 
   // Whether a draft model has filled its part of the page, which it may do long after the model.
   bool is_drafted(PageId page) const { return pages_[raw(page)].is_drafted; }
   void set_drafted(PageId page) { pages_[raw(page)].is_drafted = true; }
 
-  // Evicts every page that nobody holds.
+  // Those that the next `count` allocations would evict.
+  std::vector<PageId> next_evicted(int count) const;
+  uint64_t allocations() const { return allocations_; }
+
+  // Blanks every page that nobody holds. That counts as no eviction.
   void forget_idle();
 
  private:
@@ -58,12 +67,14 @@ class PagePool {
     std::list<PageId>::iterator place_in_idle;
   };
 
-  void evict_oldest();
+  void blank_oldest();
 
   std::vector<Page> pages_;
   std::vector<PageId> blank_;  // A stack, so that memory already touched is used again first.
   std::list<PageId> idle_;     // Published and not held, oldest first.
   std::unordered_map<Digest, PageId, FirstWord> published_;
+  Eviction on_eviction_;
+  uint64_t allocations_ = 0;
 };
 
 }  // namespace quire::engine

@@ -40,6 +40,18 @@ struct Request {
   // Set if and only if the program pools. `max_tokens` is then 0, and the one update is the last.
   Vectors vectors = Vectors::none;
   int second_segment = kOneSegment;  // Where the second text of a pair starts.
+
+  // Whether the pages of its prompt stay pinned for a peer, from its first update until the lease
+  // is ended.
+  bool leases = false;
+  int remote_tokens = 0;  // Those that a peer has leased. A Pull is reported before it starts.
+};
+
+// Pages are ready for some of a lease's parts, which may be none. The request waits until the pull
+// is ended.
+struct Pull {
+  RequestId id;
+  std::vector<int> parts;
 };
 
 struct ScoredToken {
@@ -55,7 +67,8 @@ enum class Finish {
   stop_token,  // It is the last of the tokens.
   length,
   aborted,
-  stuck,  // Its constraint failed, or left no token to draw.
+  stuck,   // Its constraint failed, or left no token to draw.
+  failed,  // The pages that it was to take from a peer did not come.
 };
 
 // What is new for one request. Every request's last update, and no other, has `finish` set.
@@ -67,9 +80,10 @@ struct Update {
   std::vector<ScoredToken> prompt_scores;
   int cached_tokens = 0;  // Of the prompt, found in the prefix cache.
   std::optional<Finish> finish;
-  std::string fault;            // Why it is stuck.
-  std::vector<float> vectors;   // One after another.
-  std::vector<TokenId> drafts;  // Those that its next step may verify, up to a stop token.
+  std::string fault;                 // Why it is stuck, or has failed.
+  std::vector<float> vectors;        // One after another.
+  std::vector<TokenId> drafts;       // Those that its next step may verify, up to a stop token.
+  std::optional<int> leased_tokens;  // In the first update of a request that leases.
 };
 
 struct DraftCounts {
@@ -90,6 +104,8 @@ struct Statistics {
   uint64_t preemptions = 0;
   uint64_t prefix_queries = 0;  // In tokens.
   uint64_t prefix_hits = 0;
+  uint64_t external_queries = 0;  // Of the rest, in host memory or at a peer.
+  uint64_t external_hits = 0;
   DraftCounts drafts;
   std::set<std::string> running_adapters;  // By name.
   std::set<std::string> waiting_adapters;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/pipeline_filler.h"
 
 namespace quire::engine {
 
@@ -17,6 +18,7 @@ Scheduler::Scheduler(const SchedulerConfig& config)
   QUIRE_CHECK(config.chunked_prefill || limits.tokens >= limits.context);
   // Every row can decode in every step.
   QUIRE_CHECK(limits.rows > 0 && limits.tokens >= limits.rows && limits.outputs >= limits.rows);
+  QUIRE_CHECK(config.stages == 1 || config.speculation.drafts == 0);
   for (int row = limits.rows - 1; row >= 0; --row) free_rows_.push_back(RowId{row});
 }
 
@@ -71,6 +73,14 @@ void Scheduler::resume(RequestId id) {
   if (Sequence* sequence = find_open(id)) sequence->resume();
 }
 
+void Scheduler::end_pull(RequestId id, bool succeeded) {
+  if (Sequence* sequence = find_open(id)) {
+    sequence->forget_remote_tokens();
+    if (!succeeded) sequence->cache.fetched = 0;
+  }
+  mover().end_pull(id, succeeded);
+}
+
 std::optional<Step> Scheduler::plan() {
   if (steps_in_flight() == config_.steps_in_flight) return std::nullopt;
   const std::optional<int> spare_pages = make_room();
@@ -84,9 +94,16 @@ std::optional<Step> Scheduler::plan() {
       (sequence->remaining() == 1 ? decoding : prefilling).push_back(sequence);
   }
   speculator_.begin(decoding, *spare_pages, !prefilling.empty() || !waiting_.empty());
-  for (Sequence* sequence : decoding) add_span(*sequence, plan);
+  const int most_decoding = most_decoding_in_step(config_, static_cast<int>(decoding.size()));
+  for (Sequence* sequence : decoding) {
+    if (std::ssize(plan.owners) < most_decoding) add_span(*sequence, plan);
+  }
+  if (config_.stages > 1)
+    plan.tokens_left =
+        std::min(plan.tokens_left, most_prompt_tokens_in_step(config_, prompt_tokens_ahead()));
   for (Sequence* sequence : prefilling) add_span(*sequence, plan);
   admit_waiting(plan);
+  mover().save_ahead();
 
   if (plan.owners.empty()) return std::nullopt;
   speculator_.finish(plan.step);
@@ -102,7 +119,7 @@ std::optional<int> Scheduler::make_room() {
   int needed = 0;
   for (const auto& [rank, sequence] : running_) needed += cache_.shortfall(*sequence, {});
   while (needed > cache_.available()) {
-    if (!in_flight_.empty()) return std::nullopt;
+    if (!in_flight_.empty() || mover().is_restoring()) return std::nullopt;
     Sequence& victim = *running_.rbegin()->second;
     needed -= cache_.shortfall(victim, {});
     vacate(victim);
@@ -110,6 +127,37 @@ std::optional<int> Scheduler::make_room() {
     ++counters_.preemptions;
   }
   return cache_.available() - needed;
+}
+
+// Those in flight and those still to run, as far as they matter.
+int64_t Scheduler::prompt_tokens_ahead() const {
+  int64_t tokens = 0;
+  for (const InFlight& step : in_flight_)
+    tokens += count_tokens(step.spans) - std::ssize(step.spans);
+  for (const auto& [rank, sequence] : running_) tokens += std::max(0, sequence->remaining() - 1);
+  for (const auto& [rank, sequence] : waiting_) {
+    if (tokens > int64_t{config_.stages} * config_.limits.tokens) break;
+    tokens += std::ssize(sequence->tokens());
+  }
+  return tokens;
+}
+
+// In a pipeline a token is drawn far from where it is needed next, so it travels by the host. A
+// mask is supplied as its step is launched, when only that step can still be undone.
+bool Scheduler::must_wait(const Sequence& sequence, int length) const {
+  const bool is_masked = sequence.constrained() && length == sequence.remaining();
+  return config_.stages > 1 && (sequence.is_drawing() || (is_masked && sequence.in_flight()));
+}
+
+void Scheduler::count_start(const Sequence& sequence, int cached) {
+  started_.push_back(sequence.id());
+  if (!config_.prefix_caching) return;
+  const int fetched = std::min(sequence.cache.fetched, cached);
+  counters_.prefix_queries += sequence.tokens().size();
+  counters_.prefix_hits += cached - fetched;
+  if (config_.host_pages > 0 || fetched > 0)
+    counters_.external_queries += sequence.tokens().size() - (cached - fetched);
+  counters_.external_hits += fetched;
 }
 
 // Nothing if it must wait. `stalled` is the first in the queue that found no slot. Later requests
@@ -125,24 +173,28 @@ std::optional<int> Scheduler::find_slot(Sequence& sequence, Sequence*& stalled) 
 
 void Scheduler::admit_waiting(Plan& plan) {
   Sequence* stalled = nullptr;
+  size_t fetching = 0;  // Each of these will soon want a row.
   auto next = waiting_.begin();
-  while (next != waiting_.end() && !free_rows_.empty() && plan.tokens_left > 0 &&
+  while (next != waiting_.end() && free_rows_.size() > fetching && plan.tokens_left > 0 &&
          plan.outputs_left > 0) {
     Sequence& sequence = *next++->second;
     if (cache_.awaits_snapshot(sequence)) continue;
     const std::optional<int> slot = find_slot(sequence, stalled);
     if (!slot) continue;
+    const auto others = static_cast<int>(running_.size() + fetching);
+    const CacheManager::Fetching prefix = cache_.fetch(sequence, others);
+    if (prefix == CacheManager::Fetching::no_room) return;
+    if (prefix == CacheManager::Fetching::under_way) {
+      ++fetching;
+      continue;
+    }
     if (!config_.chunked_prefill && std::ssize(sequence.tokens()) > plan.tokens_left) return;
     // With a page to spare for each running sequence, the newcomer is not preempted at once.
-    const std::optional<int> cached = cache_.admit(sequence, static_cast<int>(running_.size()));
+    const std::optional<int> cached = cache_.admit(sequence, others);
     if (cache_.awaits_snapshot(sequence)) continue;
     if (!cached) return;
 
-    if (!sequence.has_started()) {
-      started_.push_back(sequence.id());
-      if (config_.prefix_caching) counters_.prefix_queries += sequence.tokens().size();
-      counters_.prefix_hits += *cached;
-    }
+    if (!sequence.has_started()) count_start(sequence, *cached);
     if (sequence.adapter()) {
       sequence.adapter_slot = *slot;
       adapters_.hold(*slot, sequence.adapter());
@@ -164,6 +216,9 @@ void Scheduler::add_span(Sequence& sequence, Plan& plan) {
   if (length == 0) return;
 
   length = cache_.cut(sequence, length);
+  if (must_wait(sequence, length)) return;
+  if (const int last = sequence.position() + length - 1; config_.stages > 1)
+    plan.step.relays.push_back({*sequence.row(), last, sequence.tokens()[last]});
   const Lookahead ahead = speculator_.choose(sequence, length);
   const Span& span =
       sequence.plan(length, ahead, cache_.prepare(sequence, ahead, plan.step), plan.step);
@@ -192,13 +247,14 @@ std::vector<Update> Scheduler::commit(const StepResult& result, double seconds) 
     Sequence& sequence = *step.owners[i];
     const Round round = result.rounds.empty() ? Round{} : result.rounds[i];
     const bool was_open = !sequence.has_ended();
-    if (std::optional<Update> update =
-            sequence.commit(span, result, first, outputs, round.accepted)) {
+    std::optional<Update> update = sequence.commit(span, result, first, outputs, round.accepted);
+    if (was_open) cache_.publish(sequence, sequence.computed());
+    if (update) {
+      if (sequence.take_lease()) update->leased_tokens = cache_.lease(sequence);
       speculator_.commit(sequence, span, round, round.proposal.of(result.proposals), *update);
       if (update->finish) speculator_.remember(sequence);
       updates.push_back(std::move(*update));
     }
-    if (was_open) cache_.publish(sequence, sequence.computed());
     first += span.outputs;
     if (sequence.has_ended()) retire(sequence);
   }

@@ -52,6 +52,12 @@ class Scheduler {
 
   std::vector<Update> abort_all();
 
+  // Copies of pages are decided here, and are to be begun before the step that was planned last.
+  PageMover& mover() { return cache_.mover(); }
+  std::vector<Pull> take_pulls() { return cache_.take_pulls(); }
+  // The request goes on with what has arrived, whether or not its pull has begun.
+  void end_pull(RequestId id, bool succeeded);
+
   // Fails while any request holds a page.
   bool reset_prefix_cache() { return cache_.reset(); }
 
@@ -83,6 +89,9 @@ class Scheduler {
 
   Sequence* find_open(RequestId id);
   std::optional<int> make_room();
+  bool must_wait(const Sequence& sequence, int length) const;
+  int64_t prompt_tokens_ahead() const;
+  void count_start(const Sequence& sequence, int cached);
   void admit_waiting(Plan& plan);
   std::optional<int> find_slot(Sequence& sequence, Sequence*& stalled) const;
   void add_span(Sequence& sequence, Plan& plan);

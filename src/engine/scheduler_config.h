@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
+#include <string>
 
 #include "program/backend.h"
 
@@ -35,6 +37,9 @@ struct SchedulerConfig {
   CacheLayout layout;
   int adapter_slots = 0;
   SpeculationConfig speculation{};
+  int stages = 1;      // Of a pipeline, which has a step in flight for each and does not speculate.
+  int host_pages = 0;  // For what is evicted.
+  std::optional<std::string> block_seed;  // If set, BlockEvents are reported, with this root.
 };
 
 // The most that one request of `limits.context` tokens holds at once.

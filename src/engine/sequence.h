@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/sha256.h"
@@ -39,6 +40,8 @@ class Sequence {
   std::optional<RowId> row() const { return row_; }
   bool has_started() const { return cached_tokens_.has_value(); }
   bool has_ended() const { return ended_; }
+  int prompt_length() const { return prompt_length_; }
+  bool is_drawing() const { return draws_in_flight_ > 0; }
   bool in_flight() const { return spans_in_flight_ > 0; }
 
   // Where its next span starts, and how long that could be. 0 once its last draw is planned.
@@ -80,9 +83,15 @@ class Sequence {
 
   Update abort();
 
-  // Both are kept by the CacheManager.
+  // What it has yet to do with a peer.
+  bool take_lease() { return std::exchange(request_.leases, false); }
+  int remote_tokens() const { return request_.remote_tokens; }
+  void forget_remote_tokens() { request_.remote_tokens = 0; }
+
+  // These are kept by the CacheManager.
   Holdings cache;
-  std::vector<Digest> chain;  // The salt's digest, then one for each full page.
+  std::vector<Digest> chain;         // The salt's digest, then one for each full page.
+  std::vector<Digest> public_chain;  // For BlockEvents: one for each full page.
 
   Guesses guesses;  // Kept by the Speculator.
 

@@ -38,14 +38,6 @@ bool StateKeeper::has_snapshot(Sequence& sequence, int position) {
   return true;
 }
 
-std::vector<PageId> StateKeeper::snapshot(Sequence& sequence, int position) {
-  std::vector<PageId> pages;
-  for (int part = 0; position > 0 && part < layout_.state_pages; ++part) {
-    pages.push_back(*pool_.find(key(sequence, position, part)));
-  }
-  return pages;
-}
-
 std::optional<std::vector<int>> StateKeeper::choose_stops(Sequence& sequence, int cached) {
   std::vector<int> stops;
   if (!shares_) return stops;

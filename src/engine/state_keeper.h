@@ -22,8 +22,8 @@ class StateKeeper {
  public:
   StateKeeper(const SchedulerConfig& config, PagePool& pool, PrefixKeys& keys);
 
-  bool has_snapshot(Sequence& sequence, int position);
-  std::vector<PageId> snapshot(Sequence& sequence, int position);
+  // Of one of the pages of a snapshot.
+  Digest key(Sequence& sequence, int position, int part);
 
   // Where a sequence with `cached` tokens should stop for snapshots: near the end of its prompt,
   // and where it parts from earlier prompts. Nothing if another sequence is about to take one of
@@ -54,7 +54,7 @@ class StateKeeper {
  private:
   using Marks = std::unordered_set<size_t>;
 
-  Digest key(Sequence& sequence, int position, int part);
+  bool has_snapshot(Sequence& sequence, int position);
   size_t mark(Sequence& sequence, int position);
   bool changes_bank(const Sequence& sequence) const;
   void take_snapshot(Sequence& sequence);

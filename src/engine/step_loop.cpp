@@ -8,12 +8,16 @@
 namespace quire::engine {
 
 StepLoop::StepLoop(std::unique_ptr<Executable> executable, const SchedulerConfig& config,
-                   Engine::Listener listener, std::function<void(RequestId)> on_mask_ready)
+                   Engine::Listener listener, std::function<void(Command)> post)
     : executable_(std::move(executable)),
       mask_words_(mask_words(config.vocab_size)),
+      is_pipeline_(config.stages > 1),
+      post_(std::move(post)),
       listener_(std::move(listener)),
       scheduler_(config),
-      masks_(config.vocab_size, std::move(on_mask_ready)) {}
+      masks_(config.vocab_size, [this](RequestId id) {
+        post_([id](StepLoop& loop) { loop.scheduler_.resume(id); });
+      }) {}
 
 void StepLoop::add(Request request) {
   has_news_ = true;
@@ -26,7 +30,22 @@ void StepLoop::abort(RequestId id) {
   if (std::optional<Update> last = scheduler_.abort(id)) note(std::move(*last));
 }
 
+void StepLoop::end_pull(RequestId id, bool succeeded) {
+  scheduler_.end_pull(id, succeeded);
+  has_news_ = true;
+}
+
+void StepLoop::fail(RequestId id, std::string fault) {
+  if (scheduler_.abort(id)) note({.id = id, .finish = Finish::failed, .fault = std::move(fault)});
+}
+
+void StepLoop::end_lease(RequestId id) {
+  mover().end_lease(id);
+  has_news_ = true;
+}
+
 bool StepLoop::advance() {
+  if (copies_committed_ < copies_launched_) commit_copies(0);
   launch_steps();
   send();  // Before the wait, which may be long.
   if (in_flight_.empty()) return false;
@@ -36,15 +55,20 @@ bool StepLoop::advance() {
 
 void StepLoop::drain() {
   while (!in_flight_.empty()) advance_oldest();
+  launch_copies();
+  commit_copies(copies_launched_);
 }
 
 bool StepLoop::reset_prefix_cache() {
   drain();  // A request that has just ended keeps its pages until then.
+  has_news_ = true;
   return scheduler_.reset_prefix_cache();
 }
 
 void StepLoop::replace(std::unique_ptr<Executable> executable) {
   for (Update& last : scheduler_.abort_all()) note(std::move(last));
+  drain();
+  mover().end_transfers();
   QUIRE_CHECK(reset_prefix_cache());
   scheduler_.forget_adapters();
   executable_ = std::move(executable);
@@ -54,7 +78,13 @@ void StepLoop::replace(std::unique_ptr<Executable> executable) {
 void StepLoop::launch_steps() {
   while (!awaits_masks_) {
     const std::optional<Step> step = scheduler_.plan();
+    launch_copies();
+    for (Pull& pull : scheduler_.take_pulls()) {
+      report_.pulls.push_back(std::move(pull));
+      has_news_ = true;
+    }
     if (!step) return;
+    if (copies_committed_ < copies_launched_) commit_copies(mover().last_batch_before(*step));
     for (const RequestId id : scheduler_.take_started()) {
       masks_.begin({.id = id});
       report_.started.push_back(id);
@@ -68,9 +98,29 @@ void StepLoop::launch_steps() {
   }
 }
 
+void StepLoop::launch_copies() {
+  while (std::optional<PageMover::Copies> next = mover().take_copies()) {
+    ++copies_launched_;
+    executable_->copy_pages(std::move(next->pages),
+                            [copies = copies_, post = post_, on_moved = std::move(next->on_moved)](
+                                std::optional<std::string> fault) {
+                              if (on_moved) on_moved(!fault);
+                              copies->note(std::move(fault));
+                              post([](StepLoop&) {});  // It may be asleep.
+                            });
+  }
+}
+
+void StepLoop::commit_copies(uint64_t least) {
+  for (const uint64_t made = copies_->await(least); copies_committed_ < made; ++copies_committed_) {
+    mover().commit_copies();
+    has_news_ = true;
+  }
+}
+
 // Supplying masks is a stage of its own, so that the next step is launched before the wait.
 void StepLoop::advance_oldest() {
-  if (awaits_masks_ && in_flight_.size() == 1) {
+  if (awaits_masks_ && (is_pipeline_ || in_flight_.size() == 1)) {
     supply_masks();
   } else {
     collect();
@@ -107,7 +157,7 @@ void StepLoop::collect() {
     std::optional<std::string> fault = masks_.vet(update);
     if (fault) update.finish.reset();
     if (!fault && !update.finish) masks_.begin(update);
-    if (!fault || !update.tokens.empty()) note(std::move(update));
+    if (!fault || !update.tokens.empty() || update.leased_tokens) note(std::move(update));
     if (fault) end_stuck(id, std::move(*fault));
   }
 }
@@ -126,6 +176,7 @@ void StepLoop::note(Update update) {
 void StepLoop::send() {
   if (!std::exchange(has_news_, false)) return;
   report_.time = Clock::now();
+  report_.blocks = mover().log().take();
   report_.statistics = scheduler_.statistics();
   listener_(std::exchange(report_, {}));
 }

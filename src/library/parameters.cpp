@@ -31,8 +31,9 @@ Parameters::Parameters(std::string_view json) {
   server::openai::Call call;
   serving::Request& own = call.request;
   read_strictly(
-      json, server::without(call.fields(), {"model", "stream", "stream_options", "request_id",
-                                            "return_token_ids", "return_tokens_as_token_ids"}) +
+      json, server::without(call.fields(),
+                            {"model", "stream", "stream_options", "request_id", "return_token_ids",
+                             "return_tokens_as_token_ids", "kv_transfer_params"}) +
                 Fields{field("max_tokens", own.default_max_tokens, kind::integer(1), ""),
                        field("logprobs", own.logprobs, kind::integer(-1), ""),
                        field("detokenize", own.detokenize, kind::boolean(), ""),

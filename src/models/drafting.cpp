@@ -36,6 +36,9 @@ Model build_draft_model(const Blueprint& blueprint) {
   const int wanted = blueprint.target->vocab_size();
   if (std::abs(model.program.vocab_size() - wanted) > kMostPadding)
     blueprint.config.refuse("vocab_size", fmt::format("the model's is {}", wanted));
+  for (Op& op : model.program.ops) {
+    if (auto* embed = std::get_if<op::Embed>(&op)) embed->may_lack_token = true;
+  }
   model.program.drafter = {.logits = model.program.result};
   return model;
 }

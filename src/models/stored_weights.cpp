@@ -73,6 +73,12 @@ class StoredWeights final : public Weights {
     tensor.read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
   }
 
+  void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
+                    std::span<std::byte> out) const override {
+    if (!type_of(weight)) return Weights::read_columns(weight, first_row, columns, type, out);
+    read(weight.inputs(columns), first_row, type, out);
+  }
+
   QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
     return read_rows(matrix_of(weight), weight, first_row, rows);
   }

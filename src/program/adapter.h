@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/sha256.h"
 #include "program/program.h"
 
 namespace quire {
@@ -34,6 +35,7 @@ struct Adapter {
   uint64_t serial;  // No other in the process has it, and it is not 0.
   std::string name;
   std::map<Site, LowRank> parts;
+  Digest contents{};  // The same in any process.
 
   const LowRank* find(Site site) const {
     const auto found = parts.find(site);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,6 +15,8 @@
 #include "program/adapter.h"
 #include "program/cache_layout.h"
 #include "program/mask.h"
+#include "program/page_copies.h"
+#include "program/placement.h"
 #include "program/program.h"
 #include "program/quantized_rows.h"
 #include "program/speculation.h"
@@ -31,7 +34,11 @@ class WeightSource {
   virtual void read(const WeightSpec& weight, int first_row, DType type,
                     std::span<std::byte> out) const = 0;
 
-  // The same for a weight that has a quantization, which it keeps. By default there is none.
+  // The same for only some columns of a matrix. By default whole rows are read, and cut.
+  virtual void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
+                            std::span<std::byte> out) const;
+
+  // As `read`, for a weight that has a quantization, which it keeps. By default there is none.
   virtual QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const;
 };
 
@@ -59,6 +66,7 @@ struct CompileOptions {
   bool batch_invariant = false;
   AdapterLimits adapters{};
   Speculation speculation{};
+  size_t host_weight_bytes = 0;  // An accelerator keeps up to this much of the weights on the host.
 };
 
 inline constexpr int kMaxStepsInFlight = 2;
@@ -69,7 +77,9 @@ class Executable {
   virtual ~Executable() = default;
 
   virtual CacheLayout cache_layout() const { return {}; }
+  // On one device, and then over all the ranks that share the page.
   virtual size_t page_bytes() const = 0;
+  virtual size_t whole_page_bytes() const { return page_bytes(); }
 
   // The bytes left for the cache if this process may use `share` of the device's memory.
   virtual size_t cache_budget(double share) const = 0;
@@ -77,21 +87,32 @@ class Executable {
   // Called once, before the first step. A page that a row is given may hold anything, NaN too.
   virtual void allocate_cache(int pages) = 0;
 
+  // Makes room for this many pages in host memory. Called at most once, before the first step.
+  virtual void allocate_host_pages(int pages);
+
+  // The copies follow those before them and all steps that have been launched, none of which waits
+  // for masks. Later steps may run beside them. `done` is called once they are made, or with the
+  // reason why they were not: on any thread, and whether or not steps are collected.
+  virtual void copy_pages(PageCopies copies, CopyListener done);
+
   // Fills a slot that no uncollected step uses, for the steps launched from now on. The adapter is
   // within the limits, and no reference to it is kept. By default there are no slots.
   virtual void load_adapter(int slot, const Adapter& adapter);
 
   // Queues a step, which has at least one span, and returns without waiting. Steps run in order,
-  // and at most kMaxStepsInFlight are uncollected.
+  // and at most kMaxStepsInFlight are uncollected, or in a pipeline one for each stage.
   virtual void launch(const Step& step) = 0;
 
-  // A step with masks runs the model and then waits for this call, which comes once every earlier
-  // step is collected and before the next is launched. `write` may block, and is called as late as
-  // possible.
+  // A step with masks runs the model and then waits for this call, which comes before the next is
+  // launched, and except in a pipeline once every earlier step is collected. `write` may block, and
+  // is called as late as possible.
   virtual void supply_masks(const MaskWriter& write) = 0;
 
   // Waits for the oldest uncollected step.
   virtual StepResult collect() = 0;
+
+  // Whether that would not leave the calling thread idle.
+  virtual bool can_collect() const { return true; }
 
   // Runs a step that has no masks, when none is in flight. Returns the seconds that each op took
   // and then those of the sampling, or nothing if the back end cannot tell.
@@ -113,7 +134,11 @@ struct DeviceInfo {
   int step_rows = 128;
   // About how many more tokens double the time of a step that has one.
   int doubling_tokens = 16;
+  std::string kind;         // Devices of one kind compute the same bits.
+  std::string bus_address;  // On the PCI bus, if it is there: "0000:3b:00.0".
 };
+
+using FailureListener = std::function<void(const std::string& reason)>;
 
 class Backend {
  public:
@@ -126,6 +151,13 @@ class Backend {
   // page size, or a model too large for the device.
   virtual std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                               const CompileOptions& options) = 0;
+
+  // Connects to the other ranks, which must do the same. Programs are then the rank's shards.
+  virtual void join(const Placement& placement, Rendezvous& rendezvous);
+
+  // `on_failure` is called at most once, on any thread, if the device is lost. No call is under way
+  // when this returns, so null ends the watch.
+  virtual void watch(const FailureListener& /*on_failure*/) {}
 
   // Measures how fast the device reads its memory, in bytes a second: the limit on decoding.
   virtual double measure_bandwidth() = 0;

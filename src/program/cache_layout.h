@@ -16,6 +16,8 @@ struct CacheLayout {
   std::vector<int> windows{0};
   int state_pages = 0;  // In a bank.
 
+  bool operator==(const CacheLayout&) const = default;
+
   int bank_table(int bank) const { return static_cast<int>(windows.size()) + bank; }
   int tables() const { return bank_table(state_pages > 0 ? 2 : 0); }
 };

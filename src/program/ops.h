@@ -2,12 +2,15 @@
 
 // The op set. backends/reference/ spells out the arithmetic of each.
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <variant>
 #include <vector>
 
+#include "base/ids.h"
+#include "base/range.h"
 #include "program/activation.h"
 
 namespace quire {
@@ -60,7 +63,8 @@ struct Embed {
   float scale = 1;
   // With positions, this token takes row 0 and is not counted, and the others start at row 1.
   std::optional<TokenId> padding;
-  int ahead = 0;  // It takes the token this many positions on.
+  int ahead = 0;                // It takes the token this many positions on.
+  bool may_lack_token = false;  // A draft model's table may lack the padding of the model's.
 };
 
 // Each of `groups` equal stretches of a row is normalised alone. The scale is as wide as a stretch,
@@ -170,6 +174,9 @@ struct Mixture {
   // Set by fusion, as for a Linear.
   std::optional<Norm> norm;
   std::optional<ValueId> residual;
+
+  // A rank may have only some of the router's experts, from this one on. The others add nothing.
+  int first_expert = 0;
 };
 
 // The SiLU of a causal convolution of each of the first columns of `in` along the sequence. The
@@ -220,10 +227,26 @@ struct SelectOutputs {
   Pool pool = Pool::last;
 };
 
+// The sum of the tensor ranks' `in`. Every rank gets the same bits.
+struct Reduce {
+  ValueId in;
+  ValueId out;
+  std::optional<ValueId> residual;
+};
+
+// The tensor ranks' `in`, side by side.
+struct Gather {
+  ValueId in;
+  std::vector<Range> parts;  // Each rank's columns.
+  ValueId out;
+
+  int widest() const { return std::ranges::max(parts, {}, &Range::count).count; }
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::Normalize, op::Add, op::Activate, op::Slice, op::Join,
                         op::Linear, op::HeadLinear, op::Attention, op::Mixture, op::Convolve,
-                        op::Scan, op::SelectOutputs>;
+                        op::Scan, op::SelectOutputs, op::Reduce, op::Gather>;
 
 }  // namespace quire

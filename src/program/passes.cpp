@@ -216,15 +216,19 @@ MemoryPlan plan_memory(const Program& program) {
     return std::nullopt;
   };
 
-  for (size_t i = 0; i < program.ops.size(); ++i) {
-    const ValueId out = output_of(program.ops[i]);
-    const size_t buffer = reusable(i, out).value_or(plan.buffers.size());
+  const auto place = [&](ValueId out, std::optional<size_t> reused) {
+    const size_t buffer = reused.value_or(plan.buffers.size());
     if (buffer == plan.buffers.size()) {
       plan.buffers.push_back(program[out]);
       busy_through.emplace_back();
     }
     plan.buffer_of[raw(out)] = static_cast<int>(buffer);
     busy_through[buffer] = last_use[raw(out)];
+  };
+  for (const ValueId value : program.taken_over) place(value, std::nullopt);
+  for (size_t i = 0; i < program.ops.size(); ++i) {
+    const ValueId out = output_of(program.ops[i]);
+    place(out, reusable(i, out));
   }
   return plan;
 }

@@ -31,11 +31,22 @@ int Program::vocab_size() const {
 }
 
 std::vector<ValueId> Program::exports() const {
+  if (!has_result()) return handed_on;
   std::vector<ValueId> ids{result};
+  for (const op::Gather* gather : all<op::Gather>()) {
+    if (is_result(gather->out)) ids.push_back(gather->in);
+  }
   if (drafter) ids.push_back(drafter->logits);
   if (drafter && drafter->head)
     ids.insert(ids.end(), {drafter->head->features, drafter->head->carried});
   return ids;
+}
+
+bool Program::is_wide(ValueId id) const {
+  for (const op::Gather* gather : all<op::Gather>()) {
+    if (gather->in == id || gather->out == id) return is_result(gather->out);
+  }
+  return is_result(id) && std::ranges::count(all<op::Linear>(), id, &op::Linear::out) > 0;
 }
 
 bool Program::needs_whole_prompts() const {

@@ -50,8 +50,8 @@ constexpr int first_visible(int position, int window) {
 template <typename Count>
 constexpr int row_in_table(const op::Embed& op, int rows, TokenId token, int position,
                            int second_segment, const Count& count_earlier) {
-  // A draft model's vocabulary may lack the padding of the model's.
-  if (op.by == op::Embed::By::token) return raw(token) < rows ? raw(token) : 0;
+  if (op.by == op::Embed::By::token)
+    return op.may_lack_token && raw(token) >= rows ? 0 : raw(token);
   if (op.by == op::Embed::By::segment) return position >= second_segment && rows > 1 ? 1 : 0;
   if (!op.padding) return position;
   return token == *op.padding ? 0 : 1 + position - count_earlier(*op.padding);
@@ -91,10 +91,14 @@ struct Program {
   std::vector<WeightSpec> weights;
   std::vector<CacheSpec> caches;
   std::vector<RopeSpec> ropes;
-  ValueId result{};  // One row for each output. If a Linear writes it, it is kept in fp32.
+  ValueId result{};  // One row for each output.
   // If so, the result goes to the host. Otherwise it is logits, which a Linear writes.
   bool pools = false;
   std::optional<Drafter> drafter;
+  // In a pipeline: the values that come from the stage before, and those that go to the next. All
+  // have a row for each token. A stage that hands any on has no result.
+  std::vector<ValueId> taken_over;
+  std::vector<ValueId> handed_on;
 
   const ValueSpec& operator[](ValueId id) const { return values[raw(id)]; }
   const WeightSpec& operator[](WeightId id) const { return weights[raw(id)]; }
@@ -106,8 +110,13 @@ struct Program {
   size_t model_ops() const { return drafter ? drafter->first_op : ops.size(); }
   // How many of its logits a drafter chooses from. A draft model may have more than the model.
   int draft_choices() const { return std::min(vocab_size(), (*this)[drafter->logits].width); }
-  bool is_result(ValueId id) const { return id == result || (drafter && id == drafter->logits); }
-  // The values that are still needed when their op's stage has ended.
+  bool has_result() const { return handed_on.empty(); }
+  bool is_result(ValueId id) const {
+    return (has_result() && id == result) || (drafter && id == drafter->logits);
+  }
+  // Whether it is kept in fp32: a result that a Linear writes, whole or in each rank's part.
+  bool is_wide(ValueId id) const;
+  // The values that need memory of their own: those that outlast the ops, and wide ones.
   std::vector<ValueId> exports() const;
 
   // Whether a prompt must be a single span, which no chunk and no cache hit may split.

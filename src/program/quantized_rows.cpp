@@ -35,11 +35,12 @@ QuantizedRows::QuantizedRows(Scheme scheme, int rows, int columns)
       halves_(index(rows, 0) * slab_halves_),
       bytes_(index(rows, 0) * slab_bytes_) {}
 
-void QuantizedRows::copy_row(int row, const QuantizedRows& from, int from_row) {
+void QuantizedRows::copy_row(int row, const QuantizedRows& from, int from_row, int first_column) {
+  const int slab = first_column / kSlab;
   factor(row) = from.factor(from_row);
-  std::copy_n(from.codes(from_row), slabs_ * kSlab, codes(row));
-  std::copy_n(from.halves(from_row), slabs_ * slab_halves_, halves(row));
-  std::copy_n(from.bytes(from_row), slabs_ * slab_bytes_, bytes(row));
+  std::copy_n(from.codes(from_row) + first_column, columns_, codes(row));
+  std::copy_n(from.halves(from_row, slab), slabs_ * slab_halves_, halves(row));
+  std::copy_n(from.bytes(from_row, slab), slabs_ * slab_bytes_, bytes(row));
 }
 
 void QuantizedRows::dequantize(int row, const std::vector<int>* order, std::span<float> out) const {

@@ -34,7 +34,8 @@ class QuantizedRows {
     return bytes_.data() + index(row, slab) * slab_bytes_;
   }
 
-  void copy_row(int row, const QuantizedRows& from, int from_row);
+  // `from` may be wider. If its groups have scales, `first_column` starts a slab.
+  void copy_row(int row, const QuantizedRows& from, int from_row, int first_column = 0);
 
   // A row's weights, by input. `order` is that of the Quantization, and may be null.
   void dequantize(int row, const std::vector<int>* order, std::span<float> out) const;

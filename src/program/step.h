@@ -13,27 +13,10 @@
 #include <vector>
 
 #include "base/ids.h"
+#include "base/range.h"
 #include "program/sampling.h"
 
 namespace quire {
-
-// A stretch of one of the flat arrays of a Step or a StepResult.
-struct Range {
-  int32_t first = 0;
-  int32_t count = 0;
-
-  template <typename T>
-  std::span<const T> of(const std::vector<T>& all) const {
-    return std::span(all).subspan(first, count);
-  }
-};
-
-template <typename T, typename More>
-Range append(std::vector<T>& all, const More& more) {
-  const Range range{static_cast<int32_t>(all.size()), static_cast<int32_t>(more.size())};
-  all.insert(all.end(), more.begin(), more.end());
-  return range;
-}
 
 inline constexpr int32_t kOneSegment = std::numeric_limits<int32_t>::max();
 
@@ -52,6 +35,13 @@ struct PageGrant {
   int32_t index;
   PageId page;
   int32_t table = 0;
+};
+
+// Tells the earlier stages of a pipeline of a token that the last has drawn.
+struct Relay {
+  RowId row;
+  int32_t position;
+  TokenId token;
 };
 
 // Which of a row's two banks has its recurrent state before a span, and which gets it afterwards.
@@ -109,10 +99,11 @@ inline int count_tokens(std::span<const Span> spans) {
   return tokens;
 }
 
-// Setups apply first, then grants, then the spans run.
+// Setups apply first, then grants and relays, then the spans run.
 struct Step {
   std::vector<RowSetup> setups;
   std::vector<PageGrant> grants;
+  std::vector<Relay> relays;
   std::vector<Span> spans;
   std::vector<TokenId> tokens;
   std::vector<TokenBias> biases;

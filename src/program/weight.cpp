@@ -65,4 +65,11 @@ WeightSpec WeightSpec::picked(std::vector<int> outputs) const {
   return result;
 }
 
+WeightSpec WeightSpec::inputs(Range range) const {
+  WeightSpec result = view ? *this : with_view(*this);
+  result.view->first += range.first * result.view->input_stride;
+  result.columns = range.count;
+  return result;
+}
+
 }  // namespace quire

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/range.h"
 #include "program/quantization.h"
 
 namespace quire {
@@ -24,6 +25,13 @@ struct WeightView {
   }
 };
 
+// What a rank keeps of a weight of the whole program.
+struct WeightPart {
+  int whole;                 // The index of that weight.
+  std::vector<int> outputs;  // In rising order. Empty takes all.
+  int first_input = 0;
+};
+
 // A tensor of the checkpoint or a part of one, as a back end gets it: row-major. A vector is one
 // row.
 struct WeightSpec {
@@ -37,7 +45,8 @@ struct WeightSpec {
   // Only a table, or a matrix of a Linear or of an expert, can have this. The projections of one
   // product have the same, and so do the experts of one op, apart from their orders.
   std::optional<Quantization> quantization;
-  bool is_drafts = false;  // Whether it is in the checkpoint of the drafter.
+  bool is_drafts = false;          // Whether it is in the checkpoint of the drafter.
+  std::optional<WeightPart> part;  // Only in a rank's program.
 
   int outputs() const { return role == Role::matrix ? rows : columns; }
   std::vector<int64_t> stored_shape() const;
@@ -55,6 +64,8 @@ struct WeightSpec {
   // These two choose outputs. Nothing follows `picked`.
   WeightSpec slice(int first, int count, int step = 1) const;
   WeightSpec picked(std::vector<int> outputs) const;
+  // Some columns of a matrix. It comes last.
+  WeightSpec inputs(Range range) const;
 };
 
 }  // namespace quire

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/strings.h"
 #include "server/tracing.h"
 #include "server/workers.h"
 
@@ -13,24 +14,32 @@ namespace {
 using serving::Output;
 using Reason = serving::Ending::Reason;
 
-std::optional<Problem> find_problem(const Context& context, const Output& output) {
+constexpr auto kReplicaHeader = "X-data-parallel-rank";
+
+std::optional<int> chosen_replica(const http::Request& request) {
+  const std::optional<std::string_view> given = request.header(kReplicaHeader);
+  if (!given) return std::nullopt;
+  const std::optional<uint16_t> replica = to_number<uint16_t>(*given);
+  if (!replica) throw RequestError(kReplicaHeader, "{} must be a whole number.", kReplicaHeader);
+  return *replica;
+}
+
+std::optional<Problem> find_problem(const Output& output) {
   if (!output.ending) return std::nullopt;
   if (output.ending->reason == Reason::stuck)
     return Problem{400, "BadRequestError", output.ending->fault};
   if (output.ending->reason != Reason::failed) return std::nullopt;
-  return Problem::internal("The engine has failed: " + context.service.failure().value_or(""));
+  return Problem::internal(output.ending->fault);
 }
 
-serving::Service::Sink stream_sink(const Context& context, ExchangePtr exchange,
-                                   std::shared_ptr<Answer> answer) {
-  return
-      [&context, exchange = std::move(exchange), answer = std::move(answer)](const Output& output) {
-        if (const std::optional<Problem> problem = find_problem(context, output)) {
-          exchange->write(answer->failure_events(*problem), true);
-        } else {
-          exchange->write(answer->events(output), output.last);
-        }
-      };
+serving::Service::Sink stream_sink(ExchangePtr exchange, std::shared_ptr<Answer> answer) {
+  return [exchange = std::move(exchange), answer = std::move(answer)](const Output& output) {
+    if (const std::optional<Problem> problem = find_problem(output)) {
+      exchange->write(answer->failure_events(*problem), true);
+    } else {
+      exchange->write(answer->events(output), output.last);
+    }
+  };
 }
 
 // A whole reply can run to many megabytes, so a worker writes it.
@@ -43,9 +52,8 @@ serving::Service::Sink whole_sink(const Context& context, const ExchangePtr& exc
           answer_or_refuse(*exchange, [&] { exchange->respond(answer->whole(outputs)); });
         });
       });
-  return [&context, exchange, collect = std::move(collect)](Output output) {
-    if (const std::optional<Problem> problem = find_problem(context, output))
-      refuse(*exchange, *problem);
+  return [exchange, collect = std::move(collect)](Output output) {
+    if (const std::optional<Problem> problem = find_problem(output)) refuse(*exchange, *problem);
     collect(std::move(output));
   };
 }
@@ -54,8 +62,7 @@ void start(const Context& context, const ExchangePtr& exchange, serving::Request
            const std::shared_ptr<Answer>& answer, const FieldNames& names) {
   if (exchange->closed()) return;  // The client left while its request was prepared.
   const bool streams = request.streams;
-  auto sink =
-      streams ? stream_sink(context, exchange, answer) : whole_sink(context, exchange, answer);
+  auto sink = streams ? stream_sink(exchange, answer) : whole_sink(context, exchange, answer);
   sink = traced(context, exchange->request(), request, std::move(sink));
   try {
     exchange->keep(std::make_shared<serving::Generation>(
@@ -88,6 +95,8 @@ void start_in_lane(const Context& context, const ExchangePtr& exchange, serving:
 void generate(const Context& context, const ExchangePtr& exchange, serving::Request request,
               std::shared_ptr<Answer> answer, FieldNames names) {
   request.arrival = exchange->request().arrival;
+  request.replica = chosen_replica(exchange->request());
+  names.emplace("replica", kReplicaHeader);
   start_in_lane(
       context, exchange, std::move(request),
       [&context, exchange, answer = std::move(answer), names = std::move(names)](

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 #include <sstream>
 #include <utility>
 #include <vector>
@@ -115,19 +116,6 @@ struct Metrics::Series {
     mean_token_time.Observe(timings.decode / std::max(choice.output_tokens - 1, 1));
   }
 
-  // Gateways read the one series that is there, and its time.
-  void record_adapters(const engine::Statistics& statistics) {
-    const auto joined = [](const std::set<std::string>& names) {
-      return utf8::repair(fmt::format("{}", fmt::join(names, ",")));
-    };
-    Gauge& now = adapters->Add({{"max_lora", std::to_string(adapter_slots)},
-                                {"running_lora_adapters", joined(statistics.running_adapters)},
-                                {"waiting_lora_adapters", joined(statistics.waiting_adapters)}});
-    now.SetToCurrentTime();
-    if (Gauge* before = std::exchange(adapters_now, &now); before != nullptr && before != &now)
-      adapters->Remove(before);
-  }
-
   void add_drafts(int positions) {
     draft_totals = {
         &counter("spec_decode_num_drafts_total", "Times that a sequence had drafts verified."),
@@ -148,14 +136,11 @@ struct Metrics::Series {
     for (size_t i = 0; i < accepted_at.size(); ++i) raise_to(*accepted_at[i], drafts.accepted[i]);
   }
 
+  prometheus::Registry& registry;
   Labels labels;
   Bounds lengths;
-  int adapter_slots;
-  prometheus::Family<Gauge>* adapters = nullptr;  // Null if there are no slots.
-  Gauge* adapters_now = nullptr;
   std::array<Counter*, 3> draft_totals{};
   std::vector<Counter*> accepted_at;
-  prometheus::Registry registry{prometheus::Registry::InsertBehavior::Merge};
 
   Gauge& running = gauge("num_requests_running", "Sequences that are running.");
   Gauge& waiting = gauge("num_requests_waiting", "Sequences that wait to run.");
@@ -170,6 +155,10 @@ struct Metrics::Series {
   Counter& preemptions = counter("num_preemptions_total", "Sequences put back for lack of cache.");
   Counter& prefix_queries = counter("prefix_cache_queries_total", "Tokens sought in the cache.");
   Counter& prefix_hits = counter("prefix_cache_hits_total", "Tokens found in the cache.");
+  Counter& external_queries =
+      counter("external_prefix_cache_queries_total", "Tokens sought in other caches.");
+  Counter& external_hits =
+      counter("external_prefix_cache_hits_total", "Tokens found in other caches.");
   std::map<Reason, Counter*> ended{
       {Reason::stop, ended_by("stop")},     {Reason::tool_calls, ended_by("stop")},
       {Reason::stuck, ended_by("error")},   {Reason::length, ended_by("length")},
@@ -201,47 +190,79 @@ struct Metrics::Series {
   Histogram& step_tokens = histogram("iteration_tokens_total", "Tokens in a step.", kStepBounds);
 };
 
-Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
-    : series_(new Series{.labels = {{"engine", "0"}, {"model_name", utf8::repair(model_name)}},
-                         .lengths = one_two_five(model.context()),
-                         .adapter_slots = model.scheduler.adapter_slots}) {
-  const Labels settings{
-      {"engine", "0"},
-      {"block_size", std::to_string(model.scheduler.limits.page_size)},
-      {"num_gpu_blocks", std::to_string(model.scheduler.pages)},
-      {"cache_dtype", std::string(model.cache_type)},
-      {"enable_prefix_caching", model.scheduler.prefix_caching ? "True" : "False"}};
-  series_->add(prometheus::BuildGauge(), "cache_config_info", "The KV cache's settings.", settings)
-      .Set(1);
-  record(SleepState::awake);
-  if (model.scheduler.adapter_slots > 0) {
-    series_->adapters = &prometheus::BuildGauge()
-                             .Name("vllm:lora_requests_info")
-                             .Help("The adapters in use, and when that was.")
-                             .Register(series_->registry);
-    series_->record_adapters({});
-  }
-  if (const int drafts = model.scheduler.speculation.drafts; drafts > 0)
-    series_->add_drafts(drafts);
+struct Metrics::All {
+  prometheus::Registry registry{prometheus::Registry::InsertBehavior::Merge};
+  std::vector<std::unique_ptr<Series>> replicas;
 
-  // Nothing raises these, but a query that finds no series gives no result at all.
-  series_->counter("external_prefix_cache_queries_total", "Tokens sought in other caches.");
-  series_->counter("external_prefix_cache_hits_total", "Tokens found in other caches.");
-  series_->ended_by("repetition");
+  // Gateways read the one series that is there, and its time.
+  void record_adapters(int replica, const engine::Statistics& statistics) {
+    const std::scoped_lock lock(mutex);
+    in_use[replica] = {statistics.running_adapters, statistics.waiting_adapters};
+    const auto joined = [&](size_t state) {
+      std::set<std::string> names;
+      for (const auto& [each, own] : in_use) names.insert(own[state].begin(), own[state].end());
+      return utf8::repair(fmt::format("{}", fmt::join(names, ",")));
+    };
+    Gauge& now = adapters->Add({{"max_lora", std::to_string(adapter_slots)},
+                                {"running_lora_adapters", joined(0)},
+                                {"waiting_lora_adapters", joined(1)}});
+    now.SetToCurrentTime();
+    if (Gauge* before = std::exchange(adapters_now, &now); before != nullptr && before != &now)
+      adapters->Remove(before);
+  }
+
+  int adapter_slots = 0;
+  prometheus::Family<Gauge>* adapters = nullptr;  // Null if there are no slots.
+  Gauge* adapters_now = nullptr;
+  std::mutex mutex;
+  std::map<int, std::array<std::set<std::string>, 2>> in_use;  // Running, and waiting.
+};
+
+Metrics::Metrics(const std::string& model_name, const serving::ModelInfo& model)
+    : all_(std::make_unique<All>()) {
+  for (int replica = 0; replica < model.replicas; ++replica) {
+    const std::string engine = std::to_string(replica);
+    Series& series = *all_->replicas.emplace_back(
+        new Series{.registry = all_->registry,
+                   .labels = {{"engine", engine}, {"model_name", utf8::repair(model_name)}},
+                   .lengths = one_two_five(model.context())});
+    const Labels settings{
+        {"engine", engine},
+        {"block_size", std::to_string(model.scheduler.limits.page_size)},
+        {"num_gpu_blocks", std::to_string(model.scheduler.pages)},
+        {"cache_dtype", std::string(model.cache_type)},
+        {"enable_prefix_caching", model.scheduler.prefix_caching ? "True" : "False"}};
+    series.add(prometheus::BuildGauge(), "cache_config_info", "The KV cache's settings.", settings)
+        .Set(1);
+    if (const int drafts = model.scheduler.speculation.drafts; drafts > 0)
+      series.add_drafts(drafts);
+    // Nothing raises it, but a query that finds no series gives no result at all.
+    series.ended_by("repetition");
+  }
+  record(SleepState::awake);
+  all_->adapter_slots = model.scheduler.adapter_slots;
+  if (all_->adapter_slots == 0) return;
+  all_->adapters = &prometheus::BuildGauge()
+                        .Name("vllm:lora_requests_info")
+                        .Help("The adapters in use, and when that was.")
+                        .Register(all_->registry);
+  all_->record_adapters(0, {});
 }
 
 Metrics::~Metrics() = default;
 
 void Metrics::record(const serving::Activity& activity) {
-  Series& series = *series_;
+  Series& series = *all_->replicas[activity.replica];
   const engine::Statistics& statistics = activity.statistics;
   series.running.Set(statistics.running);
   series.waiting.Set(statistics.waiting);
   series.cache_usage.Set(statistics.cache_usage);
-  if (series.adapters != nullptr) series.record_adapters(statistics);
+  if (all_->adapters != nullptr) all_->record_adapters(activity.replica, statistics);
   raise_to(series.preemptions, statistics.preemptions);
   raise_to(series.prefix_queries, statistics.prefix_queries);
   raise_to(series.prefix_hits, statistics.prefix_hits);
+  raise_to(series.external_queries, statistics.external_queries);
+  raise_to(series.external_hits, statistics.external_hits);
   series.record(statistics.drafts);
   series.prompt_tokens.Increment(static_cast<double>(activity.prompt_tokens));
   series.output_tokens.Increment(static_cast<double>(activity.output_tokens));
@@ -256,11 +277,13 @@ void Metrics::record(const serving::Activity& activity) {
 }
 
 void Metrics::record(SleepState state) {
-  for (const auto& [each, gauge] : series_->sleep_states) gauge->Set(each == state ? 1 : 0);
+  for (const std::unique_ptr<Series>& series : all_->replicas) {
+    for (const auto& [each, gauge] : series->sleep_states) gauge->Set(each == state ? 1 : 0);
+  }
 }
 
 std::string Metrics::render() const {
-  std::vector<prometheus::MetricFamily> families = series_->registry.Collect();
+  std::vector<prometheus::MetricFamily> families = all_->registry.Collect();
   for (size_t i = 0, current = families.size(); i < current; ++i) {
     if (const auto old = kOldNames.find(families[i].name); old != kOldNames.end()) {
       families.push_back(families[i]);

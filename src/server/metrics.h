@@ -23,8 +23,10 @@ class Metrics {
   std::string render() const;
 
  private:
-  struct Series;
-  std::unique_ptr<Series> series_;
+  struct Series;  // Of one replica.
+  struct All;
+
+  std::unique_ptr<All> all_;
 };
 
 }  // namespace quire::server

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <ctime>
+#include <deque>
 #include <optional>
 
 #include "base/log.h"
@@ -44,9 +45,13 @@ std::unique_ptr<otlp::Exporter> start_traces(const std::string& endpoint) {
   return std::make_unique<otlp::Exporter>(otlp::read_settings(endpoint));
 }
 
-std::unique_ptr<StatisticsLog> start_statistics(const Options& options) {
-  if (!options.engine_metrics || options.statistics_interval.count() == 0) return nullptr;
-  return std::make_unique<StatisticsLog>(options.statistics_interval);
+// One for each replica, or none.
+std::deque<StatisticsLog> start_statistics(const Options& options, int replicas) {
+  std::deque<StatisticsLog> logs;
+  if (!options.engine_metrics || options.statistics_interval.count() == 0) return logs;
+  for (int replica = 0; replica < replicas; ++replica)
+    logs.emplace_back(replica, options.statistics_interval);
+  return logs;
 }
 
 http::Port take_port(const Options& options) {
@@ -75,10 +80,10 @@ void serve(const Loader& load, const std::string& model, Options options) {
 
   const std::unique_ptr<serving::Service> service = load();
   Metrics metrics(options.model_names.front(), service->model());
-  const std::unique_ptr<StatisticsLog> statistics = start_statistics(options);
+  std::deque<StatisticsLog> statistics = start_statistics(options, service->model().replicas);
   service->observe([&](const serving::Activity& activity) {
     if (options.engine_metrics) metrics.record(activity);
-    if (statistics) statistics->record(activity);
+    if (!statistics.empty()) statistics[activity.replica].record(activity);
     if (activity.failure) exit_after_failure(*activity.failure);
   });
   Lanes lanes;

@@ -32,8 +32,10 @@ void write_drafts(const engine::DraftCounts& before, const engine::DraftCounts& 
 
 }  // namespace
 
-StatisticsLog::StatisticsLog(std::chrono::milliseconds interval)
-    : interval_(interval), thread_([this](const std::stop_token& stop) { run(stop); }) {}
+StatisticsLog::StatisticsLog(int replica, std::chrono::milliseconds interval)
+    : replica_(replica),
+      interval_(interval),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 void StatisticsLog::record(const serving::Activity& activity) {
   const std::scoped_lock lock(mutex_);
@@ -67,10 +69,10 @@ void StatisticsLog::write(const Totals& before, const Totals& after, double seco
   }
   const uint64_t preemptions = after.engine.preemptions - before.engine.preemptions;
   log::info(
-      "Engine 000: Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} "
+      "Engine {:03}: Avg prompt throughput: {:.1f} tokens/s, Avg generation throughput: {:.1f} "
       "tokens/s, Running: {} reqs, Waiting: {} reqs, {}GPU KV cache usage: {:.1f}%, Prefix cache "
       "hit rate: {:.1f}%",
-      static_cast<double>(after.prompt_tokens - before.prompt_tokens) / seconds,
+      replica_, static_cast<double>(after.prompt_tokens - before.prompt_tokens) / seconds,
       static_cast<double>(after.output_tokens - before.output_tokens) / seconds,
       after.engine.running, after.engine.waiting,
       preemptions > 0 ? fmt::format("Preemptions: {}, ", preemptions) : "",

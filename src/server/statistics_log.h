@@ -14,7 +14,7 @@ namespace quire::server {
 // Logs a line of figures for each interval in which the engine worked, and sleeps while it is idle.
 class StatisticsLog {
  public:
-  explicit StatisticsLog(std::chrono::milliseconds interval);
+  StatisticsLog(int replica, std::chrono::milliseconds interval);
 
   void record(const serving::Activity& activity);
 
@@ -28,6 +28,7 @@ class StatisticsLog {
   void run(const std::stop_token& stop);
   void write(const Totals& before, const Totals& after, double seconds);
 
+  int replica_;
   std::chrono::milliseconds interval_;
   double hit_rate_ = 0;  // In the last interval that looked anything up.
 

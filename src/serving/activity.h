@@ -25,6 +25,7 @@ struct EndedRequest {
 
 // What the service did since it last told, for metrics and logs.
 struct Activity {
+  int replica = 0;  // All the rest is of this one.
   engine::Statistics statistics;
   int step_tokens = 0;
   int64_t prompt_tokens = 0;

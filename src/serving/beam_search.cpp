@@ -112,6 +112,7 @@ Request Search::next_step() const {
                .max_tokens = 1,
                .ignore_eos = true,
                .logprobs = std::min(alternatives_, service_.model().vocab_size),
+               .replica = request_.replica,
                .priority = request_.priority,
                .cache_salt = request_.cache_salt,
                .adapter = request_.adapter};
@@ -154,8 +155,9 @@ std::optional<std::vector<Output>> Search::proceed(std::vector<Output> outputs) 
   try {
     submit(std::move(step));
     return std::nullopt;
-  } catch (const Unavailable&) {
-    return cut_short({service_.failure() ? failed : aborted});
+  } catch (const Unavailable& fault) {
+    return cut_short(service_.failure() ? Ending{.reason = failed, .fault = fault.what()}
+                                        : Ending{aborted});
   } catch (const RequestError& fault) {
     return cut_short({.reason = stuck, .fault = fault.what()});
   }

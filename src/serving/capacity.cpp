@@ -120,4 +120,18 @@ CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& devi
   return {static_cast<int>(pages), fitting};
 }
 
+int choose_host_pages(const EngineOptions& options, bool shares_prefixes,
+                      const Executable& executable) {
+  if (!options.host_cache_bytes) return 0;
+  if (!shares_prefixes) {
+    throw Error("--kv-offloading-size needs prefix caching, which {}",
+                options.prefix_caching ? "this model cannot have" : "is off");
+  }
+  const uint64_t pages = *options.host_cache_bytes / executable.whole_page_bytes();
+  if (pages == 0)
+    throw Error("--kv-offloading-size is less than one block of {} bytes",
+                executable.whole_page_bytes());
+  return static_cast<int>(std::min(pages, kMaxPages));
+}
+
 }  // namespace quire::serving

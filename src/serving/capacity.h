@@ -21,4 +21,7 @@ struct CacheSize {
 CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& device,
                             const StepLimits& limits, const Executable& executable);
 
+int choose_host_pages(const EngineOptions& options, bool shares_prefixes,
+                      const Executable& executable);
+
 }  // namespace quire::serving

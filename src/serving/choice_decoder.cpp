@@ -84,6 +84,9 @@ void ChoiceDecoder::end(engine::Finish finish, Output& output) {
     case engine::Finish::stuck:
       output.ending = {Ending::Reason::stuck};
       break;
+    case engine::Finish::failed:
+      output.ending = {Ending::Reason::failed};
+      break;
     case engine::Finish::aborted:
       output.ending = {Ending::Reason::aborted};
       break;

@@ -64,6 +64,27 @@ struct SpeculationOptions {
   std::optional<int> context;
 };
 
+// There is a rank for each part of each replica, and the nodes have equal shares of them in order.
+struct ParallelOptions {
+  Partition partition;
+  int replicas = 1;
+
+  int nodes = 1;
+  int node = 0;  // The first has the front.
+  std::string front_host = "127.0.0.1";
+  uint16_t front_port = 29501;
+
+  // Both are for this node's ranks, and may be empty.
+  std::vector<int> gpus;
+  std::vector<std::vector<int>> processors;
+  bool binds = true;  // Whether a rank is kept to cores of its own, or near its GPU.
+
+  int ranks() const { return replicas * partition.ranks(); }
+  int ranks_on_node() const { return ranks() / nodes; }
+  // A process can only choose its GPU before it starts CUDA, which the caller's may have done.
+  bool needs_processes() const { return ranks() > 1 || (!gpus.empty() && gpus.front() != 0); }
+};
+
 // Which model to run, and within what limits. What is unset is chosen for the model and device.
 struct EngineOptions {
   hub::ModelReference model;
@@ -84,6 +105,7 @@ struct EngineOptions {
   cpu::Options cpu;
   bool graphs = true;
   bool batch_invariant = false;
+  ParallelOptions parallel;
 
   std::optional<int> max_context;       // Unset: the model's own limit, or the longest that fits.
   bool allow_long_context = false;      // Let `max_context` exceed the model's limit.
@@ -91,6 +113,8 @@ struct EngineOptions {
   std::optional<uint64_t> cache_bytes;  // Wins over `memory_share`.
   std::optional<int> cache_pages;       // Wins over both.
   std::optional<int> page_size;
+  std::optional<uint64_t> host_cache_bytes;   // For a replica's evicted pages.
+  std::optional<uint64_t> host_weight_bytes;  // For each GPU's weights.
 
   std::optional<int> max_sequences;  // In a step.
   std::optional<int> max_step_tokens;

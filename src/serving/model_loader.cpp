@@ -1,15 +1,15 @@
 #include "serving/model_loader.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "models/gguf/gguf_model.h"
 #include "models/model.h"
 #include "program/cost.h"
 #include "serving/capacity.h"
-#include "serving/pooling_plan.h"
-#include "serving/reloader.h"
+#include "serving/opened_model.h"
+#include "serving/ranks/launcher.h"
 
 namespace quire::serving {
 namespace {
@@ -36,26 +36,6 @@ uint64_t step_weight_bytes(const Program& program, DType dtype) {
   return static_cast<uint64_t>(cost.bytes);
 }
 
-models::Purpose purpose_of(const std::optional<PoolingPlan>& pooling,
-                           const QuantizationPlan& quantization, std::optional<int> context) {
-  return {pooling ? std::optional(pooling->head) : std::nullopt, context, quantization.cache};
-}
-
-// `gguf` is null for a folder.
-models::Config read_config(const std::filesystem::path& path, const hub::Gguf* gguf,
-                           const EngineOptions& options) {
-  const std::string& overrides = options.config_overrides;
-  if (options.config_source.empty()) {
-    return gguf != nullptr ? models::gguf_config(*gguf, overrides)
-                           : models::Config::read(path / "config.json", overrides);
-  }
-  const hub::ModelReference source{
-      .name = options.config_source, .cache = options.model.cache, .token = options.model.token};
-  const std::filesystem::path file = hub::resolve(source, hub::Files::text) / "config.json";
-  return gguf != nullptr ? models::gguf_config(*gguf, file, overrides)
-                         : models::Config::read(file, overrides);
-}
-
 class InterruptibleSource final : public WeightSource {
  public:
   InterruptibleSource(const WeightSource& source, const std::function<void()>& interrupt)
@@ -77,57 +57,11 @@ class InterruptibleSource final : public WeightSource {
   const std::function<void()>& interrupt_;
 };
 
-}  // namespace
-
-std::filesystem::path locate_model(const EngineOptions& options) {
-  const auto refuse_unsupported = [&](const std::filesystem::path& folder) {
-    const models::Config config = read_config(folder, nullptr, options);
-    models::build_model(
-        config, *models::random_weights(),
-        purpose_of(plan_pooling(folder, config, options.pooling), {config, options}, {}));
-  };
-  using enum hub::Files;
-  const hub::Files files = options.random_weights ? text : options.needs_gguf ? gguf : all;
-  return hub::resolve(options.model, files, refuse_unsupported);
-}
-
-LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& options,
-                       const std::function<void()>& interrupt) {
-  const auto start = std::chrono::steady_clock::now();
-  const auto gguf = hub::is_gguf(path) ? std::make_shared<const hub::Gguf>(path) : nullptr;
-  const models::Config config = read_config(path, gguf.get(), options);
-  if (config.has("auto_map")) {
-    log::warning(
-        "The checkpoint brings code of its own (auto_map). Quire does not run it, and computes the "
-        "architecture as transformers defines it");
-  }
-  std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
-  const QuantizationPlan quantization(config, options);
-  const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
-  const SpeculationPlan speculation(options);
-  const auto reloader = std::make_shared<Reloader>(Reloader::Recipe{config, quantization, purpose,
-                                                                    options.cache_type.has_value(),
-                                                                    options.adapters, speculation});
-  if (options.random_weights) {
-    reloader->take(models::random_weights(quantization.stored));
-  } else if (gguf) {
-    reloader->take(models::gguf_weights(gguf, config));
-  } else {
-    reloader->take(path);
-  }
-  const models::Weights& weights = reloader->weights();
-  models::Model built = reloader->model();
-  if (pooling) pooling->finish(config, built);
-  const Program& program = built.program;
-
-  LoadedModel model{.backend = select_backend(options.device, options.cpu),
-                    .program = program,
-                    .vocab_size = program.vocab_size(),
-                    .eos_tokens = models::eos_tokens(config)};
-  if (pooling) model.pooling = std::move(pooling->model);
-  const DeviceInfo device = model.backend->device();
-  model.dtype = options.dtype.value_or(choose_dtype(config, weights, program, device));
-  if (model.dtype == DType::f16 && models::overflows_float16(config)) {
+void settle_types(const EngineOptions& options, const OpenedModel& opened, const DeviceInfo& device,
+                  LoadedModel& model) {
+  model.dtype = options.dtype.value_or(
+      choose_dtype(opened.config, opened.reloader->weights(), model.program, device));
+  if (model.dtype == DType::f16 && models::overflows_float16(opened.config)) {
     throw Error("this family's activations outgrow float16: use --dtype bfloat16");
   }
   const DType* cache_dtype =
@@ -137,55 +71,121 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
         "--kv-cache-dtype {} is not supported with a model that runs in {}; set --dtype to match",
         name_of(*cache_dtype), name_of(model.dtype));
   }
-  model.cache_type = cache_type_name(program);
-  model.step_weight_bytes = step_weight_bytes(program, model.dtype);
+  model.cache_type = cache_type_name(model.program);
+  model.step_weight_bytes = step_weight_bytes(model.program, model.dtype);
+}
+
+// The cache that every replica can have.
+CacheSize common_cache_size(const EngineOptions& options, const DeviceInfo& device,
+                            const StepLimits& limits, std::span<const Replica> replicas) {
+  std::vector<CacheSize> sizes;
+  for (const Replica& replica : replicas)
+    sizes.push_back(choose_cache_size(options, device, limits, *replica.executable));
+  return std::ranges::min(sizes, {}, &CacheSize::pages);
+}
+
+std::string describe_devices(const ParallelOptions& parallel, const DeviceInfo& device) {
+  if (parallel.ranks() == 1) return device.description;
+  const Partition& partition = parallel.partition;
+  return fmt::format("{} ranks (tensor {}{}, pipeline {}, data {}), the first on {},",
+                     parallel.ranks(), partition.tensor_ranks,
+                     partition.whole_experts ? " with whole experts" : "", partition.stages,
+                     parallel.replicas, device.description);
+}
+
+void log_capacity(const LoadedModel& model) {
+  const engine::SchedulerConfig& config = model.scheduler;
+  const auto gibibytes = [&](int pages) {
+    return static_cast<double>(pages * model.executable().whole_page_bytes()) * 0x1p-30;
+  };
+  const auto tokens = [&](int pages) {
+    return 1.0 * pages * round_up(config.limits.context, config.limits.page_size) /
+           static_cast<double>(engine::pages_for_request(config.layout, config.limits));
+  };
+  log::info("The context is {} tokens, and the cache holds {:.0f} ({:.2f} GiB)",
+            config.limits.context, tokens(config.pages), gibibytes(config.pages));
+  if (config.host_pages > 0) {
+    log::info("Host memory holds {:.0f} more ({:.2f} GiB)", tokens(config.host_pages),
+              gibibytes(config.host_pages));
+  }
+}
+
+}  // namespace
+
+LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& options,
+                       const std::function<void()>& interrupt) {
+  const auto start = std::chrono::steady_clock::now();
+  OpenedModel opened = open_model(path, options);
+  auto& [config, pooling, quantization, speculation, reloader] = opened;
+  models::Model built = reloader->model();
+  if (pooling) pooling->finish(config, built);
+  LoadedModel model{.program = built.program,
+                    .vocab_size = built.program.vocab_size(),
+                    .eos_tokens = models::eos_tokens(config),
+                    .reloader = reloader};
+  if (pooling) model.pooling = std::move(pooling->model);
+  if (options.parallel.needs_processes()) {
+    model.replicas = start_replicas(path, options, *reloader, interrupt);
+  } else {
+    model.replicas.push_back({select_backend(options.device, options.cpu)});
+  }
+
+  const DeviceInfo device = model.backend().device();
+  settle_types(options, opened, device, model);
+  if (options.host_weight_bytes && !device.accelerator)
+    log::info("--cpu-offload-gb has no effect on the CPU, whose weights are in host memory");
   StepLimits limits = choose_limits(options, device, built);
   const CompileOptions compile_options{model.dtype,
                                        limits,
                                        options.graphs,
                                        options.batch_invariant,
                                        reloader->adapter_limits(),
-                                       speculation.for_backend()};
-  model.executable = model.backend->compile(
-      reloader->whole().program, InterruptibleSource(*speculation.source(weights), interrupt),
-      compile_options);
+                                       speculation.for_backend(),
+                                       options.host_weight_bytes.value_or(0)};
+  const std::unique_ptr<WeightSource> source = reloader->source();
+  side_by_side(model.replicas, [&](Replica& replica) {
+    replica.executable = replica.backend->compile(
+        opened.reloader->whole().program, InterruptibleSource(*source, interrupt), compile_options);
+  });
 
-  const CacheSize cache = choose_cache_size(options, device, limits, *model.executable);
-  model.executable->allocate_cache(cache.pages);
-  const bool splits_prompts = !program.needs_whole_prompts();
-  reloader->remember(*model.backend, compile_options, cache.pages);
-  model.reloader = reloader;
+  const CacheSize cache = common_cache_size(options, device, limits, model.replicas);
+  const bool splits_prompts = !model.program.needs_whole_prompts();
+  const bool shares_prefixes = options.prefix_caching && splits_prompts;
+  const int host_pages = choose_host_pages(options, shares_prefixes, model.executable());
+  reloader->remember(compile_options, cache.pages, host_pages);
+  side_by_side(model.replicas,
+               [&](Replica& replica) { opened.reloader->allocate(*replica.executable); });
+
   limits.context = cache.context;
+  const int stages = options.parallel.partition.stages;
+  const bool overlaps = options.overlap_steps.value_or(device.accelerator);
   model.scheduler = {
       .limits = limits,
       .pages = cache.pages,
-      .steps_in_flight = options.overlap_steps.value_or(device.accelerator) ? kMaxStepsInFlight : 1,
+      .steps_in_flight = std::max(stages, overlaps ? kMaxStepsInFlight : 1),
       .policy = options.policy,
-      .prefix_caching = options.prefix_caching && splits_prompts,
+      .prefix_caching = shares_prefixes,
       .chunked_prefill = options.chunked_prefill && splits_prompts,
       .max_chunk = splits_prompts ? options.max_chunk : 0,
       .vocab_size = model.vocab_size,
-      .layout = model.executable->cache_layout(),
+      .layout = model.executable().cache_layout(),
       .adapter_slots = compile_options.adapters.slots,
       .speculation = speculation.for_engine(reloader->whole(), device),
+      .stages = stages,
+      .host_pages = host_pages,
   };
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   log::info("Loaded {}{} in {} on {} in {:.1f} s", options.model.name,
             options.random_weights ? " with random weights" : "", name_of(model.dtype),
-            device.description, took.count());
+            describe_devices(options.parallel, device), took.count());
   if (quantization.conversion ||
       quantization.stored.method != models::QuantizationSettings::Method::none)
     log::info("The weights take {}", describe_weights(model.program, model.dtype));
   if (model.cache_type != "auto") log::info("The cache is in {}", model.cache_type);
   if (const int drafts = compile_options.speculation.drafts; drafts > 0)
     log::info("Speculating with up to {} draft tokens for a sequence", drafts);
-  const double requests =
-      1.0 * cache.pages /
-      static_cast<double>(engine::pages_for_request(model.scheduler.layout, limits));
-  log::info("The context is {} tokens, and the cache holds {:.0f} ({:.2f} GiB)", limits.context,
-            requests * round_up(limits.context, limits.page_size),
-            static_cast<double>(cache.pages * model.executable->page_bytes()) * 0x1p-30);
+  log_capacity(model);
   return model;
 }
 

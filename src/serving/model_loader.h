@@ -11,6 +11,7 @@
 #include "program/backend.h"
 #include "serving/engine_options.h"
 #include "serving/pooling_model.h"
+#include "serving/replica.h"
 
 namespace quire::serving {
 
@@ -18,17 +19,20 @@ class Reloader;
 
 // All that an engine::Engine is made from, and what its callers need to know of the model.
 struct LoadedModel {
-  std::unique_ptr<Backend> backend;
-  std::unique_ptr<Executable> executable;  // With its cache allocated.
-  engine::SchedulerConfig scheduler;       // `limits.context` is the longest request served.
+  std::vector<Replica> replicas;      // With their caches allocated.
+  engine::SchedulerConfig scheduler;  // `limits.context` is the longest request served.
   Program program;
   DType dtype;
   std::string_view cache_type;  // As --kv-cache-dtype has it.
   int vocab_size;
   std::vector<TokenId> eos_tokens;      // Those of config.json.
   uint64_t step_weight_bytes;           // The weights that every step reads.
-  std::shared_ptr<Reloader> reloader;   // Of use while the back end lives. It may be null.
+  std::shared_ptr<Reloader> reloader;   // It may be null.
   std::optional<PoolingModel> pooling;  // Unset if it generates.
+
+  // Of the first replica.
+  Backend& backend() const { return *replicas.front().backend; }
+  Executable& executable() const { return *replicas.front().executable; }
 };
 
 // Finds the model's folder or its GGUF file, downloading what is missing.

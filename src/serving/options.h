@@ -1,10 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "cluster/publisher.h"
 #include "serving/engine_options.h"
 #include "serving/structure.h"
 
@@ -30,6 +33,22 @@ struct QueueBounds {
   int64_t prompt_tokens = 64'000'000;  // Of sequences that have no output yet.
 };
 
+// How an instance hands the cache of a prompt to another.
+struct TransferOptions {
+  bool leases = true;       // Whether it listens for those that want its pages.
+  bool recomputes = false;  // Otherwise a request fails if its pages do not come.
+  std::string host = "localhost";
+  uint16_t port = 5600;   // 0 takes a free one.
+  std::string engine_id;  // Empty takes a random one.
+  std::chrono::milliseconds lease_time = std::chrono::seconds(30);
+  std::vector<std::string> allowed_hosts;  // To pull from. Empty allows any.
+};
+
+struct EventOptions {
+  cluster::PublisherOptions publisher;  // For the first replica. The others take the next ports.
+  std::string hash_seed = "vllm-none-hash";
+};
+
 struct Options {
   EngineOptions engine;
 
@@ -49,6 +68,8 @@ struct Options {
   int max_logprobs = 20;  // -1 allows the whole vocabulary.
   Sampling::Scores scores = Sampling::Scores::raw_logprobs;
   QueueBounds queue;
+  std::optional<TransferOptions> transfer;
+  std::optional<EventOptions> events;
 };
 
 }  // namespace quire::serving

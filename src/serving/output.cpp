@@ -28,6 +28,7 @@ void Output::append(Output next) {
   offsets.insert(offsets.end(), next.offsets.begin(), next.offsets.end());
   if (!next.prompt_scores.empty()) prompt_scores = std::move(next.prompt_scores);
   if (!next.vectors.empty()) vectors = std::move(next.vectors);
+  if (next.lease) lease = std::move(next.lease);
   cached_tokens = next.cached_tokens;
   ending = std::move(next.ending);
   timings = next.timings;

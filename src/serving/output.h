@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "serving/lease.h"
 
 namespace quire::serving {
 
@@ -19,13 +20,13 @@ struct Ending {
     tool_calls,
     aborted,
     stuck,   // No token could meet the request's constraints.
-    failed,  // The engine did. Service::failure() says why.
+    failed,  // The engine did, or a transfer of pages.
   };
 
   Reason reason;
   // The stop token or stop string that was met, unless it is the model's main EOS token.
   std::variant<std::monostate, TokenId, std::string> stop;
-  std::string fault;  // Why it is stuck.
+  std::string fault;  // Why it is stuck, or has failed.
 
   bool operator==(const Ending&) const = default;
 };
@@ -69,6 +70,7 @@ struct Output {
   std::optional<Ending> ending;            // Set in the choice's last, and in no other.
   std::optional<Timings> timings;          // With the ending, unless that came before any output.
   bool last = false;                       // Of the request: every choice has now ended.
+  std::optional<Lease> lease;              // In the first of a request that leases.
 
   void append(Output next);
 };

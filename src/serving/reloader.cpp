@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cluster/wire.h"
 #include "models/quantized/assignment.h"
 #include "models/quantized/stored_matrix.h"
 #include "models/tensor_names.h"
@@ -129,7 +130,7 @@ void Reloader::build(std::unique_ptr<models::Weights> weights, const Tensors& mu
   weights_ = std::move(weights);
   model_ = std::move(model);
   whole_ = std::move(whole);
-  if (backend_ != nullptr) options_.adapters = adapter_limits();
+  if (pages_ > 0) options_.adapters = adapter_limits();
 }
 
 AdapterLimits Reloader::adapter_limits() const {
@@ -138,20 +139,42 @@ AdapterLimits Reloader::adapter_limits() const {
   return {wanted.slots, wanted.rank, lora::choose_sites(model_.program, wanted.modules)};
 }
 
-void Reloader::remember(Backend& backend, const CompileOptions& options, int pages) {
-  backend_ = &backend;
-  options_ = options;
-  pages_ = pages;
+// Training changes all the weights that it changes at all, so a row of each shows it. Of many
+// experts, some are enough.
+Digest Reloader::fingerprint() const {
+  constexpr size_t kMostSampled = 512;
+  const Program& program = whole().program;
+  const std::unique_ptr<WeightSource> weights = source();
+  Sha256 hash;
+  hash.update(cluster::encode(program));
+  const size_t stride = ceil_div(program.weights.size(), kMostSampled) | 1;
+  for (size_t i = 0; i < program.weights.size(); i += stride) {
+    const WeightSpec& weight = program.weights[i];
+    std::vector<std::byte> row(weight.columns * sizeof(float));
+    weights->read(weight, 0, DType::f32, row);
+    hash.update(row);
+  }
+  return hash.finish();
 }
 
-std::unique_ptr<Executable> Reloader::reload() const {
+void Reloader::remember(const CompileOptions& options, int pages, int host_pages) {
+  options_ = options;
+  pages_ = pages;
+  host_pages_ = host_pages;
+}
+
+void Reloader::allocate(Executable& executable) const {
+  executable.allocate_cache(pages_);
+  if (host_pages_ > 0) executable.allocate_host_pages(host_pages_);
+}
+
+std::unique_ptr<Executable> Reloader::reload(Backend& backend) const {
   for (const auto& [name, tensor] : tensors_) {
     if (tensor.file->has_changed())
       throw Error("{} has been written to since it was loaded", tensor.file->path().string());
   }
-  std::unique_ptr<Executable> executable =
-      backend_->compile(whole().program, *recipe_.speculation.source(*weights_), options_);
-  executable->allocate_cache(pages_);
+  std::unique_ptr<Executable> executable = backend.compile(whole().program, *source(), options_);
+  allocate(*executable);
   return executable;
 }
 

@@ -42,9 +42,15 @@ class Reloader {
   AdapterLimits adapter_limits() const;
   const CompileOptions& options() const { return options_; }
 
-  // How the executable was first made. `backend` outlives this.
-  void remember(Backend& backend, const CompileOptions& options, int pages);
-  std::unique_ptr<Executable> reload() const;
+  // Tells apart programs, and checkpoints by a sample of their weights. It is the same in any
+  // process.
+  Digest fingerprint() const;
+  std::unique_ptr<WeightSource> source() const { return recipe_.speculation.source(*weights_); }
+
+  // How the executable was first made.
+  void remember(const CompileOptions& options, int pages, int host_pages);
+  void allocate(Executable& executable) const;
+  std::unique_ptr<Executable> reload(Backend& backend) const;
 
  private:
   void build(std::unique_ptr<models::Weights> weights, const Tensors& must_be_used);
@@ -55,9 +61,9 @@ class Reloader {
   std::unique_ptr<models::Weights> weights_;
   models::Model model_;  // Fused.
   std::optional<models::Model> whole_;
-  Backend* backend_ = nullptr;
   CompileOptions options_{};
   int pages_ = 0;
+  int host_pages_ = 0;
 };
 
 }  // namespace quire::serving

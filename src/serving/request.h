@@ -9,6 +9,7 @@
 
 #include "base/ids.h"
 #include "program/sampling.h"
+#include "serving/lease.h"
 #include "serving/structure.h"
 
 namespace quire {
@@ -80,6 +81,11 @@ struct Request {
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
   bool streams = false;  // Otherwise the caller gathers all outputs, which limits their logprobs.
+
+  // Both concern only the first prompt, and neither changes the result.
+  bool leases = false;
+  std::optional<Lease> leased;
+  std::optional<int> replica;  // Unset: the one that should answer soonest.
 
   bool admitted = false;  // It goes on with work that the queue has taken, so no bound applies.
   int64_t priority = 0;

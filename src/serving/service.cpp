@@ -34,7 +34,8 @@ Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
   dispatcher.submit(job, std::move(sequences), bounded);
   return Generation([weak = std::weak_ptr(job)] {
     if (const std::shared_ptr<Job> open = weak.lock()) {
-      for (size_t i = 0; i < open->choices.size(); ++i) open->engine->abort(open->id_of(i));
+      for (size_t i = 0; i < open->choices.size(); ++i)
+        open->choices[i].engine->abort(open->id_of(i));
     }
   });
 }
@@ -43,18 +44,23 @@ Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
 
 struct Service::Parts {
   Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults, const Options& options)
-      : info{model.scheduler,         model.dtype,
-             model.cache_type,        model.vocab_size,
-             model.step_weight_bytes, std::move(model.pooling)},
+      : info{model.scheduler,
+             model.dtype,
+             model.cache_type,
+             model.vocab_size,
+             model.step_weight_bytes,
+             std::move(model.pooling),
+             static_cast<int>(model.replicas.size()),
+             options.engine.parallel.partition},
         codec(std::move(text)),
         planner(planner_model(model, codec, std::move(defaults)), options),
         constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),
         scores(options.scores),
-        backend(std::move(model.backend)),
-        reloader(std::move(model.reloader)),
+        has_ranks(options.engine.parallel.needs_processes()),
+        reloader(model.reloader),
         adapters(options.engine,
                  [this](const std::filesystem::path& folder) { return read_adapter(folder); }),
-        dispatcher(std::move(model.executable), model.scheduler, options.queue) {
+        dispatcher(model, options) {
     for (const AdapterSource& source : options.engine.adapters.at_start)
       adapters.add(source.name, source, false);
   }
@@ -70,7 +76,7 @@ struct Service::Parts {
   Planner planner;
   Constraints constraints;
   Sampling::Scores scores;
-  std::unique_ptr<Backend> backend;
+  bool has_ranks;
   std::shared_ptr<Reloader> reloader;
   std::shared_mutex weights_mutex;  // Held alone while they are replaced.
   lora::Registry adapters;
@@ -167,6 +173,9 @@ Generation Service::generate(Request request, Sink sink) {
   }
 
   auto job = std::make_shared<Job>(Job{std::move(sink), request.arrival, request.choices});
+  job->replica = request.replica;
+  job->leased = request.leased;
+  sequences.front().leases = request.leases;
   const StopScanner stops(request.stop_strings, request.keep_stop_text);
   job->choices.reserve(sequences.size());
   for (const engine::Request& sequence : sequences) {
@@ -215,23 +224,24 @@ Generation Service::pool(PoolingRequest request, Sink sink) {
   return submit(parts_->dispatcher, job, std::move(sequences), true);
 }
 
-bool Service::reset_prefix_cache() { return parts_->dispatcher.engine().reset_prefix_cache(); }
+bool Service::reset_prefix_cache() { return parts_->dispatcher.reset_prefix_cache(); }
 
 void Service::sleep() {
   if (!parts_->reloader) throw Error("This model could not be loaded again, so it cannot sleep.");
   const std::scoped_lock lock(parts_->sleep_mutex);
-  if (!parts_->asleep.exchange(true)) parts_->dispatcher.engine().replace(nullptr);
+  if (!parts_->asleep.exchange(true)) parts_->dispatcher.sleep();
 }
 
 void Service::wake() {
   const std::scoped_lock lock(parts_->sleep_mutex);
   if (!asleep()) return;
-  parts_->dispatcher.engine().replace(parts_->reloader->reload());
+  parts_->dispatcher.wake(*parts_->reloader);
   parts_->asleep = false;
 }
 
 void Service::replace_weights(const std::function<void(Reloader&)>& replace) {
   const std::scoped_lock lock(parts_->sleep_mutex);
+  if (parts_->has_ranks) throw Error("Weights cannot be replaced in a model that runs on ranks.");
   if (!asleep()) throw Error("Weights can be replaced only while the model sleeps.");
   const std::scoped_lock alone(parts_->weights_mutex);
   replace(*parts_->reloader);

@@ -41,6 +41,8 @@ struct ModelInfo {
   int vocab_size;
   uint64_t step_weight_bytes;
   std::optional<PoolingModel> pooling;  // Unset if it generates.
+  int replicas = 1;
+  Partition partition{};
 
   int context() const { return scheduler.limits.context; }
 };

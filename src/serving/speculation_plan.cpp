@@ -27,6 +27,11 @@ class BothCheckpoints final : public WeightSource {
     source_of(weight).read(weight, first_row, type, out);
   }
 
+  void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
+                    std::span<std::byte> out) const override {
+    source_of(weight).read_columns(weight, first_row, columns, type, out);
+  }
+
   QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
     return source_of(weight).read_quantized(weight, first_row, rows);
   }

@@ -47,7 +47,7 @@ void probe(const Words& arguments) {
       }
     }
   };
-  test::drive(scheduler, *model.executable, write_masks, [&](const engine::Update& update) {
+  test::drive(scheduler, model.executable(), write_masks, [&](const engine::Update& update) {
     drafts[update.id] = update.drafts;
     Json line{{"request", update.id}, {"tokens", Json::array()}, {"drafts", update.drafts}};
     for (const engine::ScoredToken& drawn : update.tokens) line["tokens"].push_back(drawn.token);

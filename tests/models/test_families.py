@@ -4,6 +4,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from support.accuracy import HAS_GPU, TARGETS, Oracle, check, flags_for
 from support.families import CASES
+from support.ranks import on_ranks
 from support.server import serve
 from transformers import AutoTokenizer
 
@@ -23,6 +24,15 @@ def family(request, tmp_path_factory):
 def test_logprobs(build_dir, family, target):
     case, oracle = family
     check(build_dir, oracle, target, oracle.random_prompts(1, 17, 333, 64), case.flags)
+
+
+@pytest.mark.parametrize("target", ["float32", *FAMILY_TARGETS[2:]])
+def test_logprobs_on_ranks(build_dir, family, target):
+    case, oracle = family
+    # A layer that reads another's cache stays in its stage, and here that is all of them.
+    stages = 1 if case.config.get("num_kv_shared_layers") else 2
+    flags = [*case.flags, *on_ranks(target, tp=2, pp=stages)]
+    check(build_dir, oracle, target, oracle.random_prompts(1, 17, 233), flags)
 
 
 def test_a_cached_prefix_changes_no_bit(build_dir, family):

@@ -119,7 +119,10 @@ serving::LoadedModel parrot(const text::Tokenizer& tokenizer, int context,
   constexpr int kPageSize = 16;
   constexpr int kPadding = 8;  // Ids that the tokenizer does not know.
   const int vocab_size = tokenizer.size() + kPadding;
-  return {.executable = std::make_unique<Parrot>(*tokenizer.eos(), vocab_size, std::move(on_start)),
+  std::vector<serving::Replica> replicas(1);
+  replicas[0].executable =
+      std::make_unique<Parrot>(*tokenizer.eos(), vocab_size, std::move(on_start));
+  return {.replicas = std::move(replicas),
           .scheduler = {.limits = {kRows, 2048, 2048, context, kPageSize},
                         .pages = kRows * ceil_div(context, kPageSize),
                         .vocab_size = vocab_size},

@@ -44,6 +44,36 @@ void Cache::allocate(int pages) {
   pages_ = pages;
 }
 
+void Cache::allocate_host_pages(int pages) {
+  host_pages_ = Reservation(pages * page_bytes(), Reservation::Pages::huge);
+}
+
+void Cache::copy(const PageCopies& copies, ThreadPool& pool) const {
+  const auto host = [&](HostPageId page) {
+    QUIRE_CHECK(raw(page) * page_bytes() < host_pages_.size());
+    return host_pages_.data() + raw(page) * page_bytes();
+  };
+  const auto each = [&](const auto& list, const auto& copy_one) {
+    pool.for_each(static_cast<int>(list.size()), [&](int i, int) { copy_one(list[i], i); });
+  };
+  each(copies.saves, [&](PageCopy one, int) { read_page(one.page, host(one.host)); });
+  each(copies.loads, [&](PageCopy one, int) { write_page(one.page, host(one.host)); });
+  each(copies.exports,
+       [&](PageId page, int i) { read_page(page, &copies.exported[i * page_bytes()]); });
+  each(copies.imports,
+       [&](PageId page, int i) { write_page(page, &copies.imported[i * page_bytes()]); });
+}
+
+void Cache::read_page(PageId page, std::byte* out) const {
+  for (int index = 0; index < plan_.units; ++index)
+    std::copy_n(unit(page, index), plan_.unit_bytes, out + index * plan_.unit_bytes);
+}
+
+void Cache::write_page(PageId page, const std::byte* in) const {
+  for (int index = 0; index < plan_.units; ++index)
+    std::copy_n(in + index * plan_.unit_bytes, plan_.unit_bytes, unit(page, index));
+}
+
 std::byte* Cache::unit(PageId page, size_t index) const {
   QUIRE_CHECK(raw(page) >= 0 && raw(page) < pages_);
   const auto number = static_cast<uint32_t>(raw(page));

@@ -6,7 +6,9 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/rows.h"
+#include "base/thread_pool.h"
 #include "program/cache_layout.h"
+#include "program/page_copies.h"
 #include "program/program.h"
 
 namespace quire::cpu {
@@ -27,6 +29,9 @@ class Cache {
   size_t page_bytes() const { return plan_.page_bytes(); }
   void allocate(int pages);
 
+  void allocate_host_pages(int pages);
+  void copy(const PageCopies& copies, ThreadPool& pool) const;
+
   // The strip that holds a position of a row.
   std::byte* strip(CacheId layer, int head, const Row& row, int position) const;
 
@@ -40,6 +45,8 @@ class Cache {
     size_t strip_bytes;
   };
 
+  void read_page(PageId page, std::byte* out) const;
+  void write_page(PageId page, const std::byte* in) const;
   std::byte* unit(PageId page, size_t index) const;
   // The floats from `first` to the end of their unit.
   std::span<float> state_at(const Row& row, int bank, size_t first) const;
@@ -50,6 +57,7 @@ class Cache {
   std::vector<Layer> layers_;
   CachePlan plan_;
   Reservation memory_;
+  Reservation host_pages_;
 };
 
 }  // namespace quire::cpu

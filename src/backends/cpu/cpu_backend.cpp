@@ -45,12 +45,17 @@ class CpuBackend final : public Backend {
             .accelerator = false,
             .page_size = kStrip,
             // Longer steps would be no faster for each token, and would stall streams.
-            .step_tokens = std::clamp(64 * threads_, 512, 2048)};
+            .step_tokens = std::clamp(64 * threads_, 512, 2048),
+            .kind = std::string(set_.name)};
   }
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                       const CompileOptions& options) override {
-    return make_executable(program, weights, options, make_processor(options.dtype));
+    return make_executable(program, weights, options, make_processor(options.dtype), peers_);
+  }
+
+  void join(const Placement& placement, Rendezvous& rendezvous) override {
+    peers_ = std::make_shared<Peers>(placement, rendezvous);
   }
 
   double measure_bandwidth() override {
@@ -69,6 +74,7 @@ class CpuBackend final : public Backend {
   InstructionSet set_;
   int threads_;
   std::vector<int> processors_;
+  std::shared_ptr<Peers> peers_;
 };
 
 }  // namespace

@@ -23,9 +23,10 @@ size_t less_or_zero(size_t bytes, size_t taken) { return bytes - std::min(bytes,
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(Program program, const CompileOptions& options,
-                std::unique_ptr<Processor> processor)
+                std::unique_ptr<Processor> processor, std::shared_ptr<Peers> peers)
       : processor_(std::move(processor)),
-        forward_(std::move(program), options.limits, options.adapters, *processor_),
+        forward_(std::move(program), options.limits, options.adapters, *processor_,
+                 std::move(peers)),
         rows_(options.limits, forward_.cache().layout()),
         samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {
     if (options.speculation.lookup) {
@@ -61,6 +62,20 @@ class CpuExecutable final : public Executable {
 
   void allocate_cache(int pages) override { forward_.cache().allocate(pages); }
 
+  void allocate_host_pages(int pages) override {
+    if (const size_t available = host_memory().available; pages * page_bytes() > available) {
+      throw Error("--kv-offloading-size needs {:.1f} GiB of memory, and {:.1f} GiB is available",
+                  gibibytes(pages * page_bytes()), gibibytes(available));
+    }
+    forward_.cache().allocate_host_pages(pages);
+  }
+
+  void copy_pages(PageCopies copies, CopyListener done) override {
+    while (!steps_.empty()) finished_.push_back(run_oldest({}));
+    forward_.cache().copy(copies, processor_->pool);
+    done(std::nullopt);
+  }
+
   void load_adapter(int slot, const Adapter& adapter) override {
     forward_.adapters().load(slot, adapter);
   }
@@ -71,12 +86,15 @@ class CpuExecutable final : public Executable {
   }
 
   void supply_masks(const MaskWriter& write) override {
-    QUIRE_CHECK(steps_.size() == 1 && !finished_);
-    finished_ = run_oldest(write);
+    QUIRE_CHECK(steps_.size() == 1 && finished_.empty());
+    finished_.push_back(run_oldest(write));
   }
 
   StepResult collect() override {
-    return finished_ ? *std::exchange(finished_, std::nullopt) : run_oldest({});
+    if (finished_.empty()) return run_oldest({});
+    StepResult result = std::move(finished_.front());
+    finished_.pop_front();
+    return result;
   }
 
   std::vector<double> time_ops(const Step& step) override {
@@ -106,6 +124,7 @@ class CpuExecutable final : public Executable {
     const std::vector<Span> spans = rows_.begin(step);
     Batch batch = rows_.lay_out(spans, step.biases);
     const Matrix& logits = forward_.run(batch, after_each_op);
+    if (!forward_.program().has_result()) return {};
     if (forward_.program().pools) return vectors(logits, batch);
     masks_.resize(static_cast<size_t>(step.masks) * mask_words(logits.width));
     if (step.masks > 0) write_masks(masks_);
@@ -181,15 +200,17 @@ class CpuExecutable final : public Executable {
   std::unique_ptr<Proposer> proposer_;
   std::deque<Step> steps_;
   std::vector<uint32_t> masks_;
-  std::optional<StepResult> finished_;  // A step with masks runs when they are supplied.
+  std::deque<StepResult> finished_;  // Steps run sooner for their masks, or before a copy.
 };
 
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(const Program& program, const WeightSource& source,
                                             const CompileOptions& options,
-                                            std::unique_ptr<Processor> processor) {
-  auto executable = std::make_unique<CpuExecutable>(program, options, std::move(processor));
+                                            std::unique_ptr<Processor> processor,
+                                            std::shared_ptr<Peers> peers) {
+  auto executable =
+      std::make_unique<CpuExecutable>(program, options, std::move(processor), std::move(peers));
   executable->load(source);
   return executable;
 }

@@ -33,10 +33,11 @@ size_t max_operands(const Program& program, const StepLimits& limits) {
 }  // namespace
 
 Forward::Forward(Program program, const StepLimits& limits, AdapterLimits adapters,
-                 Processor& processor)
+                 Processor& processor, std::shared_ptr<Peers> peers)
     : program_(std::move(program)),
       adapter_limits_(std::move(adapters)),
       processor_(processor),
+      peers_(std::move(peers)),
       kernels_(processor.kernels),
       weights_(program_, kernels_, adapter_limits_),
       values_(program_, limits),
@@ -50,7 +51,9 @@ Forward::Forward(Program program, const StepLimits& limits, AdapterLimits adapte
 
 const Matrix& Forward::run(const Batch& batch, const std::function<void()>& after_each_op) {
   experts_used_.clear();
+  for (const ValueId id : program_.taken_over) peers_->take_over(rows_of(id, batch), values_[id]);
   run(std::span(program_.ops).first(program_.model_ops()), batch, after_each_op);
+  for (const ValueId id : program_.handed_on) peers_->hand_on(rows_of(id, batch), values_[id]);
   return values_[program_.result];
 }
 
@@ -176,6 +179,18 @@ void Forward::run(const op::SelectOutputs& op, const Batch& batch) {
     }
     kernels_.scale(out, 1 / static_cast<float>(output.pooled), out.data());
   });
+}
+
+void Forward::run(const op::Reduce& op, const Batch& batch) {
+  if (const int rows = rows_of(op.out, batch); rows > 0) {
+    peers_->reduce(processor_, rows, values_[op.in], op.residual ? values_[*op.residual] : Matrix{},
+                   values_[op.out]);
+  }
+}
+
+void Forward::run(const op::Gather& op, const Batch& batch) {
+  if (const int rows = rows_of(op.out, batch); rows > 0)
+    peers_->gather(processor_, rows, op, values_[op.in], values_[op.out]);
 }
 
 void Forward::run(const op::Linear& op, const Batch& batch) {

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/grouped.h"
+#include "backends/cpu/peers.h"
 #include "backends/cpu/recurrent.h"
 
 namespace quire::cpu {
@@ -13,7 +14,8 @@ namespace quire::cpu {
 class Forward {
  public:
   // Takes no memory yet. The processor must outlive this.
-  Forward(Program program, const StepLimits& limits, AdapterLimits adapters, Processor& processor);
+  Forward(Program program, const StepLimits& limits, AdapterLimits adapters, Processor& processor,
+          std::shared_ptr<Peers> peers = nullptr);
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
@@ -58,10 +60,13 @@ class Forward {
   void run(const op::Convolve& op, const Batch& batch) { recurrent_.run(op, batch, cache_); }
   void run(const op::Scan& op, const Batch& batch) { recurrent_.run(op, batch, cache_); }
   void run(const op::SelectOutputs& op, const Batch& batch);
+  void run(const op::Reduce& op, const Batch& batch);
+  void run(const op::Gather& op, const Batch& batch);
 
   const Program program_;
   const AdapterLimits adapter_limits_;
   Processor& processor_;
+  std::shared_ptr<Peers> peers_;
   const Kernels& kernels_;
   Weights weights_;
   Values values_;

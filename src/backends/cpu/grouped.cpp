@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace quire::cpu {
 
@@ -54,7 +55,7 @@ void GroupedRunner::run(const op::HeadLinear& op, int rows) {
 void GroupedRunner::route(const op::Mixture& op, std::span<const int> adapters) {
   const auto rows = static_cast<int>(adapters.size());
   const size_t chosen = op.routing.chosen;
-  const Matrix logits = hidden_.matrix(static_cast<int>(op.experts.size()));
+  const Matrix logits = hidden_.matrix(program_[op.router.weight].rows);
   const LinearJob job{.rows = rows,
                       .in = values_[op.router_in.value_or(op.in)],
                       .norm = op.router_in ? RowNorm{} : weights_.norm(op.norm),
@@ -69,8 +70,14 @@ void GroupedRunner::route(const op::Mixture& op, std::span<const int> adapters) 
 }
 
 void GroupedRunner::sort_by_expert(const op::Mixture& op, std::span<const int> adapters) {
-  first_slot_.assign(op.experts.size() + 1, 0);
-  for (const Choice& choice : choices_) ++first_slot_[choice.expert];
+  const auto experts = static_cast<int>(op.experts.size());
+  first_slot_.assign(experts + 1, 0);
+  for (Choice& choice : choices_) {
+    // Those of other ranks' experts get the slots after the last that are used.
+    choice.expert -= op.first_expert;
+    if (choice.expert < 0 || choice.expert > experts) choice.expert = experts;
+    ++first_slot_[choice.expert];
+  }
   std::partial_sum(first_slot_.begin(), first_slot_.end(), first_slot_.begin());
   slot_of_choice_.resize(choices_.size());
   token_of_slot_.resize(choices_.size());
@@ -99,7 +106,7 @@ int GroupedRunner::run(const op::Mixture& op, std::span<const int> adapters) {
       added.job.weights = &weights_.matrix(added.projections[0].weight);
       added.adapters = &adapter_of_slot_[first_slot_[i]];
     }
-    adapters_.run(expert_jobs_);
+    if (!expert_jobs_.empty()) adapters_.run(expert_jobs_);
   };
   pairs_.resize(op.experts.size());
   run_experts([&](size_t expert, int slot) {
@@ -122,8 +129,10 @@ int GroupedRunner::run(const op::Mixture& op, std::span<const int> adapters) {
     const std::span<float> out = values_[op.out][row];
     if (!op.residual) std::ranges::fill(out, 0);
     const float* sum = op.residual ? values_[*op.residual][row].data() : out.data();
-    for (int i = row * chosen; i < (row + 1) * chosen; ++i, sum = out.data()) {
-      processor_.kernels.blend(results[slot_of_choice_[i]], choices_[i].share, sum, 1, out.data());
+    for (int i = row * chosen; i < (row + 1) * chosen; ++i) {
+      if (slot_of_choice_[i] >= first_slot_.back()) continue;
+      processor_.kernels.blend(results[slot_of_choice_[i]], choices_[i].share,
+                               std::exchange(sum, out.data()), 1, out.data());
     }
   });
   return static_cast<int>(expert_jobs_.size());

@@ -43,6 +43,7 @@ std::vector<Span> Rows::begin(const Step& step) {
     QUIRE_CHECK(grant.table * row.table_size < row.pages.size());
     row.page(grant.table, grant.index) = grant.page;
   }
+  for (const Relay& relay : step.relays) at(relay.row).tokens[relay.position] = relay.token;
   std::vector<Span> spans;
   spans.reserve(step.spans.size());
   for (const Span& span : step.spans) spans.push_back(settle(span));

@@ -60,8 +60,8 @@ class Rows {
 
   Row& at(RowId id);
 
-  // Applies the step's setups and grants. Returns its spans at their true positions, and with only
-  // the drafts that there are.
+  // Applies the step's setups, grants and relays. Returns its spans at their true positions, and
+  // with only the drafts that there are.
   std::vector<Span> begin(const Step& step);
 
   // The result points into `biases`.

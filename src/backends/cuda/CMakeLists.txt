@@ -31,7 +31,7 @@ set_target_properties(quire_cuda_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 target_link_libraries(quire_cuda_hopper PRIVATE quire_program Boost::headers)
 
 target_link_libraries(quire_cuda_core
-  PUBLIC quire_program CUDA::cudart_static CUDA::cublasLt PRIVATE quire_cuda_hopper)
+  PUBLIC quire_program CUDA::cudart_static CUDA::cublasLt PRIVATE quire_cuda_hopper ${CMAKE_DL_LIBS})
 
 add_library(quire_cuda MODULE module.cpp)
 target_link_libraries(quire_cuda PRIVATE quire_cuda_core)

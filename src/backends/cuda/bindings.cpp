@@ -61,6 +61,18 @@ Forward::Launch Forward::bind(const op::SelectOutputs& op, Weights& /*weights*/)
   };
 }
 
+Forward::Launch Forward::bind(const op::Reduce& op, Weights& /*weights*/) {
+  return [this, op](Extent extent, const Shape&) {
+    peers_.reduce(extent, buffer(op.in), buffer(op.residual), buffer(op.out));
+  };
+}
+
+Forward::Launch Forward::bind(const op::Gather& op, Weights& /*weights*/) {
+  return [this, op, wide = program_.is_wide(op.out)](Extent extent, const Shape&) {
+    peers_.gather(extent.rows, op, wide, buffer(op.in), buffer(op.out));
+  };
+}
+
 Forward::Launch Forward::bind_product(const op::Linear& op, LinearArgs args, Weights& weights) {
   args.rows = limits_.most_rows(program_[op.out]);
   args.inputs = program_[op.in].width;
@@ -87,7 +99,7 @@ Forward::Launch Forward::bind(const op::Linear& op, Weights& weights) {
                       {.outputs = program_[op.out].width,
                        .epilogue = {.gated = op.gated,
                                     .residual = buffer(op.residual),
-                                    .wide = program_.is_result(op.out),
+                                    .wide = program_.is_wide(op.out),
                                     .activation = op.activation},
                        .out = buffer(op.out),
                        .owns_input = readers_[raw(op.in)] == 1},
@@ -120,7 +132,7 @@ Forward::Launch Forward::bind(const op::Mixture& op, Weights& weights) {
                           .norm = op.router_in ? std::nullopt : op.norm};
   const Launch route = bind_product(
       router,
-      {.outputs = args.routing.experts, .epilogue = {.wide = true}, .out = mixture_.logits()},
+      {.outputs = args.routing.routed, .epilogue = {.wide = true}, .out = mixture_.logits()},
       weights);
   return [this, args, route, out = op.out](Extent extent, const Shape& shape) {
     route(extent, shape);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/kernels/pages.h"
 #include "backends/cuda/kernels/recurrent.h"
 #include "backends/cuda/runtime.h"
 #include "program/backend.h"
@@ -19,9 +20,10 @@ class Cache {
   size_t page_bytes() const { return plan_.page_bytes(); }
   void allocate(int pages);
 
-  // Both hold once it is allocated.
+  // These hold once it is allocated.
   void locate(CacheId layer, AttentionArgs& args) const;
   StateMemory state_of(ValueId op_output) const;
+  PageMemory memory() const { return {memory_, pages_, plan_.units, plan_.unit_bytes}; }
 
  private:
   std::map<ValueId, int> first_float_;

@@ -9,6 +9,7 @@
 #include "backends/cuda/kernels/drafts.h"
 #include "backends/cuda/kernels/probe.h"
 #include "backends/cuda/kernels/sampler.h"
+#include "backends/cuda/page_copier.h"
 #include "backends/cuda/proposer.h"
 #include "backends/cuda/support.h"
 #include "base/error.h"
@@ -17,7 +18,7 @@
 namespace quire::cuda {
 namespace {
 
-// For the graphs and for the kernels that are loaded on first use.
+// For the graphs, the copying of pages, and the kernels that are loaded on first use.
 constexpr size_t kLateBytes = 512 << 20;
 
 SamplerArgs allocate_sampler(const float* logits, int vocab_size, int blocks, Arena& arena) {
@@ -29,14 +30,14 @@ SamplerArgs allocate_sampler(const float* logits, int vocab_size, int blocks, Ar
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Gpu& gpu, const Program& program, const WeightSource& weights,
-                 const CompileOptions& options)
+                 const CompileOptions& options, const Peers& peers)
       : options_(options),
         free_before_(memory_status().free),
         stream_(make_stream()),
         queue_{stream_.get(), options.dtype, gpu},
-        forward_(program, weights, options, queue_),
+        forward_(program, weights, options, queue_, peers),
         vector_size_(program.pools ? program[program.result].width : 0),
-        sampler_(program.pools
+        sampler_(program.pools || !program.has_result()
                      ? SamplerArgs{}
                      : allocate_sampler(forward_.logits(), program.vocab_size(),
                                         std::min(options.limits.outputs, gpu.multiprocessors),
@@ -75,6 +76,12 @@ class CudaExecutable final : public Executable {
     check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
   }
 
+  void allocate_host_pages(int pages) override { copier().allocate_host_pages(pages); }
+
+  void copy_pages(PageCopies copies, CopyListener done) override {
+    copier().copy(std::move(copies), std::move(done));
+  }
+
   void load_adapter(int slot, const Adapter& adapter) override {
     forward_.load_adapter(slot, adapter);
   }
@@ -84,7 +91,10 @@ class CudaExecutable final : public Executable {
     if (options_.graphs) batch.pad_for_graph(options_.limits, forward_.division());
     Staging& staging = begin(step, std::move(batch));
     const Shape shape = staging.batch().shape();
+    const int tokens = count_tokens(step.spans);
+    forward_.take_over(tokens, shape);
     staging.batch().has_graph ? graphs_.launch(shape) : run(shape);
+    forward_.hand_on(tokens);
     if (step.masks == 0) finish(staging);
   }
 
@@ -98,7 +108,13 @@ class CudaExecutable final : public Executable {
 
   StepResult collect() override {
     QUIRE_CHECK(collected_ < launched_);
-    return stagings_[collected_++ % kMaxStepsInFlight].collect();
+    Staging& staging = stagings_[collected_++ % kMaxStepsInFlight];
+    staging.await_end();
+    return forward_.program().has_result() ? staging.result() : StepResult{};
+  }
+
+  bool can_collect() const override {
+    return stagings_[collected_ % kMaxStepsInFlight].has_ended();
   }
 
   // Stamps keep the kernels overlapped, which events between them would not.
@@ -131,6 +147,11 @@ class CudaExecutable final : public Executable {
   std::vector<int> experts_used() const override { return forward_.experts_used(); }
 
  private:
+  PageCopier& copier() {
+    if (!copier_) copier_.emplace(queue_, forward_.cache().memory());
+    return *copier_;
+  }
+
   Batch plan(const Step& step) {
     QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
     for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;
@@ -165,7 +186,7 @@ class CudaExecutable final : public Executable {
 
   void run(const Shape& shape, const std::function<void()>& after_each_op = {}) {
     forward_.run(shape, after_each_op);
-    if (shape.outputs == 0) return;
+    if (shape.outputs == 0 || !forward_.program().has_result()) return;
     if (vector_size_ > 0) return forward_.send_result(shape.outputs);
     sample(queue_, sampler_, forward_.state(), shape.outputs, Tasks::unmasked);
   }
@@ -184,15 +205,16 @@ class CudaExecutable final : public Executable {
   std::array<Staging, kMaxStepsInFlight> stagings_;
   uint64_t launched_ = 0;
   uint64_t collected_ = 0;
+  std::optional<PageCopier> copier_;
 };
 
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(const Gpu& gpu, const Program& program,
                                             const WeightSource& weights,
-                                            const CompileOptions& options) {
+                                            const CompileOptions& options, const Peers& peers) {
   refuse_unsupported(gpu, program, options);
-  return std::make_unique<CudaExecutable>(gpu, program, weights, options);
+  return std::make_unique<CudaExecutable>(gpu, program, weights, options, peers);
 }
 
 }  // namespace quire::cuda

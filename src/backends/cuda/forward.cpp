@@ -53,7 +53,7 @@ State allocate_state(const StepLimits& limits, const CacheLayout& layout, const 
 }  // namespace
 
 Forward::Forward(Program program, const WeightSource& source, const CompileOptions& options,
-                 const Queue& queue)
+                 const Queue& queue, const Peers& peers)
     : program_(std::move(program)),
       plan_(plan_memory(program_)),
       readers_(count_readers(program_)),
@@ -65,8 +65,10 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
       linear_(queue, options.batch_invariant),
       adapters_(queue, program_, options),
       mixture_(queue, program_, limits_, adapters_),
+      peers_(queue, peers, program_, options),
+      host_weights_(program_, queue, options.host_weight_bytes),
       speculates_(options.speculation.drafts > 0) {
-  Weights weights(program_, queue.dtype, arena_);
+  Weights weights(program_, queue.dtype, arena_, &host_weights_);
   allocate_activations();
   for (const RopeSpec& rope : program_.ropes)
     ropes_.push_back(
@@ -82,15 +84,10 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
   check(cudaDeviceSynchronize(), "loading the model");
 }
 
-bool Forward::is_wide(ValueId id) const {
-  return program_.is_result(id) &&
-         std::ranges::count(program_.all<op::Linear>(), id, &op::Linear::out) > 0;
-}
-
 void Forward::allocate_activations() {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
     const bool wide = std::ranges::any_of(program_.exports(), [&](ValueId id) {
-      return plan_.buffer_of[raw(id)] == i && is_wide(id);
+      return plan_.buffer_of[raw(id)] == i && program_.is_wide(id);
     });
     const ValueSpec& value = plan_.buffers[i];
     const size_t row_bytes = pitch_of(value.width) * size_of(wide ? DType::f32 : queue_.dtype);
@@ -105,12 +102,23 @@ void Forward::allocate_activations() {
 
 void Forward::send_result(int outputs) const {
   send_vectors(queue_, {outputs, program_[program_.result].width}, state_, buffer(program_.result),
-               is_wide(program_.result));
+               program_.is_wide(program_.result));
 }
 
 void Forward::run(const Shape& shape, const std::function<void()>& after_each) {
   if (shape.token_tiles > 0) adapters_.start_step();
+  host_weights_.begin_step();
   run(0, program_.model_ops(), shape, after_each);
+}
+
+void Forward::take_over(int tokens, const Shape& shape) const {
+  for (const ValueId id : program_.taken_over)
+    peers_.take_over({tokens, program_[id].width}, shape.tokens, buffer(id));
+}
+
+void Forward::hand_on(int tokens) const {
+  for (const ValueId id : program_.handed_on)
+    peers_.hand_on({tokens, program_[id].width}, buffer(id));
 }
 
 void Forward::run_drafter(const Shape& shape) {
@@ -139,7 +147,9 @@ void Forward::run(size_t first, size_t end, const Shape& shape,
   for (size_t i = first; i < end; ++i) {
     const ValueSpec& out = program_[output_of(program_.ops[i])];
     const int rows = out.rows == ValueSpec::Rows::tokens ? shape.tokens : shape.outputs;
+    host_weights_.before_op(i);
     if (rows > 0) launches_[i]({rows, out.width}, shape);
+    host_weights_.after_op(i);
     if (after_each) after_each();
   }
 }

@@ -8,6 +8,7 @@
 #include "backends/cuda/cache.h"
 #include "backends/cuda/linear_runner.h"
 #include "backends/cuda/mixture_runner.h"
+#include "backends/cuda/peers.h"
 #include "program/backend.h"
 #include "program/passes.h"
 
@@ -17,7 +18,7 @@ namespace quire::cuda {
 class Forward {
  public:
   Forward(Program program, const WeightSource& source, const CompileOptions& options,
-          const Queue& queue);
+          const Queue& queue, const Peers& peers = {});
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
 
@@ -31,6 +32,10 @@ class Forward {
 
   // Launches every op for the current step of the State.
   void run(const Shape& shape, const std::function<void()>& after_each = {});
+
+  // Before and after that, in a pipeline. `tokens` leaves out the filler.
+  void take_over(int tokens, const Shape& shape) const;
+  void hand_on(int tokens) const;
 
   size_t op_count() const { return program_.model_ops(); }
 
@@ -53,7 +58,6 @@ class Forward {
   void allocate_activations();
   void* buffer(ValueId id) const { return buffers_[plan_.buffer_of[raw(id)]]; }
   void* buffer(std::optional<ValueId> id) const { return id ? buffer(*id) : nullptr; }
-  bool is_wide(ValueId id) const;
   void run(size_t first, size_t end, const Shape& shape, const std::function<void()>& after_each);
 
   Launch bind(const op::Embed& op, Weights& weights);
@@ -69,6 +73,8 @@ class Forward {
   Launch bind(const op::Convolve& op, Weights& weights);
   Launch bind(const op::Scan& op, Weights& weights);
   Launch bind(const op::SelectOutputs& op, Weights& weights);
+  Launch bind(const op::Reduce& op, Weights& weights);
+  Launch bind(const op::Gather& op, Weights& weights);
 
   // The product of the op that is being bound. It adds the weights to `args`.
   Launch bind_product(const op::Linear& op, LinearArgs args, Weights& weights);
@@ -89,6 +95,8 @@ class Forward {
   LinearRunner linear_;
   AdapterRunner adapters_;
   MixtureRunner mixture_;
+  PeerRunner peers_;
+  HostWeights host_weights_;
   void* chunks_ = nullptr;  // For scans.
   std::vector<void*> buffers_;
   std::vector<RopeArgs> ropes_;

@@ -19,7 +19,7 @@ MixtureRunner::MixtureRunner(const Queue& queue, const Program& program, const S
   int hidden = 0;
   bool stages = false;
   for (const op::Mixture* op : ops) {
-    experts = std::max(experts, static_cast<int>(op->experts.size()));
+    experts = std::max(experts, program[op->router.weight].rows);
     chosen = std::max(chosen, op->routing.chosen);
     width = std::max(width, program[op->out].width);
     hidden = std::max(hidden, program[op->experts[0].up.weight].rows);
@@ -65,7 +65,9 @@ MixtureArgs MixtureRunner::bind(const Program& program, const op::Mixture& op, W
   const Matrix downs = weights.matrix(down);
   MixtureArgs args{
       .norm = weights.norm(op.norm),
-      .routing = {.experts = experts,
+      .routing = {.routed = program[op.router.weight].rows,
+                  .first = op.first_expert,
+                  .experts = experts,
                   .chosen = routing.chosen,
                   .sigmoid = routing.sigmoid,
                   .renormalizes = routing.renormalizes,
@@ -120,7 +122,7 @@ void MixtureRunner::run(MixtureArgs args, int rows, AdapterTiles tokens) const {
     if (tiled && product->bands.takes_fp8) product->rounding = product->rounding_with(slot_scales_);
   }
   Groups groups = groups_;
-  groups.size = tiled ? tiled_group_size(slots / experts) : kPlainGroupSize;
+  groups.size = tiled ? tiled_group_size(slots / args.routing.routed) : kPlainGroupSize;
   if (args.up.unpacks() || args.down.unpacks()) groups.size = std::min(groups.size, kMostBandSlots);
   groups.most = std::min(slots, experts + slots / groups.size);
   groups.one_input = rows == 1;

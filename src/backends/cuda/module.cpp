@@ -1,5 +1,7 @@
 #include "backends/cuda/module.h"
 
+#include <fmt/core.h>
+
 #include "backends/cuda/device.h"
 #include "backends/cuda/executable.h"
 #include "backends/cuda/peaks.h"
@@ -22,12 +24,19 @@ class CudaBackend final : public Backend {
             .can_be_invariant = gpu_.hopper,
             .step_tokens = large ? (gibibytes >= 160 ? 16384 : 8192) : 2048,
             .step_rows = large ? 1024 : 256,
-            .doubling_tokens = large ? 300 : 150};
+            .doubling_tokens = large ? 300 : 150,
+            .kind = fmt::format("{} {}", std::string_view(properties_.name), gpu_.multiprocessors),
+            .bus_address = fmt::format("{:04x}:{:02x}:{:02x}.0", properties_.pciDomainID,
+                                       properties_.pciBusID, properties_.pciDeviceID)};
   }
 
   std::unique_ptr<Executable> compile(const Program& program, const WeightSource& weights,
                                       const CompileOptions& options) override {
-    return make_executable(gpu_, program, weights, options);
+    return make_executable(gpu_, program, weights, options, peers_);
+  }
+
+  void join(const Placement& placement, Rendezvous& rendezvous) override {
+    peers_ = join_peers(placement, rendezvous);
   }
 
   double measure_bandwidth() override { return cuda::measure_bandwidth(gpu_); }
@@ -39,6 +48,7 @@ class CudaBackend final : public Backend {
  private:
   cudaDeviceProp properties_ = find_gpu();
   Gpu gpu_ = describe(properties_);
+  Peers peers_;
 };
 
 }  // namespace

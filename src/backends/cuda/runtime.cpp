@@ -19,9 +19,10 @@ void check(cudaError_t status, const char* doing) {
   }
 }
 
-Stream make_stream() {
+Stream make_stream(int priority) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),
+        "creating a stream");
   return Stream(stream);
 }
 

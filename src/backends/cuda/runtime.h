@@ -31,7 +31,7 @@ using Recording = Owned<cudaGraph_t, cudaGraphDestroy>;
 using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
 
-Stream make_stream();
+Stream make_stream(int priority = 0);
 Event make_event(unsigned flags = cudaEventDisableTiming);
 
 // Host memory that kernels can reach at the same address.

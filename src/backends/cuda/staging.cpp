@@ -67,6 +67,7 @@ size_t Staging::lay_out(const Step& step) {
                         .proposals = cursor.reserve<TokenId>(batch_.proposals)};
   staged_ = stage(batch_, mailbox, cursor);
   staged_.tokens = cursor.copy(step.tokens);
+  staged_.relays = cursor.copy(step.relays);
   answers_ = cursor.copy(step.answers);
   staged_passes_.clear();
   for (const Batch& pass : passes_) staged_passes_.push_back(stage(pass, mailbox, cursor));
@@ -91,9 +92,14 @@ void Staging::mark_end(cudaStream_t stream) {
   check(cudaEventRecord(ended_.get(), stream), "launching a step");
 }
 
-StepResult Staging::collect() {
+bool Staging::has_ended() const { return cudaEventQuery(ended_.get()) != cudaErrorNotReady; }
+
+void Staging::await_end() const {
   // This polls, since waking from sleep takes a good part of a small model's step.
   check(cudaEventSynchronize(ended_.get()), "running a step");
+}
+
+StepResult Staging::result() const {
   const float* vectors = staged_.mailbox.vectors;
   if (vector_floats_ > 0) return {.vectors = {vectors, vectors + vector_floats_}};
   return read_result(batch_, staged_.mailbox);

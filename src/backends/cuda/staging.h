@@ -28,7 +28,9 @@ class Staging {
   // Called once the step's kernels are on the stream.
   void mark_end(cudaStream_t stream);
 
-  StepResult collect();
+  bool has_ended() const;
+  void await_end() const;
+  StepResult result() const;
 
  private:
   size_t lay_out(const Step& step);

@@ -31,7 +31,7 @@ size_t lay_out(const Program& program, const Stack& stack, Visit visit) {
 }
 
 void copy_up(void* to, const void* from, size_t bytes, cudaStream_t stream) {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream), "copying weights");
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying weights");
 }
 
 // The outputs of a quantized matrix from `first` to `end`, which start a band.
@@ -87,11 +87,19 @@ Stack stack_of(const op::Linear& linear) {
   return {linear.projections};
 }
 
-Weights::Weights(const Program& program, DType dtype, Arena& arena)
-    : program_(program), dtype_(dtype), arena_(arena) {
+Weights::Weights(const Program& program, DType dtype, Arena& arena, HostWeights* host)
+    : program_(program), dtype_(dtype), arena_(arena), host_(host) {
   double bytes = 0;
   for (const WeightSpec& weight : program.weights) bytes += weight.bytes(dtype);
-  require_memory(static_cast<size_t>(bytes), kPurpose);
+  require_memory(static_cast<size_t>(bytes) - (host != nullptr ? host->spared_bytes() : 0),
+                 kPurpose);
+}
+
+HostWeights::Place Weights::place(WeightId first, size_t bytes) {
+  if (const auto on_host = host_ != nullptr ? host_->place(first, bytes) : std::nullopt)
+    return *on_host;
+  std::byte* memory = arena_.allocate(bytes, kPurpose);
+  return {memory, memory};
 }
 
 Matrix Weights::matrix(const Stack& stack, bool gated) {
@@ -101,11 +109,11 @@ Matrix Weights::matrix(const Stack& stack, bool gated) {
   if (const auto found = placed_.find(ids); found != placed_.end()) return found->second;
   if (program_[ids.front()].quantization) return placed_[ids] = quantized(stack, gated, rows);
   const size_t pitch = pitch_bytes(program_[ids.front()].columns);
-  std::byte* memory = arena_.allocate(rows * pitch, kPurpose);
+  const HostWeights::Place memory = place(ids.front(), rows * pitch);
   lay_out(program_, stack, [&](const op::Projection& one, size_t row) {
-    schedule(one.weight, dtype_, memory + row * pitch, pitch);
+    schedule(one.weight, dtype_, memory.stored + row * pitch, pitch);
   });
-  return placed_[ids] = {memory};
+  return placed_[ids] = {memory.read};
 }
 
 Matrix Weights::quantized(const Stack& stack, bool gated, size_t padded_rows) {
@@ -125,9 +133,10 @@ Matrix Weights::quantized(const Stack& stack, bool gated, size_t padded_rows) {
                     .takes_fp8 = leader.quantization->rounds_inputs && suits_fp8_cores(scheme),
                     .input_scale = leader.quantization->input_scale};
   const size_t matrix_bytes = bands.offset(bands.count, 0);
-  std::byte* memory = arena_.allocate(matrices * matrix_bytes, kPurpose);
+  const HostWeights::Place memory = place(stack[0][0].weight, matrices * matrix_bytes);
   for (size_t matrix = 0; matrix < matrices; ++matrix) {
-    BandUpload upload{.program = &program_, .bands = bands, .to = memory + matrix * matrix_bytes};
+    BandUpload upload{
+        .program = &program_, .bands = bands, .to = memory.stored + matrix * matrix_bytes};
     for (size_t shelf = matrix; shelf < stack.size(); shelf += matrices)
       upload.layers.push_back({stack[shelf], factors + shelf * pitch});
     for (upload.first = 0; upload.first < pitch; upload.first = upload.end) {
@@ -135,7 +144,7 @@ Matrix Weights::quantized(const Stack& stack, bool gated, size_t padded_rows) {
       uploads_.push_back({upload.bytes(), upload});
     }
   }
-  return {memory, bands};
+  return {memory.read, bands};
 }
 
 const int* Weights::orders(std::span<const Shelf> shelves) {
@@ -195,7 +204,7 @@ void Weights::schedule(WeightId id, DType type, std::byte* to, size_t pitch) {
                                                    cudaStream_t stream) {
                           source.read(weight, first, type, {buffer, rows * width});
                           check(cudaMemcpy2DAsync(to + first * pitch, pitch, buffer, width, width,
-                                                  rows, cudaMemcpyHostToDevice, stream),
+                                                  rows, cudaMemcpyDefault, stream),
                                 "copying weights");
                         }});
   }

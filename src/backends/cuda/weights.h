@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cuda/host_weights.h"
 #include "backends/cuda/kernels/linear.h"
 #include "backends/cuda/uploads.h"
 
@@ -23,7 +24,7 @@ struct Matrix {
 class Weights {
  public:
   // Throws an Error if they cannot fit.
-  Weights(const Program& program, DType dtype, Arena& arena);
+  Weights(const Program& program, DType dtype, Arena& arena, HostWeights* host = nullptr);
 
   // Ops that ask for the same stack share it. If `gated`, its first half are gates.
   Matrix matrix(const Stack& stack, bool gated = false);
@@ -39,6 +40,7 @@ class Weights {
 
  private:
   size_t pitch_bytes(int columns) const { return pitch_of(columns) * size_of(dtype_); }
+  HostWeights::Place place(WeightId first, size_t bytes);
   void schedule(WeightId id, DType type, std::byte* to, size_t pitch);
   Matrix quantized(const Stack& stack, bool gated, size_t padded_rows);
   const int* orders(std::span<const Shelf> shelves);
@@ -46,6 +48,7 @@ class Weights {
   const Program& program_;
   DType dtype_;
   Arena& arena_;
+  HostWeights* host_;
   std::map<std::vector<WeightId>, Matrix> placed_;
   std::vector<Upload> uploads_;
 };

@@ -54,6 +54,9 @@ class Forward {
   Matrix run(const op::Convolve& op);
   Matrix run(const op::Scan& op);
   Matrix run(const op::SelectOutputs& op) const;
+  // It is the only rank.
+  Matrix run(const op::Reduce& op) const { return plus(value(op.in), op.residual); }
+  Matrix run(const op::Gather& op) const { return value(op.in); }
 
   Program program_;
   int page_size_;

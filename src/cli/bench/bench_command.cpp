@@ -36,6 +36,9 @@ std::filesystem::path BenchCommand::locate_model() {
   engine_flags_.finish();
   if (!options.engine.adapters.at_start.empty())
     throw UsageError("--lora-modules does not apply here: measure adapters with `bench serve`");
+  if (options.engine.parallel.replicas > 1)
+    throw UsageError(
+        "--data-parallel-size does not apply here: measure replicas with `bench serve`");
   return serving::locate_model(options.engine);
 }
 

@@ -48,7 +48,7 @@ void report_decoding(const Samples& samples, const serving::LoadedModel& model, 
   const double step = percentile(samples.between_tokens, 50);
   print(fmt::format("Median time between tokens: {:.3f} ms ({:.1f} tokens/s for each sequence)\n",
                     1e3 * step, 1 / step));
-  const double bandwidth = model.backend->measure_bandwidth();
+  const double bandwidth = model.backend().measure_bandwidth();
   const double reached = model.step_weight_bytes / step;
   print(
       fmt::format("Measured memory bandwidth: {:.1f} GB/s\n"

@@ -54,6 +54,8 @@ std::string name_of(const Program& program, const Op& op) {
                         [](const op::Add&) { return std::string("add"); },
                         [](const op::Attention&) { return std::string("attention"); },
                         [](const op::SelectOutputs&) { return std::string("select"); },
+                        [](const op::Reduce&) { return std::string("reduce"); },
+                        [](const op::Gather&) { return std::string("gather"); },
                         [&](const op::Linear& linear) {
                           if (linear.out == program.result) return std::string("head");
                           std::vector<std::string_view> names;
@@ -70,7 +72,7 @@ std::string name_of(const Program& program, const Op& op) {
 std::vector<Row> gather(const serving::LoadedModel& model, const Step& step,
                         const std::vector<double>& seconds) {
   const Program& program = model.program;
-  const std::vector<int> used = model.executable->experts_used();
+  const std::vector<int> used = model.executable().experts_used();
   auto next_used = used.begin();
   std::vector<Row> rows;
   for (size_t i = 0; i < program.ops.size(); ++i) {
@@ -155,12 +157,15 @@ class Ops final : public BenchCommand {
     const std::filesystem::path path = locate_model();
     if (options.engine.speculation.method != serving::SpeculationOptions::Method::none)
       throw UsageError("--speculative-config does not apply here: measure it with `bench latency`");
+    if (options.engine.parallel.needs_processes())
+      throw UsageError(
+          "ops are timed on one device, in this process: measure ranks with `bench latency`");
     if (!verifies_.empty())
       options.engine.speculation = {serving::SpeculationOptions::Method::lookup, kDrafts};
     serving::LoadedModel model = serving::load_model(path, options.engine);
     for (const StepShape shape : shapes) check_fits(model, shape);
-    const Peaks peaks{model.backend->measure_bandwidth(),
-                      model.backend->measure_arithmetic(model.dtype)};
+    const Peaks peaks{model.backend().measure_bandwidth(),
+                      model.backend().measure_arithmetic(model.dtype)};
     print(fmt::format("Measured memory bandwidth: {:.1f} GB/s\n", peaks.bandwidth / 1e9));
     Json results{{"memory_bandwidth", peaks.bandwidth}};
     if (peaks.arithmetic) {
@@ -173,9 +178,9 @@ class Ops final : public BenchCommand {
     for (const StepShape shape : shapes) {
       const Step step = prepare_step(
           model, shape, {.temperature = sampling.temperature, .top_p = top_p_}, random);
-      const double whole = time_step(*model.executable, step);
+      const double whole = time_step(model.executable(), step);
       results["steps"].push_back(
-          report(shape, gather(model, step, time_ops(*model.executable, step)), whole, peaks));
+          report(shape, gather(model, step, time_ops(model.executable(), step)), whole, peaks));
     }
     save(results);
   }

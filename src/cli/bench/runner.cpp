@@ -18,7 +18,7 @@ Runner::Runner(serving::LoadedModel& model, Options options, uint64_t seed)
       seed_(seed),
       context_(model.scheduler.limits.context),
       vocab_size_(model.vocab_size),
-      engine_(std::move(model.executable), model.scheduler,
+      engine_(std::move(model.replicas.front().executable), model.scheduler,
               [this](const engine::Report& report) { record(report); }) {
   if (model.pooling) throw Error("this benchmark generates text, and the model gives vectors");
 }

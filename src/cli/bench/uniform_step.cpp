@@ -58,7 +58,7 @@ void fill_slots(serving::LoadedModel& model, Random& random) {
     if (site.is_table || weight.rows == model.vocab_size) continue;
     adapter.parts[site] = {limits.rank, noise(weight.columns), noise(weight.rows)};
   }
-  for (int slot = 0; slot < limits.slots; ++slot) model.executable->load_adapter(slot, adapter);
+  for (int slot = 0; slot < limits.slots; ++slot) model.executable().load_adapter(slot, adapter);
 }
 
 }  // namespace
@@ -90,8 +90,8 @@ Step prepare_step(serving::LoadedModel& model, StepShape shape, const Sampling& 
   Step step = give_rows(model, shape, sampling, random);
   int room = model.scheduler.limits.tokens;
   const auto flush = [&] {
-    model.executable->launch(std::exchange(step, {}));
-    model.executable->collect();
+    model.executable().launch(std::exchange(step, {}));
+    model.executable().collect();
     room = model.scheduler.limits.tokens;
   };
   const int start = shape.context - shape.new_tokens;
@@ -108,7 +108,7 @@ Step prepare_step(serving::LoadedModel& model, StepShape shape, const Sampling& 
     if (!shape.verifies) continue;
     // The CPU has no kernels of their own for drafts, and would skip those that are not proposed.
     spans.back().outputs = shape.new_tokens;
-    if (model.backend->device().accelerator) spans.back().ahead.drafts = shape.new_tokens - 1;
+    if (model.backend().device().accelerator) spans.back().ahead.drafts = shape.new_tokens - 1;
   }
   if (!step.spans.empty()) flush();
   if (const int slots = model.scheduler.adapter_slots; slots > 0) {

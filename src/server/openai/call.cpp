@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "server/errors.h"
 #include "server/openai/constraint_fields.h"
+#include "server/openai/transfer_fields.h"
 #include "server/request_id.h"
 #include "serving/text_codec.h"
 
@@ -134,9 +135,10 @@ Fields length_fields(serving::Request& request) {
 
 Fields unbuilt_fields() {
   return {
-      unbuilt("logprob_token_ids", {"[]"}),  unbuilt("logits_processors", {"[]"}),
-      unbuilt("repetition_detection"),       unbuilt("watermarking", {"false"}),
-      unbuilt("kv_transfer_params", {"{}"}),
+      unbuilt("logprob_token_ids", {"[]"}),
+      unbuilt("logits_processors", {"[]"}),
+      unbuilt("repetition_detection"),
+      unbuilt("watermarking", {"false"}),
   };
 }
 
@@ -175,6 +177,7 @@ Fields Call::fields() {
             "Requests share cached prefixes only if their salts are equal."),
       field("request_id", request_id, kind::text(kMaxRequestIdBytes),
             "Ends the reply's `id`, unless there is an `X-Request-Id` header."),
+      transfer_field(request),
   };
   return Fields{model_field(model)} + sampling_fields(request) + length_fields(request) +
          constraint_fields(request) + std::move(own) + unbuilt_fields();
@@ -191,6 +194,9 @@ void Call::finish(const Context& context, const http::Request& http_request) {
   if (stream && std::exchange(request.prompt_logprobs, std::nullopt).value_or(0) != 0) {
     throw RequestError("prompt_logprobs", "prompt_logprobs are not available when stream is true.");
   }
+  if (stream && request.leases)
+    throw RequestError("kv_transfer_params",
+                       "do_remote_decode is not available when stream is true.");
   if (const auto id = http_request.header("X-Request-Id")) request_id = *id;
   if (context.options.force_include_usage) stream_options = {true, true};
   if (context.service.codec().tokenizer() == nullptr) return_token_ids = true;

@@ -7,6 +7,7 @@
 
 #include "base/overloaded.h"
 #include "server/errors.h"
+#include "server/openai/transfer_fields.h"
 #include "server/request_id.h"
 #include "server/workers.h"
 #include "serving/parsing.h"
@@ -54,7 +55,7 @@ http::Response Reply::whole(std::span<const Output> outputs) {
     json.member("system_fingerprint", nullptr);
     write_total_usage(json);
     write_whole_extras(json, outputs.front());
-    json.member("kv_transfer_params", nullptr);
+    write_transfer(json, outputs.front().lease, context_.service.model());
   });
   return {.body = std::move(body)};
 }
@@ -184,6 +185,7 @@ void generate(const Context& context, const ExchangePtr& exchange, Call call,
                 {"stop_strings", "stop"},
                 {"stop_tokens", "stop_token_ids"},
                 {"allowed_tokens", "allowed_token_ids"},
+                {"leased", "kv_transfer_params"},
                 {"beam_search", "use_beam_search"}});
   exchange->request().id = reply->id();
   server::generate(context, exchange, std::move(call.request), std::move(reply), std::move(names));

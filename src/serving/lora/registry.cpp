@@ -1,6 +1,7 @@
 #include "serving/lora/registry.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <utility>
 
@@ -13,6 +14,15 @@ namespace {
 constexpr int kUsuallyKept = 16;
 
 std::atomic<uint64_t> serials = 0;
+
+Digest digest_of(const std::map<Site, LowRank>& parts) {
+  Sha256 hash;
+  for (const auto& [site, part] : parts) {
+    const std::array head{raw(site.weight), int{site.is_table}, part.rank};
+    hash.update(std::as_bytes(std::span(head))).update(part.down).update(part.up);
+  }
+  return hash.finish();
+}
 
 }  // namespace
 
@@ -116,8 +126,9 @@ Registry::Held Registry::contents_of(Entry& entry) {
     const uint64_t version = model_version_;
     lock.unlock();
     try {
-      adapter = std::make_shared<const Adapter>(
-          Adapter{entry.serial, entry.source.name, read_(entry.folder)});
+      Adapter read{entry.serial, entry.source.name, read_(entry.folder)};
+      read.contents = digest_of(read.parts);
+      adapter = std::make_shared<const Adapter>(std::move(read));
       if (stamp_of(entry.folder) != entry.stamp)
         throw Error("its files have changed. Load it again, with load_inplace");
     } catch (const Error& fault) {

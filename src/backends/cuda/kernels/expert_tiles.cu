@@ -25,6 +25,7 @@ __global__ __launch_bounds__(kThreads) void tile_kernel(AdapterTiles tokens, int
       if (place % kRows >= tile.count) continue;
       const int token = tile.rows[place % kRows];
       const Choice choice = routing.choices[token * routing.chosen + i % routing.chosen];
+      if (choice.expert == Choice::kElsewhere) continue;
       visit(choice.slot, token, (tile.adapter + 1) * routing.experts + choice.expert);
     }
     __syncthreads();

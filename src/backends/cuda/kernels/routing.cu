@@ -42,36 +42,47 @@ class Chooser {
   __device__ explicit Chooser(const RoutingArgs& args)
       : args_(args),
         scores_(dynamic_shared<float>()),
-        keys_(reinterpret_cast<uint32_t*>(scores_ + args.experts)),
-        spare_(keys_ + args.experts) {}
+        keys_(reinterpret_cast<uint32_t*>(scores_ + args.routed)),
+        spare_(keys_ + args.routed) {}
 
-  static size_t shared_bytes(const RoutingArgs& args) { return 3 * sizeof(float) * args.experts; }
+  static size_t shared_bytes(const RoutingArgs& args) { return 3 * sizeof(float) * args.routed; }
 
   __device__ void run(int token, const Groups& groups) const {
-    score(args_.logits + int64_t{token} * pitch_of(args_.experts));
+    score(args_.logits + int64_t{token} * pitch_of(args_.routed));
     if (args_.groups > 1) keep_best_groups();
     float sum = 1e-20F;
     for (int i = 0; i < args_.chosen; ++i) {
-      const int expert = take_best(keys_, args_.experts);
+      const int expert = take_best(keys_, args_.routed);
       if (lane_index() == i % kWarp) spare_[i] = expert;
       sum += scores_[expert];
     }
-    for (int i = lane_index(); i < args_.chosen; i += kWarp) {
-      const int expert = spare_[i];
-      float share = scores_[expert] * args_.scale / (args_.renormalizes ? sum : 1);
-      if (args_.expert_scales != nullptr) share *= args_.expert_scales[expert];
-      const int slot = groups.one_input ? i : atomicAdd(args_.loads + expert, 1);
-      args_.choices[token * args_.chosen + i] = {expert, slot, share};
-      if (groups.one_input) groups.list[i] = {expert, i, i + 1};
+    int kept = 0;
+    for (int first = 0; first < args_.chosen; first += kWarp) {
+      const int i = first + lane_index();
+      const int routed = i < args_.chosen ? static_cast<int>(spare_[i]) : -1;
+      const int expert = routed - args_.first;
+      const bool is_own = expert >= 0 && expert < args_.experts;
+      const unsigned own_lanes = __ballot_sync(kAllLanes, is_own);
+      const int place = kept + __popc(own_lanes & ((1U << lane_index()) - 1));
+      kept += __popc(own_lanes);
+      if (i >= args_.chosen) continue;
+      Choice choice{Choice::kElsewhere};
+      if (is_own) {
+        float share = scores_[routed] * args_.scale / (args_.renormalizes ? sum : 1);
+        if (args_.expert_scales != nullptr) share *= args_.expert_scales[routed];
+        choice = {expert, groups.one_input ? place : atomicAdd(args_.loads + expert, 1), share};
+        if (groups.one_input) groups.list[place] = {expert, place, place + 1};
+      }
+      args_.choices[token * args_.chosen + i] = choice;
     }
-    if (groups.one_input && lane_index() == 0) *groups.count = *args_.used = args_.chosen;
+    if (groups.one_input && lane_index() == 0) *groups.count = *args_.used = kept;
   }
 
  private:
   __device__ void score(const float* logits) const {
     const auto each_expert = [&](auto visit) {
 #pragma unroll 4
-      for (int i = lane_index(); i < args_.experts; i += kWarp) visit(i, scores_[i]);
+      for (int i = lane_index(); i < args_.routed; i += kWarp) visit(i, scores_[i]);
     };
     float top = -INFINITY;
     each_expert([&](int i, float& score) { top = fmaxf(top, score = logits[i]); });
@@ -89,7 +100,7 @@ class Chooser {
   }
 
   __device__ void keep_best_groups() const {
-    const int size = args_.experts / args_.groups;
+    const int size = args_.routed / args_.groups;
     for (int group = lane_index(); group < args_.groups; group += kWarp) {
       uint32_t first = 0;
       uint32_t second = 0;
@@ -101,7 +112,7 @@ class Chooser {
     }
     __syncwarp();
     for (int i = 0; i < args_.chosen_groups; ++i) take_best(spare_, args_.groups);
-    for (int i = lane_index(); i < args_.experts; i += kWarp) {
+    for (int i = lane_index(); i < args_.routed; i += kWarp) {
       if (spare_[i / size] != 0) keys_[i] = 0;
     }
     __syncwarp();
@@ -177,6 +188,7 @@ __global__ void sort_kernel(Extent extent, RoutingArgs args, Groups groups, cons
   const int index = (blockIdx.x - 1) * (kThreads / kWarp) + warp_index();
   if (index >= extent.rows * args.chosen) return;
   const Choice choice = args.choices[index];
+  if (choice.expert == Choice::kElsewhere) return;
   int before = 0;
   for (int expert = lane_index(); expert < choice.expert; expert += kWarp)
     before += args.loads[expert];
@@ -223,6 +235,7 @@ __global__ void combine_kernel(int pitch, RoutingArgs args, const void* slots, c
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       if (first + i >= args.chosen) break;
+      if (own[i].expert == Choice::kElsewhere) continue;
 #pragma unroll
       for (int j = 0; j < kPack; ++j)
         sums.at[j] = fmaf(own[i].share, static_cast<float>(terms[i].at[j]), sums.at[j]);

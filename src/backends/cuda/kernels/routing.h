@@ -7,13 +7,17 @@
 namespace quire::cuda {
 
 struct Choice {
-  int32_t expert;
-  int32_t slot;  // Until the slots are sorted, its place among those of its expert.
+  static constexpr int32_t kElsewhere = -1;  // Another rank has the expert, and it takes no slot.
+
+  int32_t expert;  // Among those of this rank.
+  int32_t slot;    // Until the slots are sorted, its place among those of its expert.
   float share;
 };
 
 // The fields of Routing, and the memory that the kernels share.
 struct RoutingArgs {
+  int routed;  // All the router's experts.
+  int first;   // Those of this rank.
   int experts;
   int chosen;
   bool sigmoid;
@@ -32,8 +36,8 @@ struct RoutingArgs {
 };
 
 // Makes each token's choices, and fills the rows of `next` if they differ from `in`. For a single
-// token it also writes the groups, one for each choice. Whatever the logits hold, its experts are
-// distinct.
+// token it also writes the groups, one for each choice of this rank. Whatever the logits hold, its
+// experts are distinct.
 void route(const Queue& queue, Extent extent, const RoutingArgs& args, const Groups& groups,
            const void* in, NextInputs next);
 

@@ -11,6 +11,7 @@ constexpr int kBlocksPerJob = 16;
 enum class Job {
   setups,
   grants,
+  relays,
   places,
   spans,
   parts,
@@ -51,6 +52,14 @@ __device__ void apply_grants(std::span<const PageGrant> grants, const Rows& rows
   }
 }
 
+// A setup in the same step has the same token there.
+__device__ void apply_relays(std::span<const Relay> relays, const Rows& rows) {
+  for (int i = first_index(); i < relays.size(); i += kBlocksPerJob * kThreads) {
+    const Relay relay = relays.data()[i];
+    rows.tokens_of(relay.row)[relay.position] = relay.token;
+  }
+}
+
 __device__ void begin_rounds(std::span<const RoundTask> rounds, const State& state) {
   for (int i = first_index(); i < rounds.size(); i += kBlocksPerJob * kThreads) {
     const RoundTask round = state.rounds[i] = rounds.data()[i];
@@ -66,6 +75,8 @@ __global__ void begin_step_kernel(StagedStep step, State state) {
       return apply_setups(step, state.rows);
     case Job::grants:
       return apply_grants(step.grants, state.rows);
+    case Job::relays:
+      return apply_relays(step.relays, state.rows);
     case Job::places:
       return copy_records(step.places, state.places);
     case Job::spans:

@@ -190,9 +190,10 @@ struct StagedStep {
   std::span<const AdapterTile> token_tiles;
   std::span<const AdapterTile> output_tiles;
   Mailbox mailbox;
+  std::span<const Relay> relays;
 };
 
-// Applies the setups and grants, and makes `step` the current one.
+// Applies the setups, grants and relays, and makes `step` the current one.
 void begin_step(const Queue& queue, const StagedStep& step, const State& state);
 
 }  // namespace quire::cuda

@@ -1,0 +1,10 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(quire_cluster STATIC ${sources})
+target_link_libraries(quire_cluster PUBLIC quire_program Boost::headers)
+
+if(ucx_FOUND)
+  quire_module(ucx modules/ucx_messenger.cpp quire_cluster PkgConfig::ucx)
+endif()
+if(zmq_FOUND)
+  quire_module(zmq modules/zmq_publisher.cpp PkgConfig::zmq)
+endif()

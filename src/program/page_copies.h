@@ -1,0 +1,39 @@
+#pragma once
+
+// Pages of the cache on their way to or from the device.
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/ids.h"
+
+namespace quire {
+
+struct PageCopy {
+  PageId page;
+  HostPageId host;
+};
+
+// They are made in the order of the members.
+struct PageCopies {
+  std::vector<PageCopy> saves;  // To the executable's host pages.
+  std::vector<PageCopy> loads;
+
+  // These go to and from the caller's memory, one page after another.
+  std::vector<PageId> exports;
+  std::vector<PageId> imports;
+  std::span<std::byte> exported;
+  std::span<const std::byte> imported;
+
+  bool empty() const {
+    return saves.empty() && loads.empty() && exports.empty() && imports.empty();
+  }
+};
+
+using CopyListener = std::function<void(std::optional<std::string> fault)>;
+
+}  // namespace quire
