@@ -39,9 +39,19 @@ install_build_packages() {
     libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
 }
 
+# For ranks on the CPU, transfers between instances and KV events. One device needs none of them.
+install_cluster_packages() { install_packages libgloo-dev libucx-dev libzmq3-dev; }
+
+install_helm() {
+  if command -v helm >/dev/null || ! command -v micromamba >/dev/null; then return; fi
+  [[ -x $TOOLS/helm/bin/helm ]] || micromamba create -y -q -p "$TOOLS/helm" -c conda-forge kubernetes-helm >&2
+  PATH=$PATH:$TOOLS/helm/bin
+}
+
 install_test_packages() {
   install_build_packages
-  install_packages git libgmock-dev libgtest-dev openssl python3-dev python3-venv
+  install_cluster_packages
+  install_packages git iproute2 libgmock-dev libgtest-dev openssl python3-dev python3-venv
   if ! cmp -s "$ROOT/tests/requirements.txt" "$TOOLS/requirements.txt"; then
     echo "run: installing the Python test tools in $TOOLS" >&2
     [[ -x $TOOLS/bin/pip ]] || python3 -m venv "$TOOLS"

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-foreach(folder support base hub text program backends backends/cpu backends/cuda engine serving server cli library)
+foreach(folder support base hub text program backends backends/cpu backends/cuda engine cluster serving server cli library)
   add_subdirectory(${folder})
 endforeach()
 

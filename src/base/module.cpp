@@ -43,8 +43,9 @@ LoadedSymbol load_symbol(const fs::path& library, const char* symbol) {
 void* Module::entry() const {
   const auto file = find_installed(fmt::format("libquire_{}.so", name), "lib");
   if (!file) {
-    throw Error("this build has no support for {}: install {}, and build Quire again", purpose,
-                packages);
+    throw Error(
+        "this build has no support for {}: install {} and build Quire again, as ./run cluster does",
+        purpose, packages);
   }
   const auto [address, fault] = load_symbol(*file, fmt::format("quire_{}", name).c_str());
   if (address == nullptr)

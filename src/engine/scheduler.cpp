@@ -132,9 +132,11 @@ std::optional<int> Scheduler::make_room() {
 // Those in flight and those still to run, as far as they matter.
 int64_t Scheduler::prompt_tokens_ahead() const {
   int64_t tokens = 0;
-  for (const InFlight& step : in_flight_)
-    tokens += count_tokens(step.spans) - std::ssize(step.spans);
-  for (const auto& [rank, sequence] : running_) tokens += std::max(0, sequence->remaining() - 1);
+  const auto count = [&](int length) { tokens += length > 1 ? length : 0; };
+  for (const InFlight& step : in_flight_) {
+    for (const Span& span : step.spans) count(span.length);
+  }
+  for (const auto& [rank, sequence] : running_) count(sequence->remaining());
   for (const auto& [rank, sequence] : waiting_) {
     if (tokens > int64_t{config_.stages} * config_.limits.tokens) break;
     tokens += std::ssize(sequence->tokens());

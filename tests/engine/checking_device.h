@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <map>
 #include <set>
@@ -43,10 +44,12 @@ class CheckingDevice final : public Executable {
         rows_(limits_.rows),
         adapters_(config.adapter_slots),
         slots_(static_cast<size_t>(config.pages) * limits_.page_size),
-        draft_slots_(slots_.size()) {}
+        draft_slots_(slots_.size()),
+        host_(static_cast<size_t>(config.host_pages) * page_bytes()),
+        stages_(config.stages) {}
 
   CacheLayout cache_layout() const override { return layout_; }
-  size_t page_bytes() const override { return 1; }
+  size_t page_bytes() const override { return 2 * sizeof(uint64_t) * limits_.page_size; }
   size_t cache_budget(double /*share*/) const override { return 0; }
   void allocate_cache(int /*pages*/) override {}
 
@@ -56,7 +59,8 @@ class CheckingDevice final : public Executable {
   }
 
   void launch(const Step& step) override {
-    require(std::ssize(queue_) < kMaxStepsInFlight, "too many steps in flight");
+    require(std::ssize(queue_) + std::ssize(results_) < std::max(stages_, kMaxStepsInFlight),
+            "too many steps in flight");
     require(queue_.empty() || queue_.back().masks == 0, "a launch before the last step's masks");
     check_limits(step);
     queue_.push_back(step);
@@ -64,14 +68,80 @@ class CheckingDevice final : public Executable {
 
   // The toy vocabulary fits one word.
   void supply_masks(const MaskWriter& write) override {
-    require(queue_.size() == 1 && queue_[0].masks > 0, "masks at the wrong time");
+    require((stages_ > 1 || queue_.size() + results_.size() == 1) && queue_.back().masks > 0,
+            "masks at the wrong time");
+    while (queue_.size() > 1) results_.push_back(run_oldest());
     masks_.resize(std::exchange(queue_[0].masks, 0));
     write(masks_);
   }
 
   StepResult collect() override {
+    if (results_.empty()) return run_oldest();
+    StepResult result = std::move(results_.front());
+    results_.pop_front();
+    return result;
+  }
+
+  void copy_pages(PageCopies copies, CopyListener done) override {
+    require(queue_.empty() || queue_.back().masks == 0, "a copy before the last step's masks");
+    copies_.push_back({std::move(copies), std::move(done), steps_run_ + queue_.size()});
+  }
+
+  // The test chooses when, so that later steps may run before it or after. False if there is none.
+  bool make_oldest_copy() {
+    if (copies_.empty()) return false;
+    const auto [copies, done, steps_before] = std::move(copies_.front());
+    copies_.pop_front();
+    while (steps_run_ < steps_before) results_.push_back(run_oldest());
+    for (const auto [page, host] : copies.saves)
+      read_page(page, &host_.at(raw(host) * page_bytes()));
+    for (const auto [page, host] : copies.loads)
+      write_page(page, &host_.at(raw(host) * page_bytes()));
+    for (size_t i = 0; i < copies.exports.size(); ++i)
+      read_page(copies.exports[i], &copies.exported[i * page_bytes()]);
+    for (size_t i = 0; i < copies.imports.size(); ++i)
+      write_page(copies.imports[i], &copies.imported[i * page_bytes()]);
+    done(std::nullopt);
+    return true;
+  }
+
+ private:
+  struct Copy {
+    PageCopies copies;
+    CopyListener done;
+    size_t steps_before;
+  };
+
+  void read_page(PageId page, std::byte* out) const {
+    const size_t first = size_t{1} * raw(page) * limits_.page_size;
+    std::memcpy(out, &slots_.at(first), page_bytes() / 2);
+    std::memcpy(out + page_bytes() / 2, &draft_slots_.at(first), page_bytes() / 2);
+  }
+
+  void write_page(PageId page, const std::byte* in) {
+    const size_t first = size_t{1} * raw(page) * limits_.page_size;
+    std::memcpy(&slots_.at(first), in, page_bytes() / 2);
+    std::memcpy(&draft_slots_.at(first), in + page_bytes() / 2, page_bytes() / 2);
+  }
+
+  // The first stage of a pipeline knows only the tokens that the host tells it.
+  void check_relays(const Step& step) {
+    for (const Relay& relay : step.relays) {
+      std::vector<TokenId>& told = rows_.at(raw(relay.row)).told;
+      told.resize(std::max<size_t>(told.size(), relay.position + 1), kNoToken);
+      told[relay.position] = relay.token;
+    }
+    for (const Span& span : step.spans) {
+      const Row& row = rows_[raw(span.row)];
+      for (int p = span.position; p < span.end(); ++p)
+        require(row.told.at(p) == row.tokens.at(p), "a token that the first stage lacks");
+    }
+  }
+
+  StepResult run_oldest() {
     Step step = queue_.at(0);
     queue_.pop_front();
+    ++steps_run_;
     require(step.masks == 0, "a step collected without its masks");
     for (const RowSetup& setup : step.setups) {
       const auto tokens = setup.tokens.of(step.tokens);
@@ -79,6 +149,7 @@ class CheckingDevice final : public Executable {
     }
     for (const PageGrant& grant : step.grants)
       rows_.at(raw(grant.row)).pages[{grant.table, grant.index}] = grant.page;
+    if (stages_ > 1) check_relays(step);
 
     StepResult result;
     for (Span& span : step.spans) {
@@ -103,7 +174,6 @@ class CheckingDevice final : public Executable {
     return result;
   }
 
- private:
   struct Row {
     std::vector<TokenId> tokens;
     Sampling sampling;
@@ -112,6 +182,7 @@ class CheckingDevice final : public Executable {
     int length = static_cast<int>(tokens.size());  // What follows is drafts, or left over.
     int proposed = 0;
     int rejected = 0;
+    std::vector<TokenId> told = tokens;
   };
 
   static void require(bool condition, const char* fault) {
@@ -308,9 +379,14 @@ class CheckingDevice final : public Executable {
   std::vector<uint64_t> adapters_;
   std::vector<uint64_t> slots_;
   std::vector<uint64_t> draft_slots_;
+  std::vector<std::byte> host_;
+  int stages_;
   std::vector<uint32_t> masks_;
   Random random_{1};
   std::deque<Step> queue_;
+  std::deque<StepResult> results_;
+  size_t steps_run_ = 0;
+  std::deque<Copy> copies_;
 };
 
 }  // namespace quire::test

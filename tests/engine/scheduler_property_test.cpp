@@ -1,5 +1,5 @@
-// Random arrivals, aborts, late masks and memory pressure, against what each request would give
-// alone.
+// Random arrivals, aborts, late masks, late copies, failed transfers and memory pressure, against
+// what each request would give alone.
 
 #include <algorithm>
 #include <map>
@@ -8,6 +8,7 @@
 
 #include "engine/checking_device.h"
 #include "engine/scheduler.h"
+#include "engine/toy_peer.h"
 #include "support/random.h"
 
 namespace quire::engine {
@@ -77,7 +78,13 @@ SpeculationConfig random_speculation(Random& random) {
           .context = random.pick({30, 1000, 1000})};
 }
 
-SchedulerConfig random_config(Kinds kinds, bool speculates, Random& random) {
+struct Features {
+  bool speculates = false;
+  bool has_stages = false;
+  bool moves_pages = false;  // To the host, and from a peer.
+};
+
+SchedulerConfig random_config(Kinds kinds, Features features, Random& random) {
   StepLimits limits{.rows = random.between(1, 8),
                     .context = random.between(2, kinds == Kinds::states ? 150 : 48),
                     .page_size = random.pick({1, 2, 4, 16})};
@@ -86,29 +93,39 @@ SchedulerConfig random_config(Kinds kinds, bool speculates, Random& random) {
   limits.outputs = random.between(limits.rows, limits.tokens);
   CacheLayout layout = random_layout(kinds, random);
   const SpeculationConfig speculation =
-      speculates ? random_speculation(random) : SpeculationConfig{};
+      features.speculates ? random_speculation(random) : SpeculationConfig{};
   if (speculation.proposer != SpeculationConfig::Proposer::lookup)
     layout.windows.insert(layout.windows.begin(), 0);
-  return {.limits = limits,
-          .pages = static_cast<int>(pages_for_request(layout, limits)) * random.pick({1, 1, 2, 8}) +
-                   random.between(0, 2),
-          .steps_in_flight = random.between(1, kMaxStepsInFlight),
-          .policy = random.pick({Policy::first_come, Policy::priority}),
-          .prefix_caching = random.chance(0.8),
-          .chunked_prefill = chunked,
-          .max_chunk = random.pick({0, 0, 1, 5}),
-          .layout = layout,
-          .adapter_slots = random.pick({0, 0, 0, 0, 1, 2}),
-          .speculation = speculation};
+  SchedulerConfig config{
+      .limits = limits,
+      .pages = static_cast<int>(pages_for_request(layout, limits)) * random.pick({1, 1, 2, 8}) +
+               random.between(0, 2),
+      .steps_in_flight = random.between(1, kMaxStepsInFlight),
+      .policy = random.pick({Policy::first_come, Policy::priority}),
+      .prefix_caching = random.chance(0.8),
+      .chunked_prefill = chunked,
+      .max_chunk = random.pick({0, 0, 1, 5}),
+      .layout = layout,
+      .adapter_slots = random.pick({0, 0, 0, 0, 1, 2}),
+      .speculation = speculation};
+  if (features.has_stages) config.steps_in_flight = config.stages = random.between(2, 4);
+  if (features.moves_pages) {
+    config.prefix_caching = true;
+    config.host_pages = random.pick({0, 1, 5, config.pages, 8 * config.pages});
+    config.block_seed = "";
+  }
+  return config;
 }
 
 class Simulation {
  public:
-  Simulation(Kinds kinds, bool speculates, uint64_t seed)
+  Simulation(Kinds kinds, Features features, uint64_t seed)
       : random_(seed),
-        config_(random_config(kinds, speculates, random_)),
+        config_(random_config(kinds, features, random_)),
         scheduler_(config_),
-        device_(config_) {}
+        device_(config_) {
+    if (features.moves_pages) peer_.emplace(config_);
+  }
 
   Statistics run() {
     for (int turn = 0; turn < 150; ++turn) {
@@ -117,14 +134,21 @@ class Simulation {
       if (random_.chance(0.2)) resume_all();
       if (random_.chance(0.8)) launch();
       if (scheduler_.steps_in_flight() > 0 && random_.chance(0.7)) collect();
+      while (peer_ && random_.chance(0.5)) move_pages();
     }
     while (!scheduler_.idle()) {
       resume_all();
       while (launch()) {
       }
-      if (scheduler_.steps_in_flight() == 0) throw Error("requests are open, but nothing can run");
-      collect();
+      const bool has_moved = move_pages();
+      if (scheduler_.steps_in_flight() > 0) {
+        collect();
+      } else if (!has_moved) {
+        throw Error("requests are open, but nothing can run");
+      }
     }
+    while (move_pages()) launch();
+    check_blocks();
     check_transcripts();
     return scheduler_.statistics();
   }
@@ -158,6 +182,10 @@ class Simulation {
     for (const ScoredToken& drawn : expected_.back().tokens)
       histories_.back().push_back(drawn.token);
     seen_.emplace_back();
+    if (peer_ && random_.chance(0.3)) {
+      request.remote_tokens = (remote_[request.id] = peer_->prefill(request)).tokens;
+      EXPECT_EQ(peer_->cache_usage(), 0);
+    }
     scheduler_.add(std::move(request));
   }
 
@@ -171,8 +199,18 @@ class Simulation {
   }
 
   bool launch() {
-    const std::optional<Step> step = awaits_masks_ ? std::nullopt : scheduler_.plan();
+    if (awaits_masks_) return false;
+    const std::optional<Step> step = scheduler_.plan();
+    while (auto next = scheduler_.mover().take_copies()) {
+      device_.copy_pages(next->pages, [this, on_moved = next->on_moved](const auto& /*fault*/) {
+        scheduler_.mover().commit_copies();
+        ++copies_made_;
+        if (on_moved) on_moved(true);
+      });
+    }
+    append(pulls_, scheduler_.take_pulls());
     if (!step) return false;
+    while (copies_made_ < scheduler_.mover().last_batch_before(*step)) device_.make_oldest_copy();
     for (const auto& [slot, adapter] : scheduler_.take_loads())
       device_.load_adapter(slot, *adapter);
     device_.launch(*step);
@@ -180,8 +218,41 @@ class Simulation {
     return true;
   }
 
+  // Takes one copy or one pull a stage further. False if there was none.
+  bool move_pages() {
+    if (pulls_.empty() || random_.chance(0.5)) return device_.make_oldest_copy() || !pulls_.empty();
+    const Pull pull = std::move(pulls_.back());
+    pulls_.pop_back();
+    const auto bytes = std::make_shared<std::vector<std::byte>>();
+    for (const int part : pull.parts) append(*bytes, remote_.at(pull.id).pages.at(part));
+    // A pull that fails may do so with an import under way, whose pages are nonsense.
+    const bool fails = pull.parts.empty() || random_.chance(0.2);
+    if (fails) std::ranges::fill(*bytes, std::byte{0x55});
+    scheduler_.mover().import_pages(
+        pull.id, {0, static_cast<int>(pull.parts.size())}, *bytes,
+        [this, id = pull.id, bytes](bool moved) { scheduler_.end_pull(id, moved); });
+    if (fails) scheduler_.end_pull(pull.id, false);
+    return true;
+  }
+
+  // A block is removed only where it is stored.
+  void check_blocks() {
+    if (!peer_) return;
+    std::map<std::pair<bool, BlockHash>, int> stored;
+    for (const BlockEvent& event : scheduler_.mover().log().take()) {
+      const int change = event.kind == BlockEvent::Kind::stored ? 1 : -1;
+      for (const BlockHash hash : event.hashes)
+        ASSERT_GE((stored[{event.on_host, hash}] += change), 0);
+      if (change > 0 && !event.on_host) {
+        EXPECT_EQ(event.tokens.size(), event.hashes.size() * config_.limits.page_size);
+      }
+    }
+    ASSERT_TRUE(scheduler_.reset_prefix_cache());
+    EXPECT_EQ(scheduler_.mover().log().take().at(0).kind, BlockEvent::Kind::cleared);
+  }
+
   void collect() {
-    if (awaits_masks_ && scheduler_.steps_in_flight() == 1) {
+    if (awaits_masks_ && (config_.stages > 1 || scheduler_.steps_in_flight() == 1)) {
       device_.supply_masks([this](std::span<uint32_t> masks) { write_masks(masks); });
       awaits_masks_ = false;
       return;
@@ -232,6 +303,10 @@ class Simulation {
   SchedulerConfig config_;
   Scheduler scheduler_;
   test::CheckingDevice device_;
+  std::optional<test::ToyPeer> peer_;
+  std::map<RequestId, test::ToyPeer::Prefix> remote_;
+  std::vector<Pull> pulls_;
+  uint64_t copies_made_ = 0;
   bool awaits_masks_ = false;
   std::vector<RequestId> postponed_;
   std::vector<Transcript> expected_;
@@ -240,25 +315,29 @@ class Simulation {
 };
 
 // Every request ends with its own answer, and no page leaks.
-void simulate(Kinds kinds, uint64_t runs, bool speculates = false) {
+void simulate(Kinds kinds, uint64_t runs, Features features = {}) {
   DraftCounts drafts{.accepted = {0}};
   uint64_t preemptions = 0;
   uint64_t hits = 0;
+  uint64_t external_hits = 0;
   for (uint64_t seed = 0; seed < runs && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Statistics end;
-    ASSERT_NO_THROW(end = Simulation(kinds, speculates, seed).run());
+    ASSERT_NO_THROW(end = Simulation(kinds, features, seed).run());
     EXPECT_EQ(end.cache_usage, 0);
     EXPECT_EQ(end.running + end.waiting, 0);
     preemptions += end.preemptions;
     hits += end.prefix_hits;
+    external_hits += end.external_hits;
     drafts.tokens += end.drafts.tokens;
     drafts.accepted[0] += end.drafts.all_accepted();
   }
   // The runs did reach the hard cases.
-  EXPECT_GT(preemptions, 2 * runs / 3);
-  EXPECT_GT(hits, 20 * runs / 3);
-  if (!speculates) return;
+  const uint64_t pace = features.has_stages ? 6 : 3;  // In a pipeline a token takes more turns.
+  EXPECT_GT(preemptions, 2 * runs / pace);
+  EXPECT_GT(hits, 20 * runs / pace);
+  EXPECT_EQ(external_hits > 20 * runs, features.moves_pages);
+  if (!features.speculates) return;
   EXPECT_GT(drafts.accepted[0], 10 * runs);
   EXPECT_GT(drafts.tokens - drafts.accepted[0], 10 * runs);
 }
@@ -267,11 +346,28 @@ TEST(SchedulerProperty, WithWholeContexts) { simulate(Kinds::whole, 1500); }
 TEST(SchedulerProperty, WithWindows) { simulate(Kinds::windows, 1000); }
 TEST(SchedulerProperty, WithRecurrentStates) { simulate(Kinds::states, 400); }
 
-TEST(SchedulerProperty, WithDrafts) { simulate(Kinds::whole, 1000, true); }
+TEST(SchedulerProperty, WithDrafts) { simulate(Kinds::whole, 1000, {.speculates = true}); }
 
-TEST(SchedulerProperty, WithDraftsAndWindows) { simulate(Kinds::windows, 600, true); }
+TEST(SchedulerProperty, WithDraftsAndWindows) {
+  simulate(Kinds::windows, 600, {.speculates = true});
+}
 
-TEST(SchedulerProperty, WithDraftsAndRecurrentStates) { simulate(Kinds::states, 300, true); }
+TEST(SchedulerProperty, WithDraftsAndRecurrentStates) {
+  simulate(Kinds::states, 300, {.speculates = true});
+}
+
+TEST(SchedulerProperty, InAPipeline) {
+  for (const Kinds kinds : {Kinds::whole, Kinds::windows, Kinds::states})
+    simulate(kinds, 200, {.has_stages = true});
+}
+
+TEST(SchedulerProperty, WithPagesThatMove) {
+  for (const Kinds kinds : {Kinds::whole, Kinds::windows, Kinds::states}) {
+    simulate(kinds, 150, {.moves_pages = true});
+    simulate(kinds, 60, {.has_stages = true, .moves_pages = true});
+    simulate(kinds, 60, {.speculates = true, .moves_pages = true});
+  }
+}
 
 }  // namespace
 }  // namespace quire::engine

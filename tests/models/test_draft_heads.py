@@ -13,6 +13,7 @@ from support.accuracy import HAS_GPU, flags_for
 from support.checkpoints import copy_checkpoint, edit_json
 from support.families import CASES
 from support.heads import Eagle, Eagle3, Mtp
+from support.ranks import on_ranks
 
 EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
 SPECULATORS = {"norm_before_fc": True, "eagle_aux_hidden_state_layer_ids": [1, 6, 7]}
@@ -56,12 +57,13 @@ def rounds_of(result, prompts):
 
 
 @pytest.mark.parametrize("target", ["float32", *(["cuda"] if HAS_GPU else [])])
-def test_drafts(build_dir, files, target):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_drafts(build_dir, files, target, ranks):
     folder, head, config = files
     rng = random.Random(0)
     common = [rng.randrange(500) for _ in range(64)]
     prompts = [[7], common[:53], [*common[:48], 9, 9], common]
-    flags = [*flags_for(target), "--async-scheduling"]
+    flags = [*flags_for(target), "--async-scheduling", *map(str, on_ranks(target, tp=ranks))]
     flags += ["--dtype", "float16"] if target == "cuda" else []
 
     rounds = list(rounds_of(run_probe(build_dir, folder, config, prompts, *flags), prompts))

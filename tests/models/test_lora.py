@@ -10,6 +10,7 @@ from support.accuracy import HAS_GPU, TARGETS, Oracle, ask, compare, start
 from support.adapters import LAYERS, lora_flags, with_adapter, write_adapter
 from support.checkpoints import copy_checkpoint
 from support.families import CASES
+from support.ranks import on_ranks
 
 LORA_TARGETS = ["float32", TARGETS[0], *(["cuda"] if HAS_GPU else [])]
 EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
@@ -138,6 +139,16 @@ def test_logprobs(build_dir, files, target):
     for name in adapters:  # The adapter matters.
         with pytest.raises(AssertionError, match="prefill"):
             compare(oracles[""], target, prompts, answers[name])
+
+
+@pytest.mark.parametrize("target", ["float32", *LORA_TARGETS[2:]])
+def test_logprobs_on_ranks(build_dir, files, target):
+    name, case, served, _, adapters = files
+    oracle = oracle_for(files, target, "a0")
+    prompts = oracle.random_prompts(1, 130)
+    flags = lora_flags(adapters, "--max-lora-rank", 40, *case.flags, *on_ranks(target, tp=2, pp=2))
+    with start(build_dir, served, target, flags + ["-ep"] * (name == "experts")) as server:
+        compare(oracle, target, prompts, ask(server, prompts, model="a0"))
 
 
 @pytest.mark.parametrize("target", LORA_TARGETS[1:])

@@ -9,6 +9,7 @@ from huggingface_hub import snapshot_download
 from support.accuracy import HAS_GPU, TARGETS, Oracle, flags_for
 from support.checkpoints import CORPUS, edit_json, write_checkpoint
 from support.pooling import PAD, pooled, scored, write_dense, write_modules, write_pooler
+from support.ranks import on_ranks
 from support.server import serve
 from tokenizers import Tokenizer
 from torch.nn.functional import linear, normalize
@@ -118,6 +119,14 @@ def test_embeddings(build_dir, embedder, target):
         each = pooled(server, PROMPTS[:4], task="token_embed")
     check(target, whole, oracle, PROMPTS, lambda out: finish(pool(out.last_hidden_state[0])))
     check(target, each, oracle, PROMPTS[:4], lambda out: finish(out.last_hidden_state[0]))
+
+
+@pytest.mark.parametrize("target", ["float32", *POOLING_TARGETS[2:]])
+def test_embeddings_on_ranks(build_dir, embedder, target):
+    oracle, pool, finish = embedder
+    with start(build_dir, oracle.folder, target, *on_ranks(target, tp=2, pp=2)) as server:
+        whole = embeddings(server, PROMPTS)
+    check(target, whole, oracle, PROMPTS, lambda out: finish(pool(out.last_hidden_state[0])))
 
 
 @pytest.mark.parametrize("target", POOLING_TARGETS)

@@ -12,6 +12,7 @@ from support.accuracy import HAS_GPU, TARGETS, Oracle, check
 from support.checkpoints import SMALL
 from support.families import CASES
 from support.quantizers import AtLoad, Awq, CompressedTensors, Fp8, Gptq, Mxfp4, write_pair
+from support.ranks import on_ranks
 
 # In fp32 nothing is rounded, so that target holds the readers to a fiftieth of bf16's error.
 QUANTIZED_TARGETS = ["float32", TARGETS[0], *(["cuda"] if HAS_GPU else [])]
@@ -127,6 +128,16 @@ def test_logprobs(build_dir, checkpoint, target):
     oracle = oracle_for(folders, attn_implementation="eager", experts_implementation="eager")
     round_as(form, target, oracle)
     check(build_dir, oracle, target, oracle.random_prompts(1, 17, 230), form.flags)
+
+
+@pytest.mark.parametrize("target", ["float32", *QUANTIZED_TARGETS[2:]])
+def test_logprobs_on_ranks(build_dir, checkpoint, target):
+    form, folders = checkpoint
+    target = TARGETS[0] if target == "float32" and not form.is_exact else target
+    oracle = oracle_for(folders, attn_implementation="eager", experts_implementation="eager")
+    round_as(form, target, oracle)
+    flags = [*form.flags, *on_ranks(target, tp=2)]
+    check(build_dir, oracle, target, oracle.random_prompts(1, 130), flags)
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")

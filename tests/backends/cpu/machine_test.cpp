@@ -45,6 +45,23 @@ TEST_F(Machine, CountsProcessorsWhoseTopologyIsUnknown) {
   EXPECT_EQ(usable_cores(all, root / "nowhere"), 16);
 }
 
+TEST_F(Machine, GivesRanksWholeCoresOfOneNode) {
+  for (const int processor : all)
+    write("sys/devices/system/cpu/cpu" + std::to_string(processor) + "/node" +
+              std::to_string(processor % 2) + "/x",
+          "");
+  EXPECT_EQ(divide_processors(all, 4, root),
+            (std::vector<std::vector<int>>{
+                {0, 8, 2, 10}, {4, 12, 6, 14}, {1, 9, 3, 11}, {5, 13, 7, 15}}));
+  EXPECT_TRUE(divide_processors(all, 9, root).empty());
+
+  write("sys/bus/pci/devices/0000:3b:00.0/numa_node", "1");
+  write("sys/bus/pci/devices/0000:5e:00.0/numa_node", "-1");
+  EXPECT_EQ(processors_near("0000:3b:00.0", std::vector{0, 1, 2, 3}, root), (std::vector{1, 3}));
+  EXPECT_EQ(processors_near("0000:3b:00.0", std::vector{0, 2}, root), (std::vector{0, 2}));
+  EXPECT_EQ(processors_near("0000:5e:00.0", all, root), all);
+}
+
 TEST_F(Machine, FindsTheNodesOfItsProcessors) {
   EXPECT_TRUE(memory_nodes(all, root).empty());
   write("sys/devices/system/cpu/cpu0/node0/cpulist", "0");

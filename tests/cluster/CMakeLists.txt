@@ -1,0 +1,1 @@
+quire_test(cluster quire_cluster test_support)
