@@ -23,7 +23,9 @@ from harness.stages import (
     baseline,
     invariant,
     mixture,
+    offloading,
     quantized,
+    ranks,
     sampling,
     serving,
     small,
@@ -45,6 +47,8 @@ STAGES: dict[str, Callable[[Lab], None]] = {
     "quantized": quantized.run,
     "adapters": adapters.run,
     "speculation": speculation.run,
+    "offloading": offloading.run,
+    "ranks": ranks.run,
 }
 
 BUILD = Path(__file__).resolve().parents[1] / "build"

@@ -62,6 +62,7 @@ class Plan:
     crowd: int  # The size of a full batch.
     short: int  # The lengths of prompts and outputs.
     long: int
+    prefix: int  # One that is worth keeping in host memory.
     concurrencies: list[int]
     utilization_lag: float  # The most seconds that a sample of nvidia-smi looks back.
 
@@ -80,6 +81,7 @@ FULL = Plan(
     crowd=256,
     short=128,
     long=2048,
+    prefix=16384,
     concurrencies=[1, 16, 64, 200],
     utilization_lag=1.0,
 )
@@ -98,6 +100,7 @@ TINY = Plan(
     crowd=8,
     short=128,
     long=256,
+    prefix=512,
     concurrencies=[1, 4],
     utilization_lag=0.0,
 )

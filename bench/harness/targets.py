@@ -123,6 +123,11 @@ def other_verdicts(results: Results) -> Iterator[Verdict]:
     yield judge(
         "Sixteen adapters cost at most 15% of throughput", cost, "{:.1%}", operator.le, 0.15
     )
+    computed, restored = (figure("offloading", row, "ms") for row in ("recompute", "restore"))
+    gain = computed / restored if computed and restored else None
+    yield judge(
+        "A prefix is restored 5 times as fast as it is computed", gain, "{:.1f}", operator.ge, 5
+    )
     first = figure("startup", "dummy weights", "first_token_s")
     yield judge("The first token comes within 5 s of the start", first, "{:.2f} s", operator.lt, 5)
     load = figure("startup", "real files", "gb_per_s")

@@ -94,8 +94,6 @@ void PageMover::restore(Fetch fetch) {
   begin(fetch);
   for (size_t i = 0; i < places.size(); ++i)
     batch.copies.pages.loads.push_back({fetch.arrivals[i].page, places[i]});
-  // In the order of the host's memory, they make longer runs.
-  std::ranges::sort(batch.copies.pages.loads, {}, &PageCopy::host);
   batch.fetches.push_back(std::move(fetch));
   ++restoring_;
 }

@@ -18,7 +18,8 @@ struct PageCopy {
   HostPageId host;
 };
 
-// They are made in the order of the members.
+// Saves and exports read what was there before any of the loads and imports, and loads come after
+// the saves.
 struct PageCopies {
   std::vector<PageCopy> saves;  // To the executable's host pages.
   std::vector<PageCopy> loads;

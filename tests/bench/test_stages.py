@@ -52,6 +52,8 @@ def test_every_stage_but_the_baseline(gpu, tmp_path):
     assert results["quantized"]["throughput 16/8"]["tokens_per_s"] > 0
     assert results["adapters"]["adapted"]["tokens_per_s"] > 0
     assert results["speculation"]["four drafts by eagle3 1x256"]["step_ms"] > 0
+    assert results["offloading"]["restore"]["ms"] > 0
+    assert results["ranks"]["transfer"]["ms"] > 0
     logs = "".join(log.read_text() for log in (tmp_path / "logs").glob("quantized-*.log"))
     assert "as fp8" in logs and "as int4" in logs and "The cache is in fp8" in logs
     assert "|  |" not in (tmp_path / "serving.md").read_text()

@@ -93,7 +93,7 @@ def test_speculation_changes_no_bit_among_tensor_ranks(build_dir, oracles, targe
 
 @pytest.mark.parametrize("ranks", [{"tp": 2}, {"pp": 2}])
 def test_a_rank_reads_only_its_share(build_dir, tmp_path, ranks):
-    sizes = {"hidden_size": 512, "intermediate_size": 4096, "num_hidden_layers": 4}
+    sizes = {"hidden_size": 480, "intermediate_size": 4096, "num_hidden_layers": 4}
     folder = replace(CASES["llama"], config=sizes).write(tmp_path)
     whole = (folder / "model.safetensors").stat().st_size
     with start(build_dir, folder, "float32", on_ranks("cpu", **ranks)) as server:

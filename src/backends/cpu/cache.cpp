@@ -57,9 +57,9 @@ void Cache::copy(const PageCopies& copies, ThreadPool& pool) const {
     pool.for_each(static_cast<int>(list.size()), [&](int i, int) { copy_one(list[i], i); });
   };
   each(copies.saves, [&](PageCopy one, int) { read_page(one.page, host(one.host)); });
-  each(copies.loads, [&](PageCopy one, int) { write_page(one.page, host(one.host)); });
   each(copies.exports,
        [&](PageId page, int i) { read_page(page, &copies.exported[i * page_bytes()]); });
+  each(copies.loads, [&](PageCopy one, int) { write_page(one.page, host(one.host)); });
   each(copies.imports,
        [&](PageId page, int i) { write_page(page, &copies.imported[i * page_bytes()]); });
 }
