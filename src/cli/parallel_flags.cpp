@@ -15,6 +15,12 @@ Value count(int& target, int most) {
   });
 }
 
+Value time_limit(std::chrono::seconds& target) {
+  return word("SECONDS", std::to_string(target.count()), [&target](const std::string& given) {
+    target = std::chrono::seconds(parse_integer(given, 1, 1'000'000'000));
+  });
+}
+
 Value id_list(std::vector<int>& target) {
   return word("I,J...", "", [&target](const std::string& given) {
     std::istringstream ids(given);
@@ -48,6 +54,9 @@ FlagGroup parallel_flags(serving::ParallelOptions& options) {
           {"--master-addr", any_text(options.front_host, "HOST"),
            "The first node's address, which it listens on for the others."},
           {"--master-port", integer(options.front_port, 1), "And its port."},
+          {"", time_limit(options.step_limit),
+           "The engine fails if its ranks take longer over one step.",
+           "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"},
       }};
 }
 

@@ -41,7 +41,7 @@ class Serve final : public Command {
     if (parsed.model_by_flag) log::warning("--model is deprecated here: write 'quire serve MODEL'");
     if (is_headless_) {
       server::exit_on_signals();
-      return serving::run_node(serving_.engine);
+      serving::run_node(serving_.engine);
     }
     server::serve(serving_, server_);
   }

@@ -8,14 +8,17 @@
 #include "cluster/process.h"
 
 namespace quire::cluster {
+namespace {
+
+[[noreturn]] void leave() { std::_Exit(EXIT_SUCCESS); }
+
+}  // namespace
 
 FrontLink::FrontLink(Link& parent, std::string own_address)
     : link_(kFrontDescriptor), own_address_(std::move(own_address)) {
   std::thread([this] { read(); }).detach();
   std::thread([this, &parent] { beat(parent); }).detach();
 }
-
-void FrontLink::leave() const { std::_Exit(is_loaded_ ? EXIT_SUCCESS : EXIT_FAILURE); }
 
 void FrontLink::read() {
   try {
@@ -49,7 +52,6 @@ void FrontLink::send(const Notice& notice) {
 
 // The front stops this rank, once it knows which was the first to fail.
 void FrontLink::fail(const std::string& reason) {
-  is_loaded_ = false;
   send(notice::Failure{reason});
   std::this_thread::sleep_for(kSilenceLimit);
   leave();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -23,9 +22,6 @@ class FrontLink final : public Rendezvous {
   bool has_order();
   Order take_order();
 
-  // From now on, the front's going is the usual end.
-  void note_loaded() { is_loaded_ = true; }
-
   void put(const std::string& key, std::span<const char> value) override;
   std::vector<char> get(const std::string& key) override;
   std::string own_address() const override { return own_address_; }
@@ -33,11 +29,9 @@ class FrontLink final : public Rendezvous {
  private:
   [[noreturn]] void read();
   [[noreturn]] void beat(const Link& parent);
-  [[noreturn]] void leave() const;
 
   Link link_;
   std::string own_address_;
-  std::atomic<bool> is_loaded_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -40,15 +40,15 @@ pid_t spawn(std::string program, const Link& front, const Link& parent,
   posix_spawn_file_actions_addclosefrom_np(&files, kParentDescriptor + 1);
   posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);  // For libraries' logs.
 
-  // In a group of its own, a rank does not hear Ctrl-C, and works on while the front drains.
+  // Ctrl-C and systemd signal every process. A rank works on while the front drains, and ends with
+  // it.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t blocked;
   sigemptyset(&blocked);
-  sigaddset(&blocked, SIGTTOU);
-  sigaddset(&blocked, SIGPIPE);
+  for (const int number : {SIGINT, SIGTERM, SIGPIPE}) sigaddset(&blocked, number);
   posix_spawnattr_setsigmask(&attributes, &blocked);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
   std::string command = kRankCommand;
   const std::array<char*, 3> arguments{program.data(), command.data()};

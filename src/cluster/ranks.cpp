@@ -17,7 +17,8 @@ constexpr milliseconds kTimeForCause{300};
 
 }  // namespace
 
-Ranks::Ranks(std::vector<Member> members) : ranks_(members.size()) {
+Ranks::Ranks(std::vector<Member> members, std::chrono::seconds step_limit)
+    : ranks_(members.size()), step_limit_(step_limit) {
   for (size_t i = 0; i < members.size(); ++i) ranks_[i].member = std::move(members[i]);
   for (Rank& rank : ranks_) rank.reader = std::thread([this, &rank] { read(rank); });
 }
@@ -156,7 +157,11 @@ std::vector<notice::Answer> Ranks::ask(const Order& order, const std::function<v
 StepResult Ranks::take_result(int rank) {
   std::deque<StepResult>& results = ranks_[rank].results;
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return failure_ || !results.empty(); });
+  if (!changed_.wait_for(lock, step_limit_, [&] { return failure_ || !results.empty(); })) {
+    lock.unlock();
+    fail(fmt::format("{} has not ended a step within {} s", name(rank), step_limit_.count()));
+    lock.lock();
+  }
   throw_if_failed();
   StepResult result = std::move(results.front());
   results.pop_front();

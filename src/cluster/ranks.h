@@ -26,7 +26,9 @@ class Ranks {
   // Gets the bytes that a rank has exported, or null and the reason why it has not.
   using Copied = std::function<void(const Bytes* exported, const std::string& fault)>;
 
-  explicit Ranks(std::vector<Member> members);
+  // Ranks that live, but take longer than `step_limit` over a step, have lost each other or a
+  // device.
+  Ranks(std::vector<Member> members, std::chrono::seconds step_limit);
   ~Ranks();
 
   int size() const { return static_cast<int>(ranks_.size()); }
@@ -60,6 +62,7 @@ class Ranks {
   void throw_if_failed() const;
 
   std::vector<Rank> ranks_;
+  std::chrono::seconds step_limit_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -3,6 +3,7 @@
 // Plain structs as bytes, member by member. Both ends are the same version of Quire, and nothing is
 // stored in this form.
 
+#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <functional>
@@ -41,6 +42,8 @@ class Writer {
       put_bytes(std::as_bytes(std::span(&value, 1)));
     } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
       put(value.native());
+    } else if constexpr (kIs<T, std::chrono::duration>) {
+      put(value.count());
     } else if constexpr (std::ranges::range<T>) {
       put(uint64_t{std::size(value)});
       if constexpr (Numbers<T>) {
@@ -94,6 +97,8 @@ class Reader {
       value = get<uint8_t>() != 0;
     } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
       value = get<std::string>();
+    } else if constexpr (kIs<T, std::chrono::duration>) {
+      value = T(get<typename T::rep>());
     } else if constexpr (std::ranges::range<T>) {
       get_range(value);
     } else if constexpr (kIs<T, std::optional>) {

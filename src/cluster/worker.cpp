@@ -106,7 +106,6 @@ class Worker {
   Answer answer(order::Allocate allocate) {
     allocate.on_host ? executable_->allocate_host_pages(allocate.pages)
                      : executable_->allocate_cache(allocate.pages);
-    front_.note_loaded();
     return {};
   }
 

@@ -49,6 +49,10 @@ void Engine::end_lease(RequestId id) {
   post([id](StepLoop& loop) { loop.end_lease(id); });
 }
 
+void Engine::allow_pull(RequestId id) {
+  post([id](StepLoop& loop) { loop.allow_pull(id); });
+}
+
 void Engine::import_pages(RequestId id, Range pages, std::span<const std::byte> bytes,
                           Moved on_moved) {
   post([=, on_moved = std::move(on_moved)](StepLoop& loop) {

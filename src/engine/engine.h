@@ -59,6 +59,7 @@ class Engine {
   void export_pages(RequestId id, std::vector<int> parts, std::span<std::byte> bytes,
                     Moved on_moved);
   void end_lease(RequestId id);
+  void allow_pull(RequestId id);
   // `pages` counts among those of the Pull.
   void import_pages(RequestId id, Range pages, std::span<const std::byte> bytes, Moved on_moved);
   // Unless it has succeeded, the request computes the pages, or ends with the fault if there is

@@ -45,6 +45,8 @@ struct Request {
   // is ended.
   bool leases = false;
   int remote_tokens = 0;  // Those that a peer has leased. A Pull is reported before it starts.
+  // The request with those, which may be this one. Until its peer has answered, this takes nothing.
+  std::optional<RequestId> puller;
 };
 
 // Pages are ready for some of a lease's parts, which may be none. The request waits until the pull

@@ -28,6 +28,7 @@ void Scheduler::add(Request request) {
   QUIRE_CHECK(!request.adapter || config_.adapter_slots > 0);
   const Sequence::Rank rank{config_.policy == Policy::priority ? request.priority : 0, arrivals_++};
   const RequestId id = request.id;
+  if (request.puller == id) unanswered_.insert(id);
   const auto [entry, is_new] = sequences_.emplace(id, Sequence(std::move(request), rank));
   QUIRE_CHECK(is_new);
   waiting_.emplace(rank, &entry->second);
@@ -74,6 +75,7 @@ void Scheduler::resume(RequestId id) {
 }
 
 void Scheduler::end_pull(RequestId id, bool succeeded) {
+  unanswered_.erase(id);
   if (Sequence* sequence = find_open(id)) {
     sequence->forget_remote_tokens();
     if (!succeeded) sequence->cache.fetched = 0;
@@ -180,6 +182,7 @@ void Scheduler::admit_waiting(Plan& plan) {
   while (next != waiting_.end() && free_rows_.size() > fetching && plan.tokens_left > 0 &&
          plan.outputs_left > 0) {
     Sequence& sequence = *next++->second;
+    if (sequence.puller() && unanswered_.contains(*sequence.puller())) continue;
     if (cache_.awaits_snapshot(sequence)) continue;
     const std::optional<int> slot = find_slot(sequence, stalled);
     if (!slot) continue;

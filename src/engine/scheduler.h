@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -55,6 +56,7 @@ class Scheduler {
   // Copies of pages are decided here, and are to be begun before the step that was planned last.
   PageMover& mover() { return cache_.mover(); }
   std::vector<Pull> take_pulls() { return cache_.take_pulls(); }
+  void allow_pull(RequestId id) { unanswered_.erase(id); }
   // The request goes on with what has arrived, whether or not its pull has begun.
   void end_pull(RequestId id, bool succeeded);
 
@@ -105,6 +107,7 @@ class Scheduler {
   std::unordered_map<RequestId, Sequence> sequences_;  // Until their last step is committed.
   std::map<Sequence::Rank, Sequence*> waiting_;
   std::map<Sequence::Rank, Sequence*> running_;
+  std::set<RequestId> unanswered_;  // By their peers.
   std::vector<RowId> free_rows_;
   std::deque<InFlight> in_flight_;
   std::vector<RequestId> started_;

@@ -85,6 +85,7 @@ class Sequence {
 
   // What it has yet to do with a peer.
   bool take_lease() { return std::exchange(request_.leases, false); }
+  std::optional<RequestId> puller() const { return request_.puller; }
   int remote_tokens() const { return request_.remote_tokens; }
   void forget_remote_tokens() { request_.remote_tokens = 0; }
 

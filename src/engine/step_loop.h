@@ -25,6 +25,7 @@ class StepLoop {
   void add(Request request);
   void abort(RequestId id);
   // As the Engine's.
+  void allow_pull(RequestId id) { scheduler_.allow_pull(id); }
   void end_pull(RequestId id, bool succeeded);
   void fail(RequestId id, std::string fault);
   void end_lease(RequestId id);

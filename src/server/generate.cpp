@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/strings.h"
 #include "server/tracing.h"
 #include "server/workers.h"
 
@@ -13,16 +12,6 @@ namespace {
 
 using serving::Output;
 using Reason = serving::Ending::Reason;
-
-constexpr auto kReplicaHeader = "X-data-parallel-rank";
-
-std::optional<int> chosen_replica(const http::Request& request) {
-  const std::optional<std::string_view> given = request.header(kReplicaHeader);
-  if (!given) return std::nullopt;
-  const std::optional<uint16_t> replica = to_number<uint16_t>(*given);
-  if (!replica) throw RequestError(kReplicaHeader, "{} must be a whole number.", kReplicaHeader);
-  return *replica;
-}
 
 std::optional<Problem> find_problem(const Output& output) {
   if (!output.ending) return std::nullopt;
@@ -95,8 +84,7 @@ void start_in_lane(const Context& context, const ExchangePtr& exchange, serving:
 void generate(const Context& context, const ExchangePtr& exchange, serving::Request request,
               std::shared_ptr<Answer> answer, FieldNames names) {
   request.arrival = exchange->request().arrival;
-  request.replica = chosen_replica(exchange->request());
-  names.emplace("replica", kReplicaHeader);
+  request.replica = context.find_replica(exchange->request());
   start_in_lane(
       context, exchange, std::move(request),
       [&context, exchange, answer = std::move(answer), names = std::move(names)](

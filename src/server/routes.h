@@ -40,6 +40,8 @@ struct Context {
   // itself, and may have to read the adapter's files.
   void check_model(const std::string& name) const;
   std::shared_ptr<const Adapter> find_adapter(const std::string& name) const;
+  // The one that a router has chosen. Throws a RequestError.
+  std::optional<int> find_replica(const http::Request& request) const;
 };
 
 // Of the text that a reply makes of a request's tokens, or repeats from it.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "base/version.h"
 #include "server/errors.h"
 #include "server/json_writer.h"
@@ -67,6 +68,17 @@ std::shared_ptr<const Adapter> Context::find_adapter(const std::string& name) co
   std::shared_ptr<const Adapter> adapter = service.adapters().find(name);
   if (!adapter) refuse_model(name);
   return adapter;
+}
+
+std::optional<int> Context::find_replica(const http::Request& request) const {
+  constexpr auto kHeader = "X-data-parallel-rank";
+  const int replicas = service.model().replicas;
+  const std::optional<std::string_view> given = request.header(kHeader);
+  if (!given || replicas == 1) return std::nullopt;
+  const std::optional<int> replica = to_number<int>(*given);
+  if (!replica || *replica < 0 || *replica >= replicas)
+    throw RequestError(kHeader, "{} must be from 0 to {}.", kHeader, replicas - 1);
+  return replica;
 }
 
 void list_models(const Context& context, const ExchangePtr& exchange) {

@@ -85,8 +85,7 @@ std::optional<transfer::Puller::Source> Dispatcher::prepare_transfer(Job& job,
 
 void Dispatcher::submit(const std::shared_ptr<Job>& job, std::vector<engine::Request> sequences,
                         bool bounded) {
-  if (job->replica >= std::ssize(engines_))
-    throw RequestError("replica", "The data-parallel rank must be below {}.", engines_.size());
+  QUIRE_CHECK(job->replica < std::ssize(engines_));
   std::optional<transfer::Puller::Source> source = prepare_transfer(*job, sequences.front());
   const size_t together = job->choices_per_prompt;
   std::vector<Balancer::Marks> marks;
@@ -106,6 +105,7 @@ void Dispatcher::submit(const std::shared_ptr<Job>& job, std::vector<engine::Req
     engine::Request& sequence = sequences[i];
     Job::Choice& choice = job->choices[i];
     sequence.id = RequestId{next_id_++};
+    if (source && i < together) sequence.puller = job->first_id;
     if (hides_prefixes_) sequence.cache_salt = std::to_string(raw(job->first_id));
     queued_prompt_tokens_ += std::ssize(sequence.prompt);
     // The choices of a prompt stay together, and share its pages.

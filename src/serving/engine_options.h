@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -73,6 +74,8 @@ struct ParallelOptions {
   int node = 0;  // The first has the front.
   std::string front_host = "127.0.0.1";
   uint16_t front_port = 29501;
+
+  std::chrono::seconds step_limit{300};
 
   // Both are for this node's ranks, and may be empty.
   std::vector<int> gpus;

@@ -33,6 +33,7 @@ struct PoolingRequest {
   int64_t priority = 0;
   std::string cache_salt;
   std::shared_ptr<const Adapter> adapter;
+  std::optional<int> replica;  // Unset: the one that should answer soonest.
   Clock::time_point arrival = Clock::now();
 };
 

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
+#include "base/thread_pool.h"
 #include "cluster/wire.h"
 #include "models/quantized/assignment.h"
 #include "models/quantized/stored_matrix.h"
@@ -139,22 +141,26 @@ AdapterLimits Reloader::adapter_limits() const {
   return {wanted.slots, wanted.rank, lora::choose_sites(model_.program, wanted.modules)};
 }
 
-// Training changes all the weights that it changes at all, so a row of each shows it. Of many
-// experts, some are enough.
+// Training changes a whole matrix if it changes any of it, so a row of each shows it. Of a layer's
+// experts, the first and the last stand for all.
 Digest Reloader::fingerprint() const {
-  constexpr size_t kMostSampled = 512;
   const Program& program = whole().program;
-  const std::unique_ptr<WeightSource> weights = source();
-  Sha256 hash;
-  hash.update(cluster::encode(program));
-  const size_t stride = ceil_div(program.weights.size(), kMostSampled) | 1;
-  for (size_t i = 0; i < program.weights.size(); i += stride) {
-    const WeightSpec& weight = program.weights[i];
-    std::vector<std::byte> row(weight.columns * sizeof(float));
-    weights->read(weight, 0, DType::f32, row);
-    hash.update(row);
+  std::vector<bool> is_skipped(program.weights.size());
+  for (const op::Mixture* op : program.all<op::Mixture>()) {
+    for (size_t i = 1; i + 1 < op->experts.size(); ++i) {
+      const auto& [gate, up, down] = op->experts[i];
+      for (const op::Projection& one : {gate, up, down}) is_skipped[raw(one.weight)] = true;
+    }
   }
-  return hash.finish();
+  const std::unique_ptr<WeightSource> weights = source();
+  std::vector<Digest> rows(program.weights.size());
+  ThreadPool(usable_cores()).for_each(static_cast<int>(rows.size()), [&](int i, int) {
+    if (is_skipped[i]) return;
+    std::vector<std::byte> row(program.weights[i].columns * sizeof(float));
+    weights->read(program.weights[i], 0, DType::f32, row);
+    rows[i] = Sha256().update(row).finish();
+  });
+  return Sha256().update(cluster::encode(program)).update(std::as_bytes(std::span(rows))).finish();
 }
 
 void Reloader::remember(const CompileOptions& options, int pages, int host_pages) {

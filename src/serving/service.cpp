@@ -211,6 +211,7 @@ Generation Service::pool(PoolingRequest request, Sink sink) {
   };
   if (asleep()) throw Unavailable("The model is asleep.");
   auto job = std::make_shared<Job>(Job{std::move(finish), request.arrival, 1});
+  job->replica = request.replica;
   std::vector<engine::Request> sequences =
       plan_sequences(std::move(request), pooling(), model().context(), model().vocab_size);
   const Request no_text;

@@ -47,9 +47,8 @@ ACCEPTED = """
 REFUSED = """
 --tokenizer-mode mistral; --load-format tensorizer; --runner draft; --convert reward; --task reward
 --pooler-config.pooling_type STEP; --override-pooler-config.step_tag_id 1; --calculate-kv-scales
---tensor-parallel-size 2; --pipeline-parallel-size 2; --data-parallel-size 2
---enable-expert-parallel; --nnodes 2; --node-rank 1; --headless; --cpu-offload-gb 1
---kv-offloading-size 1; --lora-dtype float16; --kv-events-config.publisher zmq
+--data-parallel-rank 1; --data-parallel-size-local 1; --enable-eplb; --lora-dtype float16
+--decode-context-parallel-size 2; --kv-offloading-backend lmcache
 --model-impl transformers; --disable-sliding-window; --config-format mistral
 """
 

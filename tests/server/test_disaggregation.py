@@ -6,8 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from safetensors.torch import load_file, save_file
 from server.load import random_prompt, under_load
 from support.adapters import lora_flags, write_adapter
+from support.checkpoints import copy_checkpoint, write_checkpoint
 from support.ranks import eventually, metric
 from support.server import serve
 from support.transfer import TRANSFER_ENV, hand_over, lease, transfer_flags
@@ -28,6 +30,12 @@ def instance(start):
 def prefill(instance):
     with instance(role="kv_producer") as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def deep_model(tmp_path_factory):
+    sizes = {"num_hidden_layers": 80, "hidden_size": 24, "intermediate_size": 8, "head_dim": 4}
+    return write_checkpoint(tmp_path_factory.mktemp("deep"), **sizes)
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +105,35 @@ def test_what_does_not_match_is_refused(instance, prefill, flags, changes, words
         assert (refusal.status_code, words in refusal.text) == (500, True), refusal.text
         assert decode.get("/health").status_code == 200
         becomes_empty(prefill, decode)
+
+
+@pytest.mark.parametrize("module", ["self_attn.q_proj", "self_attn.o_proj", "mlp.up_proj"])
+def test_a_model_that_differs_in_one_matrix_is_refused(build_dir, deep_model, tmp_path, module):
+    tensors = load_file(deep_model / "model.safetensors")
+    tensors[f"model.layers.37.{module}.weight"] *= 1.01
+    save_file(tensors, copy_checkpoint(deep_model, tmp_path) / "model.safetensors")
+    flags = ["--device", "cpu", *transfer_flags()]
+    with (
+        serve(build_dir, deep_model, *flags, env=TRANSFER_ENV) as prefill,
+        serve(build_dir, tmp_path, *flags, env=TRANSFER_ENV) as decode,
+    ):
+        assert "it serves another model" in hand_over(prefill, decode, REQUEST).text
+
+
+def test_a_silent_peer_holds_up_no_other_request(instance):
+    with (
+        instance() as prefill,
+        instance("--max-num-seqs", 1) as decode,
+        ThreadPoolExecutor() as pool,
+    ):
+        params = lease(prefill, REQUEST)
+        prefill.process.send_signal(signal.SIGSTOP)
+        pulling = pool.submit(decode_with, decode, params)
+        eventually(lambda: metric(decode, "num_requests_waiting") == [1])
+        other = decode_with(decode, None, prompt=[5])
+        was_waiting = not pulling.done()
+        prefill.process.send_signal(signal.SIGCONT)
+        assert (other.status_code, was_waiting, cached_tokens(pulling.result())) == (200, True, 192)
 
 
 def test_adapters_are_told_apart_by_their_contents(build_dir, small_model, tmp_path):

@@ -62,7 +62,8 @@ def test_logprobs(build_dir, hosts, small_model, tmp_path, ranks, target):
     with two_nodes(build_dir, hosts, small_model, tmp_path, *flags) as (first, second):
         compare(oracle, target, prompts, ask(first, prompts))
         first.process.terminate()
-        assert second.process.wait(5) == 0
+        assert second.process.wait(5) == 1
+        assert "the first node has gone" in second.log()
 
 
 def test_the_cable_is_pulled(build_dir, hosts, small_model, tmp_path):

@@ -23,7 +23,7 @@ def complete(server, prompt, headers=None, **fields):
     ("flags", "victim", "cause", "words"),
     [
         (["-tp", 2], 1, signal.SIGKILL, "rank 1 was killed by SIGKILL"),
-        (["-tp", 2, "-pp", 2], 0, signal.SIGTERM, "rank 0 was killed by SIGTERM"),
+        (["-tp", 2, "-pp", 2], 0, signal.SIGHUP, "rank 0 was killed by SIGHUP"),
         (["-dp", 2], 1, signal.SIGKILL, "rank 1 was killed by SIGKILL"),
         (["-pp", 2], 0, signal.SIGSTOP, "rank 0 has stopped answering"),
     ],
@@ -55,6 +55,21 @@ def test_ranks_end_with_the_front(start, cause):
         ranks = rank_processes(server).values()
         server.process.send_signal(cause)
         eventually(lambda: are_gone(ranks), 3)
+
+
+def test_requests_drain_when_every_process_is_signalled(start):
+    with start("-tp", 2, "--shutdown-timeout", 60) as server, under_load(server, 1) as (future,):
+        for process in (*rank_processes(server).values(), server.process.pid):
+            os.kill(process, signal.SIGTERM)
+        assert '"finish_reason":"length"' in future.result()[0]
+        assert server.process.wait(10) == 0
+
+
+def test_a_step_that_does_not_end(start):
+    with start("-tp", 2, env={"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "1"}) as server:
+        os.kill(rank_processes(server)[1], signal.SIGSTOP)
+        assert "rank 0 has not ended a step within 1 s" in complete(server, [5]).text
+        assert server.get("/health").status_code == 503
 
 
 def test_ranks_sleep_and_wake(start):

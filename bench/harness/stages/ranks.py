@@ -1,4 +1,4 @@
-"""What one GPU can tell of several: a rank's own work, and the cost of a process and of a transfer."""
+"""What one GPU can tell of several: a rank's own work, and what processes and transfers cost."""
 
 import contextlib
 import json

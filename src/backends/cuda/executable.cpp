@@ -19,7 +19,7 @@ namespace quire::cuda {
 namespace {
 
 // For the graphs, the copying of pages, and the kernels that are loaded on first use.
-constexpr size_t kLateBytes = 512 << 20;
+constexpr size_t kLateBytes = 576 << 20;
 
 SamplerArgs allocate_sampler(const float* logits, int vocab_size, int blocks, Arena& arena) {
   const size_t size = static_cast<size_t>(blocks) * pitch_of(vocab_size);
@@ -65,6 +65,7 @@ class CudaExecutable final : public Executable {
     require_memory(pages * page_bytes() + kLateBytes / 2,
                    "the cache (--kv-cache-memory-bytes sets its size) and the graphs");
     forward_.allocate_cache(pages);
+    copier_.emplace(queue_, forward_.cache().memory());
     if (!options_.graphs) return;
     for (const Shape& shape : decoding_shapes(options_.limits, forward_.division()))
       graphs_.record(shape);
@@ -76,10 +77,10 @@ class CudaExecutable final : public Executable {
     check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
   }
 
-  void allocate_host_pages(int pages) override { copier().allocate_host_pages(pages); }
+  void allocate_host_pages(int pages) override { copier_->allocate_host_pages(pages); }
 
   void copy_pages(PageCopies copies, CopyListener done) override {
-    copier().copy(std::move(copies), std::move(done));
+    copier_->copy(std::move(copies), std::move(done));
   }
 
   void load_adapter(int slot, const Adapter& adapter) override {
@@ -147,11 +148,6 @@ class CudaExecutable final : public Executable {
   std::vector<int> experts_used() const override { return forward_.experts_used(); }
 
  private:
-  PageCopier& copier() {
-    if (!copier_) copier_.emplace(queue_, forward_.cache().memory());
-    return *copier_;
-  }
-
   Batch plan(const Step& step) {
     QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
     for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;

@@ -102,6 +102,7 @@ void Call::run(const Context& context, const ExchangePtr& exchange, Steps steps)
   if (const auto id = http_request.header("X-Request-Id")) request_id = *id;
   http_request.id = std::string(steps.id_prefix) + request_id.value_or(random_id());
   request.arrival = http_request.arrival;
+  request.replica = context.find_replica(http_request);
   encoding.abandoned = [exchange] { return exchange->closed(); };
   try {
     Result result{.id = http_request.id,

@@ -93,6 +93,8 @@ std::string gather_nodes(const ParallelOptions& parallel, const std::function<vo
     return own;
   });
   log::info("Waiting at {} for the other nodes", address.text());
+  if (address.host().starts_with("127."))
+    log::warning("No other host can reach that address: give --master-addr one of this host's own");
   const Clock::time_point deadline = Clock::now() + kTimeToGather;
   for (;;) {
     std::set<int> missing;
@@ -134,6 +136,8 @@ std::vector<Replica> start_replicas(const std::filesystem::path& path, const Eng
                                     const Reloader& model, const std::function<void()>& interrupt) {
   const ParallelOptions& parallel = options.parallel;
   check_division(model.whole().program, parallel.partition);
+  if (parallel.partition.whole_experts && parallel.replicas > 1)
+    log::info("Each replica has all the experts, shared out among its own tensor ranks");
   const NodePlan plan(path, options);
   std::vector<Member> members(parallel.ranks());
   const std::string own_address =
@@ -144,15 +148,16 @@ std::vector<Replica> start_replicas(const std::filesystem::path& path, const Eng
                      plan.start(rank, *other, own_address)};
   }
 
-  const Digest fingerprint = model.fingerprint();
+  const Digest fingerprint = common_fingerprint(parallel, model);
   std::vector<Replica> replicas(parallel.replicas);
   side_by_side(replicas, [&](Replica& replica) {
     const int size = parallel.partition.ranks();
     const auto first =
         std::make_move_iterator(members.begin() + (&replica - replicas.data()) * size);
-    replica.backend = cluster::join_replica(
-        std::make_shared<cluster::Ranks>(std::vector<Member>(first, first + size)),
-        parallel.partition, fingerprint, interrupt);
+    replica.backend =
+        cluster::join_replica(std::make_shared<cluster::Ranks>(
+                                  std::vector<Member>(first, first + size), parallel.step_limit),
+                              parallel.partition, fingerprint, interrupt);
   });
   return replicas;
 }
@@ -171,9 +176,9 @@ void run_node(const EngineOptions& options) {
   int ended = 0;
   while (!ranks[ended]->await_end(kPause)) ended = (ended + 1) % plan.size();
   const int status = ranks[ended]->stop();
-  if (status == 0) return log::info("Stopping, as the first node has");
-  throw Error("rank {} {}. The first node's log may say more", plan.number_of(ended),
-              cluster::describe_ending(status));
+  if (status == 0)
+    throw Error("the first node has gone, or has stopped the ranks: its log says why");
+  throw Error("rank {} {}", plan.number_of(ended), cluster::describe_ending(status));
 }
 
 }  // namespace quire::serving

@@ -18,8 +18,8 @@ class Reloader;
 std::vector<Replica> start_replicas(const std::filesystem::path& path, const EngineOptions& options,
                                     const Reloader& model, const std::function<void()>& interrupt);
 
-// On any other: starts its ranks, and returns when the front has gone. Throws an Error if the model
-// was never loaded, or if a rank has died.
-void run_node(const EngineOptions& options);
+// On any other: starts its ranks. It ends with an Error once one of them or the front has gone, so
+// that a supervisor starts all nodes again.
+[[noreturn]] void run_node(const EngineOptions& options);
 
 }  // namespace quire::serving

@@ -58,11 +58,15 @@ std::unique_ptr<Backend> open_device(const RankSetup& setup) {
   const std::shared_ptr<Reloader> model = open_model(setup.model, setup.options).reloader;
   log::set_level(setup.log_level);
   cluster::work({*backend, setup.placement, setup.sharers, model->whole().program, *model->source(),
-                 model->fingerprint()},
+                 common_fingerprint(setup.options.parallel, *model)},
                 front);
 }
 
 }  // namespace
+
+Digest common_fingerprint(const ParallelOptions& parallel, const Reloader& model) {
+  return parallel.nodes > 1 ? model.fingerprint() : Digest{};
+}
 
 NodePlan::NodePlan(const std::filesystem::path& model, const EngineOptions& options)
     : program_(find_program()), model_(std::filesystem::absolute(model)), options_(options) {

@@ -5,10 +5,13 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/sha256.h"
 #include "cluster/process.h"
 #include "serving/engine_options.h"
 
 namespace quire::serving {
+
+class Reloader;
 
 // What a rank is told by the process that starts it.
 struct RankSetup {
@@ -20,6 +23,9 @@ struct RankSetup {
   std::string own_address;
   log::Level log_level;
 };
+
+// What every rank must agree on. Those of a single node read the same files.
+Digest common_fingerprint(const ParallelOptions& parallel, const Reloader& model);
 
 // Gives this node's ranks their devices, and starts them.
 class NodePlan {

@@ -18,7 +18,7 @@ constexpr size_t kMostRefusalBytes = 4096;
 constexpr milliseconds kLongestRenewalPause{2000};
 constexpr milliseconds kAnswerTime{5000};
 // A read waits for the peer's step to end.
-constexpr milliseconds kReadTime{120'000};
+constexpr milliseconds kReadTime{30'000};
 
 }  // namespace
 
@@ -54,6 +54,8 @@ void Puller::renew(RequestId id) {
       const milliseconds pause =
           std::clamp(read_renewal(outcome.reply) / 3, milliseconds(20), kLongestRenewalPause);
       thread_.add([this, id] { renew(id); }, pause);
+      if (const auto open = pulls_.find(id); open != pulls_.end())
+        open->second.engine->allow_pull(id);
     } catch (const Error& fault) {
       fail(id, fault.what());
     }
