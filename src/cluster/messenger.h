@@ -8,7 +8,7 @@
 #include <string>
 
 #include "cluster/address.h"
-#include "cluster/bytes.h"
+#include "cluster/spare_buffers.h"
 
 namespace quire::cluster {
 
@@ -39,6 +39,9 @@ class Messenger {
   virtual uint16_t port() const = 0;
 
   virtual void call(Call call) = 0;
+
+  // Replies are received into these, and join them once they are sent.
+  SpareBuffers buffers;
 };
 
 // The entry of the module. The caller owns the result. With no handler, it does not listen.

@@ -24,10 +24,13 @@ PageMover::PageMover(const SchedulerConfig& config)
       pool_(config.pages, [this](PageId page) { evict(page); }),
       host_(config.host_pages, log_),
       blocks_(config.pages),
+      read_in_(config.pages),
       copied_in_(config.pages) {}
 
 void PageMover::publish(PageId page, const Digest& digest, std::optional<BlockEvent> event) {
-  if (!pool_.publish(page, digest) || !event) return;
+  if (!pool_.publish(page, digest)) return;
+  if (margin_ > 0) planned_.insert(page);
+  if (!event) return;
   blocks_[raw(page)] = event->hashes.front();
   log_.add(std::move(*event));
 }
@@ -40,6 +43,9 @@ PageMover::Batch& PageMover::open_batch() {
 
 void PageMover::evict(PageId page) {
   if (has_host_pages()) save(page);
+  planned_.erase(page);
+  launched_.erase(page);
+  copied_in_[raw(page)] = read_in_[raw(page)];
   if (const auto block = std::exchange(blocks_[raw(page)], std::nullopt))
     log_.add({BlockEvent::Kind::removed, false, {*block}});
 }
@@ -53,16 +59,21 @@ void PageMover::save(PageId page) {
   PageCopies& copies = open_batch().copies.pages;
   if (const auto place = host_.claim(digest, blocks_[raw(page)], last_batch())) {
     copies.saves.push_back({page, *place});
-    copied_in_[raw(page)] = last_batch();
+    read_in_[raw(page)] = last_batch();
   }
 }
 
+// When requests hold nearly all pages, theirs are next: they go as soon as they are released. One
+// that the step being planned has published is yet to be written, and waits a round.
 void PageMover::save_ahead() {
-  if (margin_ == 0 || std::exchange(allocations_seen_, pool_.allocations()) == pool_.allocations())
-    return;
-  for (const PageId page : pool_.next_evicted(margin_)) {
+  if (margin_ == 0) return;
+  const auto save_if_new = [this](PageId page) {
     if (!host_.has(pool_.digest_of(page))) save(page);
-  }
+  };
+  if (std::exchange(version_seen_, pool_.version()) != pool_.version())
+    std::ranges::for_each(pool_.next_evicted(margin_), save_if_new);
+  if (pool_.available() < margin_) std::ranges::for_each(launched_, save_if_new);
+  launched_ = std::exchange(planned_, {});
 }
 
 void PageMover::begin(Fetch& fetch) {
@@ -133,7 +144,7 @@ void PageMover::export_pages(RequestId id, std::span<const int> parts, std::span
       batches_.emplace_back(Batch{{{.exported = bytes}, std::move(on_moved)}}).copies.pages;
   for (const int part : parts) {
     copies.exports.push_back(lease->second[part]);
-    copied_in_[raw(lease->second[part])] = last_batch();
+    read_in_[raw(lease->second[part])] = last_batch();
   }
 }
 
@@ -173,6 +184,8 @@ uint64_t PageMover::last_batch_before(const Step& step) const {
 void PageMover::forget() {
   pool_.forget_idle();
   host_.clear();
+  planned_.clear();
+  launched_.clear();
   std::ranges::fill(blocks_, std::nullopt);
   log_.add({BlockEvent::Kind::cleared});
 }

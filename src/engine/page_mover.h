@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <set>
 #include <unordered_set>
 #include <vector>
 
@@ -51,7 +52,8 @@ class PageMover {
   // Whether anything holds pages that it will soon give up.
   bool is_restoring() const { return restoring_ > 0; }
 
-  // Saves the pages that are next to be evicted, so that no step need wait for that.
+  // Saves the pages that are next to be evicted, so that nothing need wait for that. Called once
+  // for each step that is planned, or could have been.
   void save_ahead();
 
   // Each takes a page for every arrival. There must be enough.
@@ -96,7 +98,9 @@ class PageMover {
   PagePool pool_;
   HostPages host_;
   std::vector<std::optional<BlockHash>> blocks_;  // By page, if it was announced.
-  std::vector<uint64_t> copied_in_;               // By page: the last batch that has it.
+  // By page: the last batch that reads it, and the last that a step must wait for before it writes.
+  std::vector<uint64_t> read_in_;
+  std::vector<uint64_t> copied_in_;
   std::unordered_set<Digest, FirstWord> arriving_;
   std::map<RequestId, Fetch> pulls_;
   std::map<RequestId, std::vector<PageId>> leases_;
@@ -104,7 +108,10 @@ class PageMover {
   size_t taken_ = 0;  // Of those.
   uint64_t committed_ = 0;
   int restoring_ = 0;
-  uint64_t allocations_seen_ = 0;
+  uint64_t version_seen_ = 0;
+  // What was published since `save_ahead` was last called, and in the round before that.
+  std::set<PageId> planned_;
+  std::set<PageId> launched_;
 };
 
 }  // namespace quire::engine

@@ -33,7 +33,7 @@ std::vector<PageId> PagePool::next_evicted(int count) const {
 
 PageId PagePool::allocate() {
   QUIRE_CHECK(available() > 0);
-  ++allocations_;
+  ++version_;
   if (blank_.empty()) {
     on_eviction_(idle_.front());
     blank_oldest();
@@ -55,6 +55,7 @@ void PagePool::release(PageId page) {
   QUIRE_CHECK(state.holders > 0);
   if (--state.holders > 0) return;
   if (state.digest) {
+    ++version_;
     state.place_in_idle = idle_.insert(idle_.end(), page);
   } else {
     blank_.push_back(page);

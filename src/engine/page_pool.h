@@ -54,7 +54,8 @@ class PagePool {
 
   // Those that the next `count` allocations would evict.
   std::vector<PageId> next_evicted(int count) const;
-  uint64_t allocations() const { return allocations_; }
+  // It rises whenever those could change.
+  uint64_t version() const { return version_; }
 
   // Blanks every page that nobody holds. That counts as no eviction.
   void forget_idle();
@@ -74,7 +75,7 @@ class PagePool {
   std::list<PageId> idle_;     // Published and not held, oldest first.
   std::unordered_map<Digest, PageId, FirstWord> published_;
   Eviction on_eviction_;
-  uint64_t allocations_ = 0;
+  uint64_t version_ = 0;
 };
 
 }  // namespace quire::engine

@@ -235,7 +235,8 @@ class UcxMessenger final : public Messenger {
         .flags = kind == kCall ? unsigned{UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER} : 0,
         .cb = {.send =
                    [](void* request, ucs_status_t, void* sent) {
-                     delete static_cast<Transfer*>(sent);
+                     const std::unique_ptr<Transfer> done(static_cast<Transfer*>(sent));
+                     done->messenger->buffers.give(std::move(done->bytes));
                      ucp_request_free(request);
                    }},
         .user_data = transfer};
@@ -271,7 +272,7 @@ class UcxMessenger final : public Messenger {
                                   status == UCS_OK ? Outcome{std::move(transfer->bytes)}
                                                    : Outcome{.fault = ucs_status_string(status)});
     };
-    auto* transfer = new Transfer{this, number, Bytes(bytes)};
+    auto* transfer = new Transfer{this, number, buffers.take(bytes)};
     const ucp_request_param_t params{
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
         .cb = {.recv_am =

@@ -48,28 +48,30 @@ Lessor::Entry& Lessor::find(const Ask& ask) {
   return lease->second;
 }
 
-void Lessor::answer(const cluster::Bytes& call, const cluster::Messenger::Respond& respond) {
+void Lessor::answer(const cluster::Bytes& call, const cluster::Messenger::Respond& respond,
+                    cluster::SpareBuffers& buffers) {
   try {
     Ask ask = decode_ask(call);
     if (ask.kind == Ask::Kind::release) {
       end(ask.lease);
-      return respond(room_for_pages(0));
+      return respond(room_for_pages(0, buffers));
     }
     Entry& entry = find(ask);
     entry.lapses =
         std::min(Clock::now() + lease_time_, entry.granted + kMostLeaseTimes * lease_time_);
-    if (ask.kind == Ask::Kind::read) return read(entry, std::move(ask), respond);
+    if (ask.kind == Ask::Kind::read) return read(entry, std::move(ask), respond, buffers);
     respond(renewal(lease_time_));
   } catch (const Error& fault) {
     respond(refusal(fault.what()));
   }
 }
 
-void Lessor::read(const Entry& entry, Ask ask, const cluster::Messenger::Respond& respond) {
+void Lessor::read(const Entry& entry, Ask ask, const cluster::Messenger::Respond& respond,
+                  cluster::SpareBuffers& buffers) {
   if (ask.parts.size() > identity_.pages_in_piece())
     throw Error("too many pages were asked for at once");
   const size_t bytes = ask.parts.size() * identity_.page_bytes;
-  const auto reply = std::make_shared<cluster::Bytes>(room_for_pages(bytes));
+  const auto reply = std::make_shared<cluster::Bytes>(room_for_pages(bytes, buffers));
   entry.engine->export_pages(entry.request, std::move(ask.parts), std::span(*reply).first(bytes),
                              thread_.relay([reply, respond](bool was_moved) {
                                respond(was_moved ? std::move(*reply) : refusal(kLapsed));

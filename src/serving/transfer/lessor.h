@@ -19,7 +19,8 @@ class Lessor {
 
   void grant(const std::string& id, engine::Engine& engine, RequestId request,
              const Digest& prefix);
-  void answer(const cluster::Bytes& call, const cluster::Messenger::Respond& respond);
+  void answer(const cluster::Bytes& call, const cluster::Messenger::Respond& respond,
+              cluster::SpareBuffers& buffers);
 
  private:
   using Clock = JobThread::Clock;
@@ -33,7 +34,8 @@ class Lessor {
   };
 
   Entry& find(const Ask& ask);
-  void read(const Entry& entry, Ask ask, const cluster::Messenger::Respond& respond);
+  void read(const Entry& entry, Ask ask, const cluster::Messenger::Respond& respond,
+            cluster::SpareBuffers& buffers);
   void end_if_lapsed(const std::string& id);
   void end(const std::string& id);
 

@@ -26,7 +26,11 @@ cluster::Bytes encode(const Ask& ask) { return cluster::encode(ask); }
 
 Ask decode_ask(std::span<const std::byte> bytes) { return cluster::decode<Ask>(bytes); }
 
-cluster::Bytes room_for_pages(size_t bytes) { return cluster::Bytes(bytes + 1, kGranted); }
+cluster::Bytes room_for_pages(size_t bytes, cluster::SpareBuffers& buffers) {
+  cluster::Bytes reply = buffers.take(bytes + 1);
+  reply.back() = kGranted;
+  return reply;
+}
 
 cluster::Bytes renewal(std::chrono::milliseconds lease_time) {
   cluster::Bytes reply = cluster::encode(int64_t{lease_time.count()});

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/sha256.h"
-#include "cluster/bytes.h"
+#include "cluster/spare_buffers.h"
 #include "engine/request.h"
 
 namespace quire::serving::transfer {
@@ -54,7 +54,7 @@ Ask decode_ask(std::span<const std::byte> bytes);  // Throws an Error.
 
 // A reply's last byte says whether the rest is what was asked for, or the reason why not. Pages are
 // thus at the start of its memory.
-cluster::Bytes room_for_pages(size_t bytes);
+cluster::Bytes room_for_pages(size_t bytes, cluster::SpareBuffers& buffers);
 cluster::Bytes renewal(std::chrono::milliseconds lease_time);
 cluster::Bytes refusal(std::string_view reason);
 

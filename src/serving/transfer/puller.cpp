@@ -96,9 +96,10 @@ void Puller::take(const std::string& peer, Piece piece, Outcome outcome) {
   if (outcome.fault) fail(piece.id, *outcome.fault);
   const auto entry = pulls_.find(piece.id);
   if (entry == pulls_.end()) return end_piece(peer, piece, false);
-  const auto pages = std::make_shared<const cluster::Bytes>(std::move(outcome.reply));
+  const auto pages = std::make_shared<cluster::Bytes>(std::move(outcome.reply));
   entry->second.engine->import_pages(piece.id, piece.parts, *pages,
                                      thread_.relay([this, peer, piece, pages](bool was_moved) {
+                                       messenger_.buffers.give(std::move(*pages));
                                        end_piece(peer, piece, was_moved);
                                      }));
 }

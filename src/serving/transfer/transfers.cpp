@@ -19,16 +19,12 @@ std::string random_name() {
 }
 
 std::unique_ptr<cluster::Messenger> open_messenger(const TransferOptions& options,
-                                                   const JobThread& thread, Lessor& lessor) {
+                                                   const cluster::Messenger::Handler& handler) {
   auto& open = kUcx.load<cluster::OpenMessenger>();
   if (!options.leases) return std::unique_ptr<cluster::Messenger>(open({}, nullptr));
-  const auto answer = [&lessor](const cluster::Bytes& call,
-                                const cluster::Messenger::Respond& respond) {
-    lessor.answer(call, respond);
-  };
   try {
     return std::unique_ptr<cluster::Messenger>(
-        open(cluster::Address::resolve(options.host, options.port), thread.relay(answer)));
+        open(cluster::Address::resolve(options.host, options.port), handler));
   } catch (const Error& fault) {
     throw Error(
         "{}. VLLM_NIXL_SIDE_CHANNEL_HOST and VLLM_NIXL_SIDE_CHANNEL_PORT say where to listen",
@@ -42,11 +38,17 @@ Transfers::Transfers(TransferOptions options, CacheIdentity identity)
     : options_(std::move(options)),
       identity_(std::move(identity)),
       lessor_(*thread_, identity_, options_.lease_time),
-      messenger_(open_messenger(options_, *thread_, lessor_)),
+      messenger_(open_messenger(options_,
+                                thread_->relay([this](const cluster::Bytes& call,
+                                                      const cluster::Messenger::Respond& respond) {
+                                  is_ready_.wait();
+                                  lessor_.answer(call, respond, messenger_->buffers);
+                                }))),
       puller_(*thread_, *messenger_, identity_, options_.recomputes) {
   if (options_.engine_id.empty()) options_.engine_id = random_name();
   if (options_.leases)
     log::info("Offering the cache of prompts at {}:{}", options_.host, messenger_->port());
+  is_ready_.count_down();
 }
 
 Transfers::~Transfers() { thread_.reset(); }

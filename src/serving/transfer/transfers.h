@@ -1,5 +1,6 @@
 #pragma once
 
+#include <latch>
 #include <memory>
 
 #include "serving/lease.h"
@@ -36,6 +37,7 @@ class Transfers {
   TransferOptions options_;
   CacheIdentity identity_;
   std::unique_ptr<JobThread> thread_ = std::make_unique<JobThread>();
+  std::latch is_ready_{1};  // A call may come as soon as the messenger listens.
   Lessor lessor_;
   std::unique_ptr<cluster::Messenger> messenger_;
   Puller puller_;
