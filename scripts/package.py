@@ -17,7 +17,8 @@ from pathlib import Path
 
 DIST = Path(__file__).resolve().parents[1] / "dist"
 
-NVIDIA = ("libcublasLt", "libcuda")
+# These fit the machine's hardware. UCX loads its transports from where it is installed.
+DRIVERS = ("libcublasLt", "libcuda", "libucm", "libucp", "libucs", "libuct")
 # Every Linux has these, and a process must have only one of each.
 SYSTEM = ("libc", "libdl", "libgcc_s", "libm", "libpthread", "libresolv", "librt", "libstdc++")
 
@@ -34,7 +35,7 @@ def binaries(tree: Path) -> list[Path]:
 def foreign_libraries(tree: Path) -> dict[str, Path]:
     """By the names that they are loaded under."""
     found = re.findall(r"(\S+) => (\S+)", run("ldd", *binaries(tree)))
-    return {name: Path(path) for name, path in found if name.split(".")[0] not in NVIDIA + SYSTEM}
+    return {name: Path(path) for name, path in found if name.split(".")[0] not in DRIVERS + SYSTEM}
 
 
 def copy_licences(libraries: dict[str, Path], folder: Path) -> None:
@@ -81,7 +82,7 @@ def make_wheel(wheel: Path, scratch: Path) -> Path:
     (tree,) = (scratch / "unpacked").iterdir()
     copy_licences(foreign_libraries(tree), tree / "quire/licenses")
     run(*python, "wheel", "pack", tree, "--dest-dir", scratch)
-    exclusions = [f"--exclude={name}.so*" for name in NVIDIA]
+    exclusions = [f"--exclude={name}.so*" for name in DRIVERS]
     run(*python, "auditwheel", "repair", *exclusions, "-w", scratch / "done", scratch / wheel.name)
     (done,) = (scratch / "done").iterdir()
     return Path(shutil.move(done, DIST / done.name))

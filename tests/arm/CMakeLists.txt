@@ -12,7 +12,7 @@ include(${root}cmake/Toolchain.cmake)
 add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
 
 file(GLOB_RECURSE product CONFIGURE_DEPENDS ${root}src/backends/cpu/*.cpp ${root}src/program/*.cpp)
-foreach(name affinity dtype error machine thread_pool)
+foreach(name affinity dtype error machine module thread_pool)
   list(APPEND product ${root}src/base/${name}.cpp)
 endforeach()
 file(GLOB kernels CONFIGURE_DEPENDS ${root}src/backends/cpu/kernels/*.cpp)

@@ -48,6 +48,14 @@ def test_logprobs(build_dir, oracles, kind, target):
 
 
 @pytest.mark.parametrize("target", PARALLEL_TARGETS[1:])
+@pytest.mark.parametrize("family", ["llama", "gemma2"])  # With a residual, and with none.
+def test_sums_that_are_too_large_to_gather(build_dir, tmp_path, family, target):
+    sizes = {"hidden_size": 1512, "num_key_value_heads": 3, "num_hidden_layers": 2}
+    oracle = Oracle(replace(CASES[family], config=sizes).write(tmp_path), **EAGER)
+    check(build_dir, oracle, target, oracle.random_prompts(333), on_ranks(target, tp=3))
+
+
+@pytest.mark.parametrize("target", PARALLEL_TARGETS[1:])
 @pytest.mark.parametrize("family", ["gemma3", "qwen3-next"])
 def test_stages_and_replicas_change_no_bit(build_dir, oracles, family, target):
     oracle = oracles(family)

@@ -39,6 +39,7 @@ def check_self_contained(folder):
         *folder.rglob("libquire*.so"),
         *folder.rglob("_native*"),
     ]
+    binaries = [file for file in binaries if file.name != "libquire_ucx.so"]  # It uses the host's.
     assert len(binaries) >= 2
     for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", *binaries)):
         assert re.match(PRESENT_EVERYWHERE, name) or Path(path).resolve().is_relative_to(folder)

@@ -7,7 +7,8 @@ import time
 
 import pytest
 from server.load import random_prompt, under_load
-from support.ranks import eventually, is_running, metric, rank_processes
+from support.accuracy import HAS_GPU
+from support.ranks import eventually, is_running, metric, on_ranks, rank_processes
 
 
 def are_gone(processes):
@@ -41,6 +42,20 @@ def test_a_rank_is_lost_under_load(start, flags, victim, cause, words):
         assert complete(server, [5]).status_code == 503
         assert server.process.wait(10) == 1
         assert are_gone(ranks.values())
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+def test_a_rank_is_lost_while_another_waits_in_nccl(start):
+    flags = ["--device", "cuda", *on_ranks("cuda", tp=2), "--kv-cache-memory-bytes", "1G"]
+    with start(*flags) as server, under_load(server) as futures:
+        ranks = rank_processes(server)
+        os.kill(ranks[1], signal.SIGKILL)
+        lost = time.monotonic()
+        for ending, ended in (future.result() for future in futures):
+            assert "rank 1" in ending
+            assert ended - lost < 10
+        assert server.process.wait(10) == 1
+        eventually(lambda: are_gone(ranks.values()))
 
 
 def test_an_idle_server_notices(start):
