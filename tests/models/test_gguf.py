@@ -131,6 +131,10 @@ def test_block_types(build_dir, quantized, target):
             hook.remove()
 
 
+def test_block_types_on_ranks(build_dir, quantized):
+    check(build_dir, quantized, "float32", quantized.random_prompts(70), ["-tp", 2])
+
+
 def test_parts_and_a_config_from_elsewhere(build_dir, tmp_path):
     # No key holds this model's query_pre_attn_scalar.
     folder = CASES["gemma2"].write(tmp_path / "original")

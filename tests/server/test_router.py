@@ -4,12 +4,14 @@ import contextlib
 import json
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import numpy
 import pytest
+from server.load import random_prompt
 from support.checkpoints import CORPUS
 from support.ranks import eventually, metric
 from support.server import run
@@ -78,6 +80,48 @@ def test_it_picks_among_replicas(start, expected):
         with route("--worker-urls", server.url, *flags) as router:
             assert converse_often(router) == expected
         assert metric(server, "request_params_n_count") == [8, 8]
+
+
+def test_it_follows_kv_events(start):
+    ports = {"a": free_port(), "b": free_port()}
+
+    def instance(name):
+        # In this form the loopback address is bound, and not connected to.
+        events = {
+            "enable_kv_cache_events": True,
+            "endpoint": f"tcp://[::ffff:127.0.0.1]:{ports[name]}",
+        }
+        return start(
+            *NAME, "--enable-prompt-tokens-details", "--kv-events-config", json.dumps(events)
+        )
+
+    def cached(server, prompt):
+        usage = server.post("/v1/completions", model="tiny", prompt=prompt, max_tokens=1).json()[
+            "usage"
+        ]
+        return usage["prompt_tokens_details"]["cached_tokens"]
+
+    with instance("a") as one, instance("b") as other:
+        flags = [
+            "--policy",
+            "kv_aware",
+            "--kv-event-model",
+            "tiny",
+            "--worker-urls",
+            one.url,
+            other.url,
+        ]
+        for server, name in [(one, "a"), (other, "b")]:
+            flags += ["--kv-event-source", f"{server.url}=tcp://127.0.0.1:{ports[name]}"]
+        with route(*flags) as router:
+            time.sleep(1)  # A subscriber misses what comes before it has joined.
+            # The router has not seen these requests, so only the events can tell it where they went.
+            for seed in range(12):
+                cached([one, one, other][seed % 3], random_prompt(seed))
+            time.sleep(0.3)
+            assert [cached(router, random_prompt(seed)) for seed in range(12)] == [192] * 12, (
+                router.log()
+            )
 
 
 def test_it_drives_a_prefill_and_a_decode_instance(start, expected):

@@ -23,7 +23,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Number = uint64_t;
 
-enum Kind : uint8_t { kCall, kReply };
+using Kind = unsigned;
+constexpr Kind kCall = 0;
+constexpr Kind kReply = 1;
 
 void expect(ucs_status_t status, std::string_view doing) {
   if (status != UCS_OK) throw Error("UCX failed while {}: {}", doing, ucs_status_string(status));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/overloaded.h"
@@ -51,16 +52,16 @@ class Planner {
   }
 
   TensorPlan run() {
-    for (auto op = program_.ops.rbegin(); op != program_.ops.rend(); ++op) {
-      const ValueId out = output_of(*op);
+    for (const Op& op : std::views::reverse(program_.ops)) {
+      const ValueId out = output_of(op);
       if (plan_.kept.contains(out)) {
-        std::visit([&](const auto& any) { pass_back(any, plan_.kept.at(out)); }, *op);
-      } else if (const auto* linear = std::get_if<op::Linear>(&*op)) {
+        std::visit([&](const auto& any) { pass_back(any, plan_.kept.at(out)); }, op);
+      } else if (const auto* linear = std::get_if<op::Linear>(&op)) {
         try_to_end_region(*linear);
-      } else if (const auto* scan = std::get_if<op::Scan>(&*op)) {
+      } else if (const auto* scan = std::get_if<op::Scan>(&op)) {
         refuse(ranks_, scan->heads, scan->key_heads);
       } else {
-        QUIRE_CHECK(!std::holds_alternative<op::Attention>(*op));
+        QUIRE_CHECK(!std::holds_alternative<op::Attention>(op));
       }
     }
     return std::move(plan_);
