@@ -173,7 +173,9 @@ def test_the_prefill_instance_is_lost_under_load(instance, tiny, cause, policy):
         lost = time.monotonic()
 
         results = [future.result() for future in futures]
-        assert max(ended for _, ended in results) - lost < 10
+        # Under the thread sanitizer, computing the prompts again takes longer than that by itself.
+        if policy == "fail" or not decode.has_library("libtsan"):
+            assert max(ended for _, ended in results) - lost < 10
         answered = [pair for pair in zip(requests, results, strict=True) if pair[1][0].is_success]
         assert (len(answered) == len(requests)) == (policy == "recompute")
         for request, (reply, _) in answered[-3:]:

@@ -115,7 +115,7 @@ def test_it_follows_kv_events(start):
             flags += ["--kv-event-source", f"{server.url}=tcp://127.0.0.1:{ports[name]}"]
         with route(*flags) as router:
             time.sleep(1)  # A subscriber misses what comes before it has joined.
-            # The router has not seen these requests, so only the events can tell it where they went.
+            # The router has not seen these requests, so only the events tell it where they went.
             for seed in range(12):
                 cached([one, one, other][seed % 3], random_prompt(seed))
             time.sleep(0.3)
