@@ -80,6 +80,7 @@ def test_each_target_has_its_bound(slower, verdict):
         "invariant": rates({"default throughput": 100, "invariant throughput": 90 / slower})
         | {"invariant logprobs": {"changed": int(slower)}},
         "adapters": rates({"base": 100, "adapted": 85 / slower}),
+        "offloading": {"recompute": {"ms": 500}, "restore": {"ms": 100 * slower}},
         "startup": {
             "dummy weights": {"first_token_s": 5 * slower},
             "real files": {"gb_per_s": 5 / slower},
@@ -103,5 +104,5 @@ def test_each_target_has_its_bound(slower, verdict):
         },
     }
     summary = targets.summarize(results, baseline, plan.FULL)
-    assert summary.count(f"| {verdict} |") == 26
+    assert summary.count(f"| {verdict} |") == 27
     assert summary.count("| not measured |") == len(plan.DECODE_CASES + plan.PREFILL_CASES) - 3

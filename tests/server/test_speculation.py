@@ -177,7 +177,7 @@ def test_with_adapters_and_sleep(build_dir, small_model, tmp_path):
         ({"method": "ngram", "model": "a/b"}, "this method takes none"),
         ({"method": "suffix", "suffix_decoding_min_token_prob": 2}, "from 0 to 1"),
         ({"method": "mtp", "rejection_sample_method": "synthetic"}, "only the tokens that the"),
-        ({"model": "a/b", "draft_tensor_parallel_size": 2}, "one device"),
+        ({"model": "a/b", "parallel_drafting": True}, "parallel drafting is not supported"),
     ],
 )
 def test_a_bad_config_is_refused(build_dir, tiny_folder, config, message):
