@@ -59,7 +59,7 @@ class PageMover {
   // Each takes a page for every arrival. There must be enough.
   void restore(Fetch fetch);
   void begin_pull(RequestId id, Fetch fetch);
-  // For the pull's pages from `first` on.
+  // `pages` counts among those of the pull.
   void import_pages(RequestId id, Range pages, std::span<const std::byte> bytes, Moved on_moved);
   // Once its imports are made.
   void end_pull(RequestId id, bool succeeded);

@@ -58,4 +58,8 @@ std::chrono::milliseconds read_renewal(std::span<const std::byte> opened) {
   return std::chrono::milliseconds(cluster::decode<int64_t>(opened));
 }
 
+std::string describe_failure(std::string_view peer, std::string_view reason) {
+  return fmt::format("The prompt's cache could not be taken from {}: {}.", peer, reason);
+}
+
 }  // namespace quire::serving::transfer

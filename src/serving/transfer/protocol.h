@@ -62,4 +62,7 @@ cluster::Bytes refusal(std::string_view reason);
 void open_reply(cluster::Bytes& reply);
 std::chrono::milliseconds read_renewal(std::span<const std::byte> opened);
 
+// What the client and the log are told when a peer's pages do not come.
+std::string describe_failure(std::string_view peer, std::string_view reason);
+
 }  // namespace quire::serving::transfer

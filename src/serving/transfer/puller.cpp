@@ -116,8 +116,7 @@ void Puller::end_piece(const std::string& peer, Piece piece, bool was_moved) {
 void Puller::fail(RequestId id, std::string_view reason) {
   const auto entry = pulls_.find(id);
   if (entry == pulls_.end()) return;
-  const std::string fault = fmt::format("The prompt's cache could not be taken from {}: {}.",
-                                        entry->second.source.peer.text(), reason);
+  const std::string fault = describe_failure(entry->second.source.peer.text(), reason);
   log::warning("{} {}", fault, recomputes_ ? "Computing it again" : "The request has failed");
   end(id, false, recomputes_ ? std::nullopt : std::optional(fault));
 }

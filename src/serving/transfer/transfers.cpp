@@ -76,7 +76,7 @@ std::optional<Puller::Source> Transfers::locate(const Lease& lease, const Prefix
   } catch (const Error& unknown) {
     fault = unknown.what();
   }
-  fault = fmt::format("The prompt's cache could not be taken from {}: {}.", lease.host, fault);
+  fault = describe_failure(lease.host, fault);
   if (!options_.recomputes) throw RequestError("leased", "{}", fault);
   log::warning("{} Computing it again", fault);
   return std::nullopt;
