@@ -29,10 +29,6 @@ struct PageCopies {
   std::vector<PageId> imports;
   std::span<std::byte> exported;
   std::span<const std::byte> imported;
-
-  bool empty() const {
-    return saves.empty() && loads.empty() && exports.empty() && imports.empty();
-  }
 };
 
 using CopyListener = std::function<void(std::optional<std::string> fault)>;

@@ -65,7 +65,6 @@ class CudaExecutable final : public Executable {
     require_memory(pages * page_bytes() + kLateBytes / 2,
                    "the cache (--kv-cache-memory-bytes sets its size) and the graphs");
     forward_.allocate_cache(pages);
-    copier_.emplace(queue_, forward_.cache().memory());
     if (!options_.graphs) return;
     for (const Shape& shape : decoding_shapes(options_.limits, forward_.division()))
       graphs_.record(shape);
@@ -77,10 +76,10 @@ class CudaExecutable final : public Executable {
     check(cudaStreamSynchronize(stream_.get()), "uploading graphs");
   }
 
-  void allocate_host_pages(int pages) override { copier_->allocate_host_pages(pages); }
+  void allocate_host_pages(int pages) override { copier().allocate_host_pages(pages); }
 
   void copy_pages(PageCopies copies, CopyListener done) override {
-    copier_->copy(std::move(copies), std::move(done));
+    copier().copy(std::move(copies), std::move(done));
   }
 
   void load_adapter(int slot, const Adapter& adapter) override {
@@ -148,6 +147,10 @@ class CudaExecutable final : public Executable {
   std::vector<int> experts_used() const override { return forward_.experts_used(); }
 
  private:
+  PageCopier& copier() {
+    return copier_ ? *copier_ : copier_.emplace(queue_, forward_.cache().memory());
+  }
+
   Batch plan(const Step& step) {
     QUIRE_CHECK(!step.spans.empty() && launched_ - collected_ < kMaxStepsInFlight);
     for (const RowSetup& setup : step.setups) samplings_.at(raw(setup.row)) = setup.sampling;
