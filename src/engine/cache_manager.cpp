@@ -94,8 +94,12 @@ CacheManager::Fetching CacheManager::fetch(Sequence& sequence, int others) {
   if (remote == 0 && !mover_.is_fetching_possible()) return Fetching::done;
 
   const int most = sequence.first_output();
+  bool is_any_away = false;
   const int nearby = find_prefix(sequence, most, [&](const Digest& key) {
-    return pool_.find(key) || mover_.is_on_host(key) || mover_.is_arriving(key);
+    if (pool_.find(key)) return true;
+    const bool is_away = mover_.is_on_host(key) || mover_.is_arriving(key);
+    is_any_away = is_any_away || is_away;
+    return is_away;
   });
   const bool pulls = remote > nearby && remote <= most && remote % page_size_ == 0;
   if (remote > 0 && !pulls) {
@@ -103,7 +107,7 @@ CacheManager::Fetching CacheManager::fetch(Sequence& sequence, int others) {
     sequence.forget_remote_tokens();
   }
   const int length = pulls ? remote : nearby;
-  const int cached = find_on_device(sequence, most);
+  const int cached = is_any_away ? find_on_device(sequence, most) : nearby;
   if (length == cached) return Fetching::done;
 
   const std::vector<Part> parts = parts_of(sequence, length);
