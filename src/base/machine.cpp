@@ -139,8 +139,8 @@ std::vector<int> memory_nodes(std::span<const int> processors, const Path& root)
 
 std::vector<std::vector<int>> divide_processors(std::span<const int> processors, int shares,
                                                 const Path& root) {
-  std::map<std::pair<std::vector<int>, size_t>, std::vector<int>>
-      cores;  // By node, and then by core.
+  // By node, and then by core.
+  std::map<std::pair<std::vector<int>, size_t>, std::vector<int>> cores;
   for (const int processor : processors)
     cores[{memory_nodes({&processor, 1}, root), core_of(processor, root)}].push_back(processor);
   if (std::ssize(cores) < shares) return {};

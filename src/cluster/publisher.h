@@ -10,8 +10,8 @@ namespace quire::cluster {
 
 struct PublisherOptions {
   std::string endpoint = "tcp://*:5557";
-  std::string
-      replay_endpoint;  // Where a subscriber asks for those that it has missed, if anywhere.
+  // Where a subscriber asks for those that it has missed, if anywhere.
+  std::string replay_endpoint;
   std::string topic;
   int kept_messages = 10'000;     // For that.
   int queued_messages = 100'000;  // For a slow subscriber. It misses the rest.

@@ -15,8 +15,12 @@ class ForwardedWeights : public Weights {
             std::span<std::byte> out) const override {
     inner_->read(weight, first_row, type, out);
   }
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
-    return inner_->read_quantized(weight, first_row, rows);
+  void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
+                    std::span<std::byte> out) const override {
+    inner_->read_columns(weight, first_row, columns, type, out);
+  }
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
+    return inner_->read_quantized(weight, rows, columns);
   }
   std::optional<std::string> tied_table(const std::string& head, const std::string& embedding,
                                         bool declared) const override {

@@ -68,12 +68,12 @@ class RandomWeights final : public Weights {
  public:
   explicit RandomWeights(QuantizationRule rule) : rule_(std::move(rule)) {}
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
     const Scheme& scheme = weight.quantization->scheme;
-    QuantizedRows out(scheme, rows, weight.columns);
+    QuantizedRows out(scheme, rows.count, weight.columns);
     const uint64_t seed = seed_of(weight);
-    for (int row = 0; row < rows; ++row) {
-      const auto index = static_cast<uint32_t>(scramble(seed + first_row + row));
+    for (int row = 0; row < rows.count; ++row) {
+      const auto index = static_cast<uint32_t>(scramble(seed + rows.first + row));
       const float size =
           fill_codes(scheme.code, index, {out.codes(row), static_cast<size_t>(weight.columns)});
       for (int slab = 0; slab < out.slabs(); ++slab)
@@ -81,7 +81,7 @@ class RandomWeights final : public Weights {
       out.factor(row) =
           (1 + noise(index - 1) / 4) / size / std::sqrt(static_cast<float>(weight.columns));
     }
-    return out;
+    return std::move(out).cut(columns);
   }
 
   std::optional<Quantization> quantization_of(const WeightSpec& weight, Use use) const override {

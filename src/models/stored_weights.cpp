@@ -68,19 +68,20 @@ class StoredWeights final : public Weights {
   void read(const WeightSpec& weight, int first_row, DType type,
             std::span<std::byte> out) const override {
     const hub::StoredTensor& tensor = *find(weight.name);
-    if (!tensor.type) return read_plain(matrix_of(weight), weight, first_row, type, out);
+    if (!tensor.type) return read_columns(weight, first_row, {0, weight.columns}, type, out);
     if (weight.view) return read_view(tensor, number_, weight, first_row, type, out);
     tensor.read(static_cast<uint64_t>(first_row) * weight.columns, type, out);
   }
 
   void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
                     std::span<std::byte> out) const override {
-    if (!type_of(weight)) return Weights::read_columns(weight, first_row, columns, type, out);
+    if (!type_of(weight))
+      return read_plain(matrix_of(weight), weight, first_row, columns, type, out);
     read(weight.inputs(columns), first_row, type, out);
   }
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
-    return read_rows(matrix_of(weight), weight, first_row, rows);
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
+    return read_rows(matrix_of(weight), weight, rows, columns);
   }
 
   std::optional<Quantization> quantization_of(const WeightSpec& weight,

@@ -15,8 +15,8 @@ void WeightSource::read_columns(const WeightSpec& weight, int first_row, Range c
                 &out[row * own_bytes]);
 }
 
-QuantizedRows WeightSource::read_quantized(const WeightSpec& weight, int /*first_row*/,
-                                           int /*rows*/) const {
+QuantizedRows WeightSource::read_quantized(const WeightSpec& weight, Range /*rows*/,
+                                           Range /*columns*/) const {
   throw Error("{} is not quantized", weight.name);
 }
 

@@ -38,8 +38,9 @@ class WeightSource {
   virtual void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
                             std::span<std::byte> out) const;
 
-  // As `read`, for a weight that has a quantization, which it keeps. By default there is none.
-  virtual QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const;
+  // A block of a weight that has a quantization, which it keeps. By default there is none. If its
+  // groups have scales, `columns` starts a slab, and if it has an order, it takes them all.
+  virtual QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const;
 };
 
 // No step exceeds these.

@@ -43,6 +43,13 @@ void QuantizedRows::copy_row(int row, const QuantizedRows& from, int from_row, i
   std::copy_n(from.bytes(from_row, slab), slabs_ * slab_bytes_, bytes(row));
 }
 
+QuantizedRows QuantizedRows::cut(Range columns) && {
+  if (columns.count == columns_) return std::move(*this);
+  QuantizedRows part(scheme_, rows(), columns.count);
+  for (int row = 0; row < rows(); ++row) part.copy_row(row, *this, row, columns.first);
+  return part;
+}
+
 void QuantizedRows::dequantize(int row, const std::vector<int>* order, std::span<float> out) const {
   for (int first = 0; first < columns_; first += scheme_.group) {
     const int slab = first / kSlab;

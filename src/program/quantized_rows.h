@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/range.h"
 #include "program/quantization.h"
 
 namespace quire {
@@ -36,6 +37,8 @@ class QuantizedRows {
 
   // `from` may be wider. If its groups have scales, `first_column` starts a slab.
   void copy_row(int row, const QuantizedRows& from, int from_row, int first_column = 0);
+
+  QuantizedRows cut(Range columns) &&;
 
   // A row's weights, by input. `order` is that of the Quantization, and may be null.
   void dequantize(int row, const std::vector<int>* order, std::span<float> out) const;

@@ -47,9 +47,9 @@ class InterruptibleSource final : public WeightSource {
     source_.read(weight, first_row, type, out);
   }
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
     if (interrupt_) interrupt_();
-    return source_.read_quantized(weight, first_row, rows);
+    return source_.read_quantized(weight, rows, columns);
   }
 
  private:

@@ -32,8 +32,8 @@ class BothCheckpoints final : public WeightSource {
     source_of(weight).read_columns(weight, first_row, columns, type, out);
   }
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
-    return source_of(weight).read_quantized(weight, first_row, rows);
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
+    return source_of(weight).read_quantized(weight, rows, columns);
   }
 
  private:

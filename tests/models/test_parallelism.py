@@ -8,8 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from gguf import GGMLQuantizationType
 from support.accuracy import HAS_GPU, TARGETS, Oracle, ask, check, start
 from support.families import CASES
+from support.gguf_files import convert
+from support.quantizers import Awq, CompressedTensors, Gptq, write_pair
 from support.ranks import metric, on_ranks, rank_processes
 
 PARALLEL_TARGETS = ["float32", TARGETS[0], *(["cuda"] if HAS_GPU else [])]
@@ -99,12 +102,28 @@ def test_speculation_changes_no_bit_among_tensor_ranks(build_dir, oracles, targe
     assert accepted > 5
 
 
-@pytest.mark.parametrize("ranks", [{"tp": 2}, {"pp": 2}])
-def test_a_rank_reads_only_its_share(build_dir, tmp_path, ranks):
-    sizes = {"hidden_size": 480, "intermediate_size": 4096, "num_hidden_layers": 4}
-    folder = replace(CASES["llama"], config=sizes).write(tmp_path)
-    whole = (folder / "model.safetensors").stat().st_size
-    with start(build_dir, folder, "float32", on_ranks("cpu", **ranks)) as server:
+def packed(quantizer):
+    return lambda folder: write_pair(folder, folder.parent, quantizer())[0] / "model.safetensors"
+
+
+STORAGE = {
+    "plain": lambda folder: folder / "model.safetensors",
+    "awq": packed(functools.partial(Awq, 128)),
+    "gptq": packed(functools.partial(Gptq, 4, 128)),
+    "fp8": packed(functools.partial(CompressedTensors, "FP8_DYNAMIC", "float-quantized")),
+    "nvfp4": packed(functools.partial(CompressedTensors, "NVFP4A16", "nvfp4-pack-quantized")),
+    "gguf": lambda folder: convert(folder, lambda _: GGMLQuantizationType.Q4_K),
+}
+
+
+@pytest.mark.parametrize(("kind", "storage"), [("pp", "plain"), *(("tp", one) for one in STORAGE)])
+def test_a_rank_reads_only_its_share(build_dir, tmp_path, kind, storage):
+    sizes = {"hidden_size": 512, "intermediate_size": 8192, "num_hidden_layers": 4}
+    sizes |= {"num_attention_heads": 8, "head_dim": 64}
+    file = STORAGE[storage](replace(CASES["llama"], config=sizes).write(tmp_path / "plain"))
+    whole = file.stat().st_size
+    model = file if storage == "gguf" else file.parent
+    with start(build_dir, model, "float32", on_ranks("cpu", **{kind: 2})) as server:
 
         def share_read(process):
             return (

@@ -178,8 +178,9 @@ void Weights::load_quantized(const WeightSource& source, ThreadPool& pool) {
   }
   pool.for_each(static_cast<int>(tasks.size()), [&](int index, int) {
     const auto [matrix, weight, first_row, place] = tasks[index];
-    const QuantizedRows rows =
-        source.read_quantized(*weight, first_row, std::min(kRowsPerTask, weight->rows - first_row));
+    const QuantizedRows rows = source.read_quantized(
+        *weight, {first_row, std::min(kRowsPerTask, weight->rows - first_row)},
+        {0, weight->columns});
     const int width = matrix->outputs_per_panel();
     for (int i = 0, row = first_row; i < rows.rows(); ++i, ++row)
       matrix->put_column(place + row / width * matrix->panel_columns + row % width, rows, i);

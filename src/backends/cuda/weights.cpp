@@ -63,7 +63,8 @@ struct BandUpload {
         const int from = std::max(first, start);
         const int count = std::min(end, start + weight.rows) - from;
         if (count > 0) {
-          const QuantizedRows rows = source.read_quantized(weight, from - start, count);
+          const QuantizedRows rows =
+              source.read_quantized(weight, {from - start, count}, {0, weight.columns});
           for (int row = 0, output = from - first; row < count; ++row, ++output) {
             factors[output] = rows.factor(row);
             put_in_band(rows, row, place + output % band_outputs(),

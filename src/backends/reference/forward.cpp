@@ -12,7 +12,8 @@ std::vector<Matrix> load(const Program& program, const WeightSource& source, DTy
   for (const WeightSpec& weight : program.weights) {
     Matrix& matrix = weights.emplace_back(weight.rows, Vector(weight.columns));
     if (weight.quantization) {
-      const QuantizedRows rows = source.read_quantized(weight, 0, weight.rows);
+      const QuantizedRows rows =
+          source.read_quantized(weight, {0, weight.rows}, {0, weight.columns});
       for (int row = 0; row < weight.rows; ++row)
         rows.dequantize(row, weight.quantization->order.get(), matrix[row]);
       continue;

@@ -23,8 +23,13 @@ class InterleavedHeads final : public ForwardedWeights {
     ForwardedWeights::read(restored(weight), first_row, type, out);
   }
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
-    return ForwardedWeights::read_quantized(restored(weight), first_row, rows);
+  void read_columns(const WeightSpec& weight, int first_row, Range columns, DType type,
+                    std::span<std::byte> out) const override {
+    ForwardedWeights::read_columns(restored(weight), first_row, columns, type, out);
+  }
+
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
+    return ForwardedWeights::read_quantized(restored(weight), rows, columns);
   }
 
  private:

@@ -38,15 +38,16 @@ class ConvertedWeights final : public ForwardedWeights {
     return Quantization{.scheme = {code_}, .rounds_inputs = true};
   }
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
+  // A row's scale depends on all its columns, so all are read.
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
     constexpr int kRowsAtOnce = 8;
     const size_t width = weight.columns;
-    QuantizedRows out({code_}, rows, weight.columns);
+    QuantizedRows out({code_}, rows.count, weight.columns);
     std::vector<float> plain;
-    for (int row = 0; row < rows; ++row) {
+    for (int row = 0; row < rows.count; ++row) {
       if (row % kRowsAtOnce == 0) {
-        plain.resize(std::min(kRowsAtOnce, rows - row) * width);
-        read(weight, first_row + row, DType::f32, std::as_writable_bytes(std::span(plain)));
+        plain.resize(std::min(kRowsAtOnce, rows.count - row) * width);
+        read(weight, rows.first + row, DType::f32, std::as_writable_bytes(std::span(plain)));
       }
       const std::span values = std::span(plain).subspan(row % kRowsAtOnce * width, width);
       const float largest = largest_size(values);
@@ -56,7 +57,7 @@ class ConvertedWeights final : public ForwardedWeights {
           std::max(largest, 0x1p-100F) / (code_ == Code::fp8 ? largest_of(Fp8::e4m3) : 127);
       encode(code_, values, out.factor(row), out.codes(row));
     }
-    return out;
+    return std::move(out).cut(columns);
   }
 
  private:

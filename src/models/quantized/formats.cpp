@@ -241,7 +241,8 @@ class Opener {
     const int64_t count = element_count(*tensor);
     if (!tensor->type || (count != 1 && count != size().stacked))
       refuse("needs one input scale for a matrix");
-    const std::vector<float> scales = ScaleGrid{tensor, count, 1}.read(0, static_cast<int>(count));
+    const std::vector<float> scales =
+        ScaleGrid{tensor, count, 1}.read(0, static_cast<int>(count), {0, 1});
     for (const float scale : scales) {
       if (!std::isfinite(scale) || scale < 0)
         refuse(fmt::format("has an input scale of {}", scale));
@@ -286,7 +287,7 @@ class Opener {
     const int64_t count = element_count(global);
     if (!global.type || (count != 1 && count != size().stacked))
       refuse("needs one global scale for a matrix");
-    matrix_->factors = ScaleGrid{&global, count, 1}.read(0, static_cast<int>(count));
+    matrix_->factors = ScaleGrid{&global, count, 1}.read(0, static_cast<int>(count), {0, 1});
     for (float& factor : matrix_->factors) {
       if (!std::isnormal(factor)) refuse(fmt::format("has a global scale of {}", factor));
       if (divides) factor = 1 / factor;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace quire::models {
 namespace {
@@ -110,22 +111,28 @@ class BlockMatrix final : public StoredMatrix {
   BlockMatrix(const hub::StoredTensor& tensor, const BlockType& type)
       : tensor_(tensor), type_(type) {}
 
-  QuantizedRows read(int64_t first_row, int rows) const override {
-    const size_t row_bytes = static_cast<size_t>(shape.inputs / type_.columns) * type_.bytes;
-    std::vector<uint8_t> data(rows * row_bytes);
-    tensor_.file->read(tensor_.offset + first_row * row_bytes,
-                       std::as_writable_bytes(std::span(data)));
-    QuantizedRows out(type_.scheme, rows, shape.inputs);
+  QuantizedRows read(int64_t first_row, int rows, Range columns) const override {
+    const auto bytes_of = [&](int64_t count) { return count / type_.columns * type_.bytes; };
+    const int first = columns.first / type_.columns * type_.columns;
+    const int width = round_up(columns.end(), type_.columns) - first;
+    std::vector<uint8_t> data(rows * bytes_of(width));
+    const int runs = width == shape.inputs ? 1 : rows;
+    for (int run = 0; run < runs; ++run) {
+      tensor_.file->read(tensor_.offset + bytes_of((first_row + run) * shape.inputs + first),
+                         std::as_writable_bytes(
+                             std::span(data).subspan(run * bytes_of(width), data.size() / runs)));
+    }
+    QuantizedRows out(type_.scheme, rows, width);
     const uint8_t* next = data.data();
     for (int row = 0; row < rows; ++row) {
-      for (int column = 0; column < shape.inputs; column += type_.columns, next += type_.bytes)
+      for (int column = 0; column < width; column += type_.columns, next += type_.bytes)
         type_.read({next, out, row, column});
     }
     const std::span scales(out.halves(0),
                            static_cast<size_t>(rows) * out.slabs() * type_.scheme.halves());
     if (std::ranges::any_of(scales, [](F16 scale) { return (scale.bits & 0x7c00) == 0x7c00; }))
       throw Error("{} holds a scale that is not finite", tensor_.file->path().string());
-    return out;
+    return std::move(out).cut({columns.first - first, columns.count});
   }
 
  private:

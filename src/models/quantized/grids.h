@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/range.h"
 #include "hub/checkpoint.h"
 
 namespace quire::models {
@@ -26,8 +27,8 @@ struct PackedGrid {
   // As it is stored.
   std::vector<int64_t> shape() const;
 
-  // A byte for each integer, with the rows `pitch` apart.
-  void read(int64_t first_row, int count, uint8_t* out, size_t pitch) const;
+  // A byte for each integer in the `wanted` columns, with the rows `pitch` apart.
+  void read(int64_t first_row, int count, Range wanted, uint8_t* out, size_t pitch) const;
 };
 
 // Floats. Bytes with no type of their own are exponents, E8M0.
@@ -39,7 +40,7 @@ struct ScaleGrid {
 
   static bool can_read(const hub::StoredTensor& tensor);
 
-  std::vector<float> read(int64_t first_row, int count) const;
+  std::vector<float> read(int64_t first_row, int count, Range wanted) const;
 };
 
 int64_t element_count(const hub::StoredTensor& tensor);

@@ -25,7 +25,7 @@ int64_t ScaledMatrix::scale_row(int64_t row) const {
 
 // The row's factor takes a power of two, so that scales of any range fit fp16.
 void ScaledMatrix::put_scales(std::span<const float> of_blocks, const uint8_t* block_zeros,
-                              QuantizedRows& out, int row) const {
+                              int first_column, QuantizedRows& out, int row) const {
   const Scheme& scheme = quantization.scheme;
   float largest = 0;
   for (const float scale : of_blocks) {
@@ -41,8 +41,8 @@ void ScaledMatrix::put_scales(std::span<const float> of_blocks, const uint8_t* b
       scheme.scaling == Scaling::tiny ? 8 : std::ilogb(std::max(largest, 0x1p-126F));
   const float inverse = std::ldexp(1.0F, -exponent);
   out.factor(row) = std::ldexp(out.factor(row), exponent);
-  for (int group = 0; group * scheme.group < shape.inputs; ++group) {
-    const int block = group * scheme.group / block_width;
+  for (int group = 0; group * scheme.group < out.columns(); ++group) {
+    const int block = (first_column % block_width + group * scheme.group) / block_width;
     if (scheme.scaling == Scaling::tiny) {
       out.bytes(row)[group] = to_fp8(std::abs(of_blocks[block]));
     } else {
@@ -52,20 +52,22 @@ void ScaledMatrix::put_scales(std::span<const float> of_blocks, const uint8_t* b
   }
 }
 
-QuantizedRows ScaledMatrix::read(int64_t first_row, int rows) const {
-  QuantizedRows out(quantization.scheme, rows, shape.inputs);
-  codes.read(first_row, rows, out.codes(0), static_cast<size_t>(out.slabs()) * kSlab);
+QuantizedRows ScaledMatrix::read(int64_t first_row, int rows, Range columns) const {
+  QuantizedRows out(quantization.scheme, rows, columns.count);
+  codes.read(first_row, rows, columns, out.codes(0), static_cast<size_t>(out.slabs()) * kSlab);
 
   const int64_t first = scale_row(first_row);
   const auto count = static_cast<int>(scale_row(first_row + rows - 1) + 1 - first);
-  const size_t width = scales.columns;
-  const std::vector<float> all_scales = scales.read(first, count);
+  const int first_block = columns.first / block_width;
+  const Range blocks{first_block, ceil_div(columns.end(), block_width) - first_block};
+  const size_t width = blocks.count;
+  const std::vector<float> all_scales = scales.read(first, count, blocks);
   std::vector<uint8_t> all_zeros(all_scales.size());
-  if (zeros) zeros->read(first, count, all_zeros.data(), width);
+  if (zeros) zeros->read(first, count, blocks, all_zeros.data(), width);
 
   std::vector<uint8_t> by_input;
   for (int row = 0; row < rows; ++row) {
-    const std::span own(out.codes(row), shape.inputs);
+    const std::span own(out.codes(row), columns.count);
     if (quantization.scheme.code == Code::fp8 && holds_nan(own))
       throw Error("{} holds a weight in FP8 that is NaN", codes.tensor->file->path().string());
     if (is_signed) {
@@ -78,7 +80,8 @@ QuantizedRows ScaledMatrix::read(int64_t first_row, int rows) const {
     }
     out.factor(row) = factors[(first_row + row) / shape.outputs % factors.size()];
     const size_t start = (scale_row(first_row + row) - first) * width;
-    put_scales(std::span(all_scales).subspan(start, width), &all_zeros[start], out, row);
+    put_scales(std::span(all_scales).subspan(start, width), &all_zeros[start], columns.first, out,
+               row);
   }
   return out;
 }

@@ -10,7 +10,7 @@ namespace quire::models {
 // A matrix whose codes, scales and zeros are tensors of their own: every format but GGUF's.
 class ScaledMatrix final : public StoredMatrix {
  public:
-  QuantizedRows read(int64_t first_row, int rows) const override;
+  QuantizedRows read(int64_t first_row, int rows, Range columns) const override;
 
   PackedGrid codes{};
   bool is_signed = false;  // The codes and the zeros.
@@ -23,8 +23,8 @@ class ScaledMatrix final : public StoredMatrix {
 
  private:
   int64_t scale_row(int64_t row) const;
-  void put_scales(std::span<const float> of_blocks, const uint8_t* block_zeros, QuantizedRows& out,
-                  int row) const;
+  void put_scales(std::span<const float> of_blocks, const uint8_t* block_zeros, int first_column,
+                  QuantizedRows& out, int row) const;
 };
 
 }  // namespace quire::models

@@ -24,8 +24,9 @@ class StoredMatrix {
  public:
   virtual ~StoredMatrix() = default;
 
-  // The rows of stacked matrices count on. Safe from many threads.
-  virtual QuantizedRows read(int64_t first_row, int rows) const = 0;
+  // The rows of stacked matrices count on. `columns` is as for `read_quantized`. Safe from many
+  // threads.
+  virtual QuantizedRows read(int64_t first_row, int rows, Range columns) const = 0;
 
   MatrixShape shape{};
   Quantization quantization{};
@@ -46,10 +47,11 @@ std::unique_ptr<StoredMatrix> open_matrix(const hub::Checkpoint::Tensors& tensor
 // Whether the rows of `weight` are whole rows of the matrix.
 bool takes_rows(const WeightSpec& weight, const StoredMatrix& matrix);
 
-// As the two reads of a WeightSource. The first is only for a weight that `takes_rows`.
-QuantizedRows read_rows(const StoredMatrix& matrix, const WeightSpec& weight, int first_row,
-                        int rows);
-void read_plain(const StoredMatrix& matrix, const WeightSpec& weight, int first_row, DType type,
-                std::span<std::byte> out);
+// As `read_quantized` and `read_columns` of a WeightSource. The first is only for a weight that
+// `takes_rows`.
+QuantizedRows read_rows(const StoredMatrix& matrix, const WeightSpec& weight, Range rows,
+                        Range columns);
+void read_plain(const StoredMatrix& matrix, const WeightSpec& weight, int first_row, Range columns,
+                DType type, std::span<std::byte> out);
 
 }  // namespace quire::models

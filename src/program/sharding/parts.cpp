@@ -67,14 +67,14 @@ void PartSource::read(const WeightSpec& weight, int first_row, DType type,
   });
 }
 
-QuantizedRows PartSource::read_quantized(const WeightSpec& weight, int first_row, int rows) const {
+QuantizedRows PartSource::read_quantized(const WeightSpec& weight, Range rows,
+                                         Range columns) const {
   const WeightPart& part = *weight.part;
-  QuantizedRows own(weight.quantization->scheme, rows, weight.columns);
-  each_run(part, {first_row, rows}, [&](int index, Range run) {
-    const QuantizedRows read =
-        source_.read_quantized(whole_.weights[part.whole], run.first, run.count);
-    for (int row = 0; row < run.count; ++row)
-      own.copy_row(index + row, read, row, part.first_input);
+  QuantizedRows own(weight.quantization->scheme, rows.count, columns.count);
+  each_run(part, rows, [&](int index, Range run) {
+    const QuantizedRows read = source_.read_quantized(
+        whole_.weights[part.whole], run, {part.first_input + columns.first, columns.count});
+    for (int row = 0; row < run.count; ++row) own.copy_row(index + row, read, row);
   });
   return own;
 }

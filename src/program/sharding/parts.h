@@ -13,7 +13,7 @@ class PartSource final : public WeightSource {
 
   void read(const WeightSpec& weight, int first_row, DType type,
             std::span<std::byte> out) const override;
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override;
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override;
 
  private:
   const Program& whole_;

@@ -42,10 +42,10 @@ class Layer final : public WeightSource {
 
   void read(const WeightSpec&, int, DType, std::span<std::byte>) const override { FAIL(); }
 
-  QuantizedRows read_quantized(const WeightSpec& weight, int first_row, int rows) const override {
-    QuantizedRows out(weight.quantization->scheme, rows, depth_);
-    for (int row = 0; row < rows; ++row)
-      out.copy_row(row, stored_[std::stoi(weight.name)], first_row + row);
+  QuantizedRows read_quantized(const WeightSpec& weight, Range rows, Range columns) const override {
+    QuantizedRows out(weight.quantization->scheme, rows.count, columns.count);
+    for (int row = 0; row < rows.count; ++row)
+      out.copy_row(row, stored_[std::stoi(weight.name)], rows.first + row, columns.first);
     return out;
   }
 
