@@ -36,7 +36,8 @@ install_build_packages() {
   if is_installed libcurl4-gnutls-dev; then curl=libcurl4-gnutls-dev; fi # They conflict.
   install_packages ca-certificates ccache cmake g++ ninja-build pkg-config "$boost" \
     "$curl" libfmt-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev \
-    libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
+    libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev \
+    libjpeg-dev libmpg123-dev libpng-dev libsndfile1-dev libsoxr-dev libwebp-dev
 }
 
 # For ranks on the CPU, transfers between instances and KV events. One device needs none of them.
@@ -51,7 +52,8 @@ install_helm() {
 install_test_packages() {
   install_build_packages
   install_cluster_packages
-  install_packages git iproute2 libgmock-dev libgtest-dev openssl python3-dev python3-venv
+  install_packages espeak-ng ffmpeg git iproute2 libgmock-dev libgtest-dev openssl python3-dev \
+    python3-venv
   if ! cmp -s "$ROOT/tests/requirements.txt" "$TOOLS/requirements.txt"; then
     echo "run: installing the Python test tools in $TOOLS" >&2
     [[ -x $TOOLS/bin/pip ]] || python3 -m venv "$TOOLS"

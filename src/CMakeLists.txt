@@ -1,4 +1,4 @@
-foreach(folder base hub text program models backends engine cluster serving server cli library)
+foreach(folder base hub text media program models backends engine cluster serving server cli library)
   add_subdirectory(${folder})
 endforeach()
 if(QUIRE_PYTHON)

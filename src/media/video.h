@@ -24,7 +24,8 @@ struct VideoLimits {
 };
 
 // Runs the programs ffprobe and ffmpeg. `choose` gives the rising indices of the frames to keep,
-// and may repeat one. It may throw. The result has an image for each index.
+// and may repeat one. It may throw. The result has an image for each index. If the video proves to
+// have fewer frames than it seemed to, `choose` is called once more, and that choice counts.
 std::vector<Image> decode_video(std::string_view file, const VideoLimits& limits,
                                 const std::function<std::vector<int>(const VideoInfo&)>& choose);
 
