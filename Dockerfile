@@ -8,7 +8,9 @@ RUN --mount=type=cache,target=/root/.cache/ccache \
     /src/run tarball && mkdir /opt/quire && tar -xf /src/dist/*.tar.gz -C /opt/quire --strip-components=1
 
 FROM ${RUN_IMAGE}
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libucx0 \
+# Only video, M4A and WebM need this. Set it to nothing for a smaller image.
+ARG MEDIA_PACKAGES=ffmpeg
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libucx0 ${MEDIA_PACKAGES} \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home quire \
     && install -d -o quire -g quire /home/quire/.cache /home/quire/.cache/huggingface

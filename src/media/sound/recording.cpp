@@ -13,6 +13,7 @@ namespace quire::media {
 namespace {
 
 constexpr int kBlockSamples = 1 << 15;
+constexpr int kMaxRate = 10'000'000;  // soxr takes seconds to come down from far higher ones.
 // Silence packs into almost nothing, so the work is bounded too: by 8 channels at 192 kHz for the
 // longest time that is allowed.
 constexpr double kMaxSamplesPerSecond = 8 * 192000;
@@ -31,7 +32,7 @@ soxr* new_resampler(int from, int to) {
 }  // namespace
 
 void Recording::start(int rate, int channels, int64_t frames) {
-  if (rate <= 0 || channels <= 0 || channels > kBlockSamples)
+  if (rate <= 0 || rate > kMaxRate || channels <= 0 || channels > kBlockSamples)
     throw Error("it claims {} channels at {} Hz", channels, rate);
   check_duration(static_cast<double>(frames) / rate, max_seconds_);
   source_rate_ = rate;
