@@ -4,8 +4,6 @@
 #include <cmath>
 #include <mutex>
 
-#include <soxr.h>
-
 #include "base/error.h"
 #include "media/faults.h"
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-struct soxr;
+#include <soxr.h>
 
 namespace quire::media {
 

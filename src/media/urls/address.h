@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-struct sockaddr;
+#include <sys/socket.h>
 
 namespace quire::media {
 
