@@ -84,7 +84,7 @@ class Writer {
   }
 
   ValueId like(ValueId value, int width) {
-    own_.values.push_back({whole_[value].rows, width});
+    own_.values.push_back({own_[value].rows, width});
     return ValueId(own_.values.size() - 1);
   }
 
