@@ -103,6 +103,9 @@ class Reader {
       get_range(value);
     } else if constexpr (kIs<T, std::optional>) {
       value = get<bool>() ? T(get<typename T::value_type>()) : T();
+    } else if constexpr (kIs<T, std::shared_ptr>) {
+      using Element = std::remove_const_t<typename T::element_type>;
+      value = get<bool>() ? std::make_shared<Element>(get<Element>()) : nullptr;
     } else if constexpr (kIs<T, std::variant>) {
       get_alternative<0>(value, get<uint8_t>());
     } else if constexpr (!kIs<T, std::function>) {

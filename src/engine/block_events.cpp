@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 namespace quire::engine {
@@ -33,6 +34,13 @@ Digest BlockLog::extend(const Digest& parent, const Sequence& sequence, int entr
     tokens.push_back(raw(token));
   json extras;
   if (sequence.adapter()) extras.push_back(sequence.adapter()->name);
+  const auto name_of = [](const MediaItem& item) {
+    return fmt::format("{:02x}", fmt::join(item.digest, ""));
+  };
+  const int first = entry * page_size_;
+  for (const Insert& insert : sequence.media().within({first, page_size_}))
+    extras.push_back(json::array({name_of(*insert.item), insert.position - first}));
+  if (entry == 0 && sequence.media().source) extras.push_back(name_of(*sequence.media().source));
   if (entry == 0 && !sequence.salt().empty()) extras.push_back(sequence.salt());
   return digest_of(hash_,
                    json::array({json::binary({parent.begin(), parent.end()}), tokens, extras}));

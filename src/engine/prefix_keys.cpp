@@ -15,9 +15,10 @@ Digest PrefixKeys::key(Sequence& sequence, int pages, int part) {
     chain.push_back(hash_.finish());
   }
   while (std::ssize(chain) <= pages) {
-    const auto tokens =
-        sequence.tokens().subspan((chain.size() - 1) * page_size_, page_size_ + ahead_);
+    const int first = static_cast<int>(chain.size() - 1) * page_size_;
+    const auto tokens = sequence.tokens().subspan(first, page_size_ + ahead_);
     hash_.update(std::as_bytes(std::span(chain.back()))).update(std::as_bytes(tokens));
+    sequence.media().hash({first, page_size_}, hash_);
     chain.push_back(hash_.finish());
   }
   Digest digest = chain[pages];

@@ -7,7 +7,7 @@
 namespace quire::engine {
 
 // What pages are published under. A prefix's digest covers the digest of the prefix one page
-// shorter and the tokens of that page, and the chain starts from the request's salt.
+// shorter, and the tokens and media of that page, and the chain starts from the request's salt.
 class PrefixKeys {
  public:
   explicit PrefixKeys(const SchedulerConfig& config)

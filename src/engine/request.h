@@ -10,6 +10,7 @@
 
 #include "base/ids.h"
 #include "engine/constraint.h"
+#include "engine/media.h"
 #include "program/adapter.h"
 #include "program/step.h"
 
@@ -47,6 +48,8 @@ struct Request {
   int remote_tokens = 0;  // Those that a peer has leased. A Pull is reported before it starts.
   // The request with those, which may be this one. Until its peer has answered, this takes nothing.
   std::optional<RequestId> puller;
+
+  Media media;  // Within the prompt, and no item is beyond the encoder's limits.
 };
 
 // Pages are ready for some of a lease's parts, which may be none. The request waits until the pull
@@ -108,6 +111,8 @@ struct Statistics {
   uint64_t prefix_hits = 0;
   uint64_t external_queries = 0;  // Of the rest, in host memory or at a peer.
   uint64_t external_hits = 0;
+  uint64_t feature_queries = 0;  // In items. The encoder has run those that were no hits.
+  uint64_t feature_hits = 0;
   DraftCounts drafts;
   std::set<std::string> running_adapters;  // By name.
   std::set<std::string> waiting_adapters;

@@ -11,6 +11,7 @@ Scheduler::Scheduler(const SchedulerConfig& config)
     : config_(config),
       cache_(config),
       speculator_(config, cache_),
+      media_(config),
       adapters_(config.adapter_slots) {
   const StepLimits& limits = config.limits;
   // Any one request can run alone, so none waits for ever.
@@ -83,6 +84,12 @@ void Scheduler::end_pull(RequestId id, bool succeeded) {
   mover().end_pull(id, succeeded);
 }
 
+bool Scheduler::reset_prefix_cache() {
+  if (!cache_.reset()) return false;
+  media_.forget();
+  return true;
+}
+
 std::optional<Step> Scheduler::plan() {
   if (steps_in_flight() == config_.steps_in_flight) return std::nullopt;
   const std::optional<int> spare_pages = make_room();
@@ -91,7 +98,9 @@ std::optional<Step> Scheduler::plan() {
   Plan plan{.tokens_left = config_.limits.tokens, .outputs_left = config_.limits.outputs};
   std::vector<Sequence*> decoding;
   std::vector<Sequence*> prefilling;
+  media_.begin();
   for (const auto& [rank, sequence] : running_) {
+    media_.tidy(*sequence);
     if (sequence->remaining() > 0)
       (sequence->remaining() == 1 ? decoding : prefilling).push_back(sequence);
   }
@@ -183,7 +192,7 @@ void Scheduler::admit_waiting(Plan& plan) {
          plan.outputs_left > 0) {
     Sequence& sequence = *next++->second;
     if (sequence.puller() && unanswered_.contains(*sequence.puller())) continue;
-    if (cache_.awaits_snapshot(sequence)) continue;
+    if (cache_.awaits_snapshot(sequence) || !media_.may_serve(sequence)) continue;
     const std::optional<int> slot = find_slot(sequence, stalled);
     if (!slot) continue;
     const auto others = static_cast<int>(running_.size() + fetching);
@@ -198,6 +207,11 @@ void Scheduler::admit_waiting(Plan& plan) {
     const std::optional<int> cached = cache_.admit(sequence, others);
     if (cache_.awaits_snapshot(sequence)) continue;
     if (!cached) return;
+    const int length = next_length(sequence, *cached, plan);
+    if (length == 0) {  // It waits for the encoder.
+      cache_.release(sequence);
+      continue;
+    }
 
     if (!sequence.has_started()) count_start(sequence, *cached);
     if (sequence.adapter()) {
@@ -209,17 +223,33 @@ void Scheduler::admit_waiting(Plan& plan) {
     free_rows_.pop_back();
     speculator_.admit(sequence);
     running_.insert(waiting_.extract(sequence.rank()));
-    add_span(sequence, plan);
+    add_span(sequence, length, plan);
   }
 }
 
-void Scheduler::add_span(Sequence& sequence, Plan& plan) {
-  const int until_outputs_run_out =
-      sequence.first_output() + plan.outputs_left - sequence.position();
-  int length = std::min({sequence.remaining(), plan.tokens_left, until_outputs_run_out});
+// Of a span that starts at `position`. The sequence has tokens left to run.
+int Scheduler::next_length(const Sequence& sequence, int position, Plan& plan) {
+  const int most =
+      std::min(sequence.planned_length(), sequence.first_output() + plan.outputs_left) - position;
+  int length = std::min(most, plan.tokens_left);
   if (config_.max_chunk > 0) length = std::min(length, config_.max_chunk);
-  if (length == 0) return;
+  if (length <= 0) return 0;
+  if (sequence.media().empty()) return length;
 
+  if (length < sequence.planned_length() - position) {
+    const int room = config_.limits.tokens - count_tokens(plan.step.spans);
+    length = keep_inserts_whole(sequence.media(), {position, length}, std::min(most, room));
+    if (length == 0) return plan.tokens_left = 0;  // Or those after it could pass it for ever.
+  }
+  return media_.cut(sequence, {position, length});
+}
+
+void Scheduler::add_span(Sequence& sequence, Plan& plan) {
+  if (const int length = next_length(sequence, sequence.position(), plan); length > 0)
+    add_span(sequence, length, plan);
+}
+
+void Scheduler::add_span(Sequence& sequence, int length, Plan& plan) {
   length = cache_.cut(sequence, length);
   if (must_wait(sequence, length)) return;
   if (const int last = sequence.position() + length - 1; config_.stages > 1)
@@ -227,6 +257,7 @@ void Scheduler::add_span(Sequence& sequence, Plan& plan) {
   const Lookahead ahead = speculator_.choose(sequence, length);
   const Span& span =
       sequence.plan(length, ahead, cache_.prepare(sequence, ahead, plan.step), plan.step);
+  media_.prepare(sequence, plan.step);
   plan.owners.push_back(&sequence);
   plan.tokens_left -= span.length;
   plan.outputs_left -= span.outputs;
@@ -269,6 +300,7 @@ std::vector<Update> Scheduler::commit(const StepResult& result, double seconds) 
 void Scheduler::vacate(Sequence& sequence) {
   free_rows_.push_back(*sequence.row());
   cache_.release(sequence);
+  media_.release(sequence);
   if (sequence.adapter()) adapters_.release(sequence.adapter_slot);
   sequence.stop();
 }
@@ -287,6 +319,8 @@ Statistics Scheduler::statistics() const {
   now.running = static_cast<int>(running_.size());
   now.waiting = static_cast<int>(waiting_.size());
   now.cache_usage = cache_.usage();
+  now.feature_queries = media_.queries();
+  now.feature_hits = media_.hits();
   now.drafts = speculator_.counts();
   if (config_.adapter_slots == 0) return now;
   for (const auto& [queue, names] :

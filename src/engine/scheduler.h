@@ -10,6 +10,7 @@
 
 #include "engine/adapter_slots.h"
 #include "engine/cache_manager.h"
+#include "engine/media_keeper.h"
 #include "engine/request.h"
 #include "engine/scheduler_config.h"
 #include "engine/sequence.h"
@@ -61,7 +62,7 @@ class Scheduler {
   void end_pull(RequestId id, bool succeeded);
 
   // Fails while any request holds a page.
-  bool reset_prefix_cache() { return cache_.reset(); }
+  bool reset_prefix_cache();
 
   // The requests that have left the queue for the first time since the last call.
   std::vector<RequestId> take_started() { return std::exchange(started_, {}); }
@@ -96,13 +97,16 @@ class Scheduler {
   void count_start(const Sequence& sequence, int cached);
   void admit_waiting(Plan& plan);
   std::optional<int> find_slot(Sequence& sequence, Sequence*& stalled) const;
+  int next_length(const Sequence& sequence, int position, Plan& plan);
   void add_span(Sequence& sequence, Plan& plan);
+  void add_span(Sequence& sequence, int length, Plan& plan);
   void vacate(Sequence& sequence);
   void retire(Sequence& sequence);
 
   SchedulerConfig config_;
   CacheManager cache_;
   Speculator speculator_;
+  MediaKeeper media_;
   AdapterSlots adapters_;
   std::unordered_map<RequestId, Sequence> sequences_;  // Until their last step is committed.
   std::map<Sequence::Rank, Sequence*> waiting_;

@@ -40,6 +40,7 @@ struct SchedulerConfig {
   int stages = 1;      // Of a pipeline, which has a step in flight for each and does not speculate.
   int host_pages = 0;  // For what is evicted.
   std::optional<std::string> block_seed;  // If set, BlockEvents are reported, with this root.
+  MediaLimits media{};
 };
 
 // The most that one request of `limits.context` tokens holds at once.

@@ -33,6 +33,7 @@ class Sequence {
   Rank rank() const { return rank_; }
   const std::string& salt() const { return request_.cache_salt; }
   const std::shared_ptr<const Adapter>& adapter() const { return request_.adapter; }
+  const Media& media() const { return request_.media; }
   bool constrained() const { return constrained_; }
   std::span<const TokenId> tokens() const { return tokens_; }
   std::span<const TokenId> output() const { return tokens().subspan(prompt_length_); }
@@ -47,6 +48,7 @@ class Sequence {
   // Where its next span starts, and how long that could be. 0 once its last draw is planned.
   int position() const { return position_; }
   int remaining() const;
+  int planned_length() const { return static_cast<int>(tokens_.size()) + draws_in_flight_; }
 
   // The position takes the drafts in flight for accepted. This one takes them for rejected.
   int settled_position() const { return position_ - drafts_in_flight_; }
@@ -94,14 +96,14 @@ class Sequence {
   std::vector<Digest> chain;         // The salt's digest, then one for each full page.
   std::vector<Digest> public_chain;  // For BlockEvents: one for each full page.
 
-  Guesses guesses;  // Kept by the Speculator.
+  Guesses guesses;                                           // Kept by the Speculator.
+  std::vector<std::shared_ptr<const MediaItem>> held_items;  // Kept by the MediaKeeper.
 
   // Both are kept by the Scheduler.
   int adapter_slot = Span::kNoAdapter;
   int times_passed = 0;  // While it waited for a slot, by requests that kept one busy.
 
  private:
-  int planned_length() const { return static_cast<int>(tokens_.size()) + draws_in_flight_; }
   Range add_biases(Step& step) const;
   Update accept(std::span<const Output> drawn, const StepResult& result);
   std::optional<Update> accept(const Span& span, std::span<const float> vectors);

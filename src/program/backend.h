@@ -58,6 +58,17 @@ struct StepLimits {
   }
 };
 
+// For a program that has an encoder.
+struct MediaLimits {
+  StepLimits step{};  // The encoder's. A row is an item, a token a patch, and an output a feature.
+  int pages = 0;      // In the store of features.
+  int page_rows = 0;  // A source takes just one page.
+
+  int row_of(std::span<const FeaturePageId> of_item, int feature) const {
+    return raw(of_item[feature / page_rows]) * page_rows + feature % page_rows;
+  }
+};
+
 struct CompileOptions {
   DType dtype;  // Of the weights and the cache, unless they are quantized.
   StepLimits limits;
@@ -68,6 +79,7 @@ struct CompileOptions {
   AdapterLimits adapters{};
   Speculation speculation{};
   size_t host_weight_bytes = 0;  // An accelerator keeps up to this much of the weights on the host.
+  MediaLimits media{};
 };
 
 inline constexpr int kMaxStepsInFlight = 2;

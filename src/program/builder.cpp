@@ -180,6 +180,27 @@ Value select_outputs(Value x, Pool pool) {
               op::SelectOutputs{.in = x.id, .pool = pool});
 }
 
+Value splice(Value x, int first, bool adds) {
+  return emit(x, x.width(), op::Splice{x.id, first, adds});
+}
+
+Value input(Program& program, int width, std::optional<op::Input::Pixels> pixels) {
+  return emit(program, {ValueSpec::Rows::tokens, width}, op::Input{pixels});
+}
+
+Value embed_grid(Program& program, WeightId table, int side, std::optional<WeightId> leader) {
+  QUIRE_CHECK(program[table].rows == side * side + (leader ? 1 : 0));
+  return emit(program, {ValueSpec::Rows::tokens, program[table].columns},
+              op::EmbedGrid{table, side, leader});
+}
+
+Value unfold(Value x) { return emit(x, x.width() / 2 * 3, op::Unfold{x.id}); }
+
+Value merge(Value x, int count, bool averages) {
+  return emit(*x.program, {ValueSpec::Rows::outputs, x.width() * (averages ? 1 : count)},
+              op::Merge{x.id, count, averages});
+}
+
 Value operator+(Value left, Value right) {
   QUIRE_CHECK((*left.program)[left.id] == (*right.program)[right.id]);
   return emit(left, left.width(), op::Add{left.id, right.id});
@@ -200,9 +221,15 @@ Value attend(Value qkv, op::Attention op) {
   const int stored_heads = op.stores && !op.latent ? 2 * cache.heads : 0;
   QUIRE_CHECK(op.heads % cache.heads == 0 && op.latent.has_value() == (cache.latent > 0));
   QUIRE_CHECK(qkv.width() == (op.heads + stored_heads) * cache.head_dim);
-  QUIRE_CHECK(op.causal || cache.window == 0);
+  QUIRE_CHECK(op.causal ? !op.in_windows : cache.window == 0);
   op.qkv = qkv.id;
   return emit(qkv, op.heads * cache.value_dim(), op);
+}
+
+Value attend_across(Value queries, op::CrossAttention op) {
+  QUIRE_CHECK(queries.width() % op.heads == 0);
+  op.in = queries.id;
+  return emit(queries, queries.width(), op);
 }
 
 Value mix(Value x, op::Mixture op) {

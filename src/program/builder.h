@@ -77,6 +77,11 @@ Value gated_linear(Value x, Activation activation, const Dense& gate, const Dens
 Value head_linear(Value x, const std::vector<WeightSpec>& weights, int kept);
 Value convolve(Value x, const Dense& taps);
 Value select_outputs(Value x, Pool pool = Pool::last);
+Value splice(Value x, int first, bool adds);
+Value input(Program& program, int width, std::optional<op::Input::Pixels> pixels = {});
+Value embed_grid(Program& program, WeightId table, int side, std::optional<WeightId> leader = {});
+Value unfold(Value x);
+Value merge(Value x, int count, bool averages = false);
 Value operator+(Value left, Value right);
 inline Value& operator+=(Value& left, Value right) { return left = left + right; }
 
@@ -85,6 +90,7 @@ RopeId add_rope(Program& program, const RopeSpec& rope);
 
 // These fill in the op's input and its output.
 Value attend(Value qkv, op::Attention op);
+Value attend_across(Value queries, op::CrossAttention op);
 Value mix(Value x, op::Mixture op);
 Value scan(Value qkv, op::Scan op);
 

@@ -3,6 +3,7 @@
 // The op set. backends/reference/ spells out the arithmetic of each.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -153,6 +154,7 @@ struct Attention {
   float cap = 0;                  // Unless 0, a score s becomes cap * tanh(s / cap).
   std::optional<WeightId> sinks;  // For each head, the score of one more key, whose value is 0.
   bool causal = true;             // If not, a token sees all of its span, which starts at 0.
+  bool in_windows = false;        // It then sees only the window of its TokenMark.
 };
 
 // The weighted sum of the gated MLPs that each token is routed to.
@@ -227,6 +229,66 @@ struct SelectOutputs {
   Pool pool = Pool::last;
 };
 
+// For a token that has a feature: the feature's columns from `first` on, in place of `in` or added
+// to it. Any other token keeps `in`.
+struct Splice {
+  ValueId in;
+  int first;
+  bool adds;
+  ValueId out;
+};
+
+// Attends over all the features of the span's source. For each layer, a feature has all keys and
+// then all values.
+struct CrossAttention {
+  ValueId in;  // The queries.
+  int heads;
+  int layer;
+  int features;  // How many a source has.
+  float scale;
+  ValueId out;
+};
+
+// The next four are for encoders, whose tokens are patches and whose outputs are features.
+
+// Each patch's row of its item's inputs. A leader's is zero.
+struct Input {
+  // With this, a row has a byte for each pixel, colour after colour. Otherwise it has floats.
+  struct Pixels {
+    std::array<float, 3> mean;
+    std::array<float, 3> deviation;
+  };
+
+  std::optional<Pixels> pixels;
+  ValueId out;
+
+  size_t element_bytes() const { return pixels ? 1 : sizeof(float); }
+};
+
+// A square table of positions, stretched corner to corner over the patch's grid. With a `leader`,
+// the table has a row before those, which a class token takes, and adds that vector to.
+struct EmbedGrid {
+  WeightId table;
+  int side;
+  std::optional<WeightId> leader;
+  ValueId out;
+};
+
+// What a convolution with three taps and a stride of two reads. A row of `in` is two frames. For
+// each channel, the result has the frame before them, which is zero at the start, and then those.
+struct Unfold {
+  ValueId in;
+  ValueId out;
+};
+
+// For each output: `count` rows from its source on, side by side, or their mean.
+struct Merge {
+  ValueId in;
+  int count;
+  bool averages;
+  ValueId out;
+};
+
 // The sum of the tensor ranks' `in`. Every rank gets the same bits.
 struct Reduce {
   ValueId in;
@@ -247,6 +309,7 @@ struct Gather {
 
 using Op = std::variant<op::Embed, op::Normalize, op::Add, op::Activate, op::Slice, op::Join,
                         op::Linear, op::HeadLinear, op::Attention, op::Mixture, op::Convolve,
-                        op::Scan, op::SelectOutputs, op::Reduce, op::Gather>;
+                        op::Scan, op::SelectOutputs, op::Splice, op::CrossAttention, op::Input,
+                        op::EmbedGrid, op::Unfold, op::Merge, op::Reduce, op::Gather>;
 
 }  // namespace quire

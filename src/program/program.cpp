@@ -30,6 +30,12 @@ int Program::vocab_size() const {
   return pools ? (*this)[std::get<op::Embed>(ops.front()).table].rows : (*this)[result].width;
 }
 
+std::vector<WeightSpec> Program::all_weights() const {
+  std::vector<WeightSpec> all = weights;
+  if (encoder) append(all, encoder->weights);
+  return all;
+}
+
 std::vector<ValueId> Program::exports() const {
   if (!has_result()) return handed_on;
   std::vector<ValueId> ids{result};

@@ -3,6 +3,7 @@
 // A model as data: a flat list of coarse ops over a number of tokens that is known only per step.
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -63,6 +64,8 @@ constexpr int row_in_table(const op::Embed& op, int rows, TokenId token, int pos
 struct RopeSpec {
   std::vector<float> frequencies;
   float scale = 1;
+  // If set, for each frequency: which of a token's three coordinates stands in for its position.
+  std::vector<uint8_t> axes;
 
   bool operator==(const RopeSpec&) const = default;
 };
@@ -95,6 +98,9 @@ struct Program {
   // If so, the result goes to the host. Otherwise it is logits, which a Linear writes.
   bool pools = false;
   std::optional<Drafter> drafter;
+  // Turns media into features, which are its result. It is fused, and its weights are in the
+  // model's checkpoint.
+  std::shared_ptr<const Program> encoder;
   // In a pipeline: the values that come from the stage before, and those that go to the next. All
   // have a row for each token. A stage that hands any on has no result.
   std::vector<ValueId> taken_over;
@@ -106,6 +112,7 @@ struct Program {
   const RopeSpec& operator[](RopeId id) const { return ropes[raw(id)]; }
 
   int vocab_size() const;
+  std::vector<WeightSpec> all_weights() const;  // Its own, and then its encoder's.
 
   size_t model_ops() const { return drafter ? drafter->first_op : ops.size(); }
   // How many of its logits a drafter chooses from. A draft model may have more than the model.
@@ -122,6 +129,8 @@ struct Program {
   // Whether a prompt must be a single span, which no chunk and no cache hit may split.
   bool needs_whole_prompts() const;
   bool is_recurrent() const;
+  // Whether every sequence must have a source to attend over.
+  bool needs_source() const { return !all<op::CrossAttention>().empty(); }
 
   template <typename Kind>
   std::vector<const Kind*> all() const {

@@ -11,7 +11,8 @@ namespace quire {
 //  2. Tokens that the span's mask leaves out go to minus infinity, and its biases are added.
 //  3. For each token of the prompt or the output so far, a positive logit is divided by
 //     `repetition_penalty` and any other is multiplied by it. Each token of the output so far then
-//     loses `frequency_penalty` times its count, and `presence_penalty`.
+//     loses `frequency_penalty` times its count, and `presence_penalty`. Then, if the tokens from
+//     `rivals` on are together more likely than any one before them, those before are dropped.
 //  4. At temperature 0 the largest logit wins, and the lowest id among equals.
 //  5. Otherwise the logits are divided by the temperature. `min_p` drops tokens below that share
 //     of the top probability. `top_k` keeps the k most likely. `top_p` keeps, of the renormalised
@@ -39,6 +40,7 @@ struct Sampling {
   int32_t logprobs = kNoLogprobs;
   int32_t prompt_logprobs = kNoLogprobs;
   Scores scores = Scores::raw_logprobs;
+  int32_t rivals = 0;  // Such as the first timestamp, whose odds are spread over its neighbours.
 
   constexpr bool reports_processed() const {
     return logprobs != kNoLogprobs &&

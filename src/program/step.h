@@ -1,7 +1,7 @@
 #pragma once
 
-// One unit of work for a back end. Every record is plain data, so a step can be copied to a device
-// or sent to another process as it is.
+// One unit of work for a back end. Every record but an Encoding is plain data, so a step can be
+// copied to a device or sent to another process as it is.
 //
 // A running request owns a row on the device, which holds its tokens, its page tables and its
 // Sampling. A drawn token is appended to the row on the device, so the next step can be launched
@@ -14,6 +14,7 @@
 
 #include "base/ids.h"
 #include "base/range.h"
+#include "program/media.h"
 #include "program/sampling.h"
 
 namespace quire {
@@ -88,8 +89,14 @@ struct Span {
   StateBanks state;        // With drafts they differ, and `to` is as of the last one accepted.
   int32_t adapter = kNoAdapter;  // The slot that holds it.
   Lookahead ahead;
+  Range marks;             // In Step::marks: one for each token, or none.
+  int32_t shift = 0;       // With none, that of every token along every axis.
+  FeaturePageId source{};  // For a program that needs one.
 
   int32_t end() const { return position + length; }
+  TokenMark mark(const std::vector<TokenMark>& all, int index) const {
+    return marks.count > 0 ? all[marks.first + index] : TokenMark{.shift = {shift, shift, shift}};
+  }
   int32_t draw_count() const { return draws ? 1 + ahead.drafts : 0; }
 };
 
@@ -99,7 +106,7 @@ inline int count_tokens(std::span<const Span> spans) {
   return tokens;
 }
 
-// Setups apply first, then grants and relays, then the spans run.
+// Setups apply first, then grants and relays. Then the encoder runs, and then the spans.
 struct Step {
   std::vector<RowSetup> setups;
   std::vector<PageGrant> grants;
@@ -110,6 +117,8 @@ struct Step {
   int32_t masks = 0;  // How many are to follow. They depend on tokens that are still being drawn.
   // For a Lookup's corpus: outputs of requests that have ended, each followed by kNoToken.
   std::vector<TokenId> answers;
+  std::vector<Encoding> encodings;
+  std::vector<TokenMark> marks;
 };
 
 struct TokenLogprob {

@@ -16,11 +16,12 @@ void add_groups(const AttentionJob& job, const Batch::Sequence& sequence, int to
     for (int i = 0; i < sequence.length; i += tokens_per_group) {
       const Batch::Sequence tokens{sequence.row, sequence.first_token + i, sequence.position + i,
                                    std::min(tokens_per_group, sequence.length - i)};
-      groups.push_back({.tokens = tokens,
-                        .head = head,
-                        .stored = sequence.length > 1 || !job.stores,
-                        .first = first_visible(tokens.position, job.spec.window),
-                        .end = job.causal ? tokens.position + tokens.length : sequence.length});
+      groups.push_back(
+          {.tokens = tokens,
+           .head = head,
+           .stored = sequence.length > 1 || !job.stores,
+           .first = job.first_seen(tokens.first_token),
+           .end = job.end_seen(tokens.first_token + tokens.length - 1, sequence.length)});
     }
   }
 }
@@ -35,7 +36,8 @@ const T& after(std::span<const T> all, int index) {
 AttentionRunner::AttentionRunner(Processor& processor)
     : processor_(processor), of_thread_(processor.pool.size(), HeadAttention(processor.kernels)) {}
 
-void AttentionRunner::run(const AttentionJob& job, const Batch& batch) {
+void AttentionRunner::run(AttentionJob job, const Batch& batch) {
+  job.tokens = batch.tokens.data();
   if (job.stores) store_long_spans(job, batch);
 
   const int tokens_per_group =

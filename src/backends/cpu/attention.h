@@ -13,7 +13,7 @@ class AttentionRunner {
  public:
   explicit AttentionRunner(Processor& processor);
 
-  void run(const AttentionJob& job, const Batch& batch);
+  void run(AttentionJob job, const Batch& batch);
 
  private:
   void store_long_spans(const AttentionJob& job, const Batch& batch);

@@ -6,7 +6,7 @@
 #include <functional>
 #include <utility>
 
-#include "backends/cpu/forward.h"
+#include "backends/cpu/encoder.h"
 #include "backends/cpu/proposer.h"
 #include "backends/cpu/sampler.h"
 #include "base/error.h"
@@ -25,10 +25,11 @@ class CpuExecutable final : public Executable {
   CpuExecutable(Program program, const CompileOptions& options,
                 std::unique_ptr<Processor> processor, std::shared_ptr<Peers> peers)
       : processor_(std::move(processor)),
-        forward_(std::move(program), options.limits, options.adapters, *processor_,
-                 std::move(peers)),
+        forward_(std::move(program), options, *processor_, std::move(peers)),
         rows_(options.limits, forward_.cache().layout()),
         samplers_(processor_->pool.size(), Sampler(processor_->kernels)) {
+    if (const auto& encoder = forward_.program().encoder)
+      encoder_.emplace(*encoder, options.media, *processor_);
     if (options.speculation.lookup) {
       proposer_ = make_lookup_proposer(*options.speculation.lookup, rows_, processor_->pool);
     } else if (forward_.program().drafter) {
@@ -38,13 +39,13 @@ class CpuExecutable final : public Executable {
 
   void load(const WeightSource& source) {
     const size_t available = host_memory().available;
-    if (forward_.weights().bytes() > available) {
+    if (weight_bytes() > available) {
       throw Error(
           "the model's weights need {:.1f} GiB of memory in {}, and {:.1f} GiB is available",
-          gibibytes(forward_.weights().bytes()), name_of(processor_->kernels.dtype),
-          gibibytes(available));
+          gibibytes(weight_bytes()), name_of(processor_->kernels.dtype), gibibytes(available));
     }
     forward_.weights().load(source, processor_->pool);
+    if (encoder_) encoder_->weights().load(source, processor_->pool);
   }
 
   CacheLayout cache_layout() const override { return forward_.cache().layout(); }
@@ -55,9 +56,8 @@ class CpuExecutable final : public Executable {
     const auto allowed = static_cast<size_t>(share * static_cast<double>(memory.total));
     // The weights are resident by now, and the buffers are not yet. A share of what is available is
     // left for requests and for the rest of the machine.
-    const size_t left =
-        std::min(less_or_zero(allowed, forward_.weights().bytes()), memory.available / 8 * 7);
-    return less_or_zero(left, forward_.buffer_bytes());
+    const size_t left = std::min(less_or_zero(allowed, weight_bytes()), memory.available / 8 * 7);
+    return less_or_zero(left, forward_.buffer_bytes() + (encoder_ ? encoder_->buffer_bytes() : 0));
   }
 
   void allocate_cache(int pages) override { forward_.cache().allocate(pages); }
@@ -114,6 +114,10 @@ class CpuExecutable final : public Executable {
   std::vector<int> experts_used() const override { return forward_.experts_used(); }
 
  private:
+  size_t weight_bytes() const {
+    return forward_.weights().bytes() + (encoder_ ? encoder_->weights().bytes() : 0);
+  }
+
   StepResult run_oldest(const MaskWriter& write_masks,
                         const std::function<void()>& after_each_op = {}) {
     QUIRE_CHECK(!steps_.empty());
@@ -121,8 +125,9 @@ class CpuExecutable final : public Executable {
     steps_.pop_front();
 
     const Pin pin = processor_->pool.pin_caller();
+    if (encoder_ && !step.encodings.empty()) encoder_->run(step.encodings, forward_.features());
     const std::vector<Span> spans = rows_.begin(step);
-    Batch batch = rows_.lay_out(spans, step.biases);
+    Batch batch = rows_.lay_out(spans, step);
     const Matrix& logits = forward_.run(batch, after_each_op);
     if (!forward_.program().has_result()) return {};
     if (forward_.program().pools) return vectors(logits, batch);
@@ -195,6 +200,7 @@ class CpuExecutable final : public Executable {
 
   std::unique_ptr<Processor> processor_;
   Forward forward_;
+  std::optional<Encoder> encoder_;
   Rows rows_;
   std::vector<Sampler> samplers_;  // For each thread.
   std::unique_ptr<Proposer> proposer_;

@@ -32,22 +32,23 @@ size_t max_operands(const Program& program, const StepLimits& limits) {
 
 }  // namespace
 
-Forward::Forward(Program program, const StepLimits& limits, AdapterLimits adapters,
-                 Processor& processor, std::shared_ptr<Peers> peers)
+Forward::Forward(Program program, const CompileOptions& options, Processor& processor,
+                 std::shared_ptr<Peers> peers)
     : program_(std::move(program)),
-      adapter_limits_(std::move(adapters)),
+      adapter_limits_(options.adapters),
       processor_(processor),
       peers_(std::move(peers)),
       kernels_(processor.kernels),
       weights_(program_, kernels_, adapter_limits_),
-      values_(program_, limits),
+      values_(program_, options.limits),
       recurrent_(program_, weights_, values_, processor),
-      cache_(program_.caches, kernels_.dtype, limits.page_size, recurrent_.state_floats()),
+      cache_(program_.caches, kernels_.dtype, options.limits.page_size, recurrent_.state_floats()),
       rotations_(program_.ropes.begin(), program_.ropes.end()),
-      linear_(processor, max_operands(program_, limits)),
-      adapters_(program_, limits, adapter_limits_, processor, linear_),
-      grouped_(program_, limits, weights_, values_, processor, linear_, adapters_),
-      attention_(processor) {}
+      linear_(processor, max_operands(program_, options.limits)),
+      adapters_(program_, options.limits, adapter_limits_, processor, linear_),
+      grouped_(program_, options.limits, weights_, values_, processor, linear_, adapters_),
+      attention_(processor),
+      features_(program_, options.media, processor) {}
 
 const Matrix& Forward::run(const Batch& batch, const std::function<void()>& after_each_op) {
   experts_used_.clear();
@@ -87,13 +88,6 @@ const std::vector<int>& Forward::adapters_of(ValueId value, const Batch& batch) 
 
 int Forward::rows_of(ValueId value, const Batch& batch) const {
   return static_cast<int>(adapters_of(value, batch).size());
-}
-
-// Calls `fill(row, out)` for each row of a value.
-template <typename Fill>
-void Forward::fill_rows(ValueId value, const Batch& batch, const Fill& fill) {
-  const Matrix& out = values_[value];
-  processor_.for_each_row(rows_of(value, batch), out.width, [&](int row) { fill(row, out[row]); });
 }
 
 void Forward::run(const op::Embed& op, const Batch& batch) {
@@ -231,7 +225,8 @@ void Forward::run(const op::Attention& op, const Batch& batch) {
            op.value_epsilon > 0 ? weights_.norm(Norm{.epsilon = op.value_epsilon}) : RowNorm{},
        .cap = op.cap,
        .sinks = weights_.floats(op.sinks),
-       .causal = op.causal},
+       .causal = op.causal,
+       .in_windows = op.in_windows},
       batch);
 }
 

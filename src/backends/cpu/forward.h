@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/attention.h"
+#include "backends/cpu/features.h"
 #include "backends/cpu/grouped.h"
 #include "backends/cpu/peers.h"
 #include "backends/cpu/recurrent.h"
@@ -14,7 +15,7 @@ namespace quire::cpu {
 class Forward {
  public:
   // Takes no memory yet. The processor must outlive this.
-  Forward(Program program, const StepLimits& limits, AdapterLimits adapters, Processor& processor,
+  Forward(Program program, const CompileOptions& options, Processor& processor,
           std::shared_ptr<Peers> peers = nullptr);
   Forward(const Forward&) = delete;
   Forward& operator=(const Forward&) = delete;
@@ -25,8 +26,10 @@ class Forward {
   AdapterRunner& adapters() { return adapters_; }
   Cache& cache() { return cache_; }
   const Cache& cache() const { return cache_; }
+  Features& features() { return features_; }
   size_t buffer_bytes() const {
-    return values_.bytes() + linear_.bytes() + adapters_.bytes() + grouped_.bytes();
+    return values_.bytes() + linear_.bytes() + adapters_.bytes() + grouped_.bytes() +
+           features_.bytes();
   }
 
   // The result has a row for each output.
@@ -43,8 +46,14 @@ class Forward {
  private:
   const std::vector<int>& adapters_of(ValueId value, const Batch& batch) const;
   int rows_of(ValueId value, const Batch& batch) const;
+
+  // Calls `fill(row, out)` for each row of a value.
   template <typename Fill>
-  void fill_rows(ValueId value, const Batch& batch, const Fill& fill);
+  void fill_rows(ValueId value, const Batch& batch, const Fill& fill) {
+    const Matrix& out = values_[value];
+    processor_.for_each_row(rows_of(value, batch), out.width,
+                            [&](int row) { fill(row, out[row]); });
+  }
 
   void run(std::span<const Op> ops, const Batch& batch, const std::function<void()>& after_each_op);
   void run(const op::Embed& op, const Batch& batch);
@@ -62,6 +71,13 @@ class Forward {
   void run(const op::SelectOutputs& op, const Batch& batch);
   void run(const op::Reduce& op, const Batch& batch);
   void run(const op::Gather& op, const Batch& batch);
+  // These are in media_ops.cpp.
+  void run(const op::Splice& op, const Batch& batch);
+  void run(const op::CrossAttention& op, const Batch& batch);
+  void run(const op::Input& op, const Batch& batch);
+  void run(const op::EmbedGrid& op, const Batch& batch);
+  void run(const op::Unfold& op, const Batch& batch);
+  void run(const op::Merge& op, const Batch& batch);
 
   const Program program_;
   const AdapterLimits adapter_limits_;
@@ -77,6 +93,7 @@ class Forward {
   AdapterRunner adapters_;
   GroupedRunner grouped_;
   AttentionRunner attention_;
+  Features features_;
   std::vector<int> experts_used_;
 };
 

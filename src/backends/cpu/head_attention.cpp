@@ -171,10 +171,10 @@ void HeadAttention::attend(const AttentionJob& job, GroupBlock block, GroupBlock
     std::array<int, kMaxTileRows> hidden{};
     std::array<int, kMaxTileRows> visible{};
     for (int i = 0; i < rows.size(); ++i) {
-      const int position = group.tokens.position + (rows.first + i) / size;
+      const int token = group.tokens.first_token + (rows.first + i) / size;
       const int start = block.block * kBlock;
-      hidden[i] = std::clamp(first_visible(position, job.spec.window) - start, 0, kBlock);
-      visible[i] = std::clamp((job.causal ? position + 1 : group.end) - start, 0, kBlock);
+      hidden[i] = std::clamp(job.first_seen(token) - start, 0, kBlock);
+      visible[i] = std::clamp(job.end_seen(token, group.end) - start, 0, kBlock);
     }
     kernels_.attend({.queries = query_tile(job, rows.first),
                      .rows = rows.size(),

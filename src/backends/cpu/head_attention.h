@@ -2,6 +2,7 @@
 
 // Attention over one head of the cache, as one thread computes it.
 
+#include <algorithm>
 #include <vector>
 
 #include "backends/cpu/narrow_strips.h"
@@ -28,6 +29,18 @@ struct AttentionJob {
   float cap = 0;
   const float* sinks = nullptr;
   bool causal = true;
+  bool in_windows = false;
+  const Batch::Token* tokens = nullptr;  // Those of the batch, which the runner fills in.
+
+  // The positions that a token of the batch sees. Neither bound falls along a span.
+  int first_seen(int token) const {
+    return in_windows ? tokens[token].mark.sees_from
+                      : first_visible(tokens[token].position, spec.window);
+  }
+  int end_seen(int token, int span_end) const {
+    if (in_windows) return tokens[token].mark.sees_until;
+    return causal ? std::max(tokens[token].position + 1, tokens[token].mark.sees_until) : span_end;
+  }
 
   int group_size() const { return heads / spec.heads; }
   float key_scale() const { return spec.quantization ? spec.quantization->key_scale : 1; }

@@ -62,20 +62,20 @@ Span Rows::settle(Span span) {
   return span;
 }
 
-Batch Rows::lay_out(std::span<const Span> spans, const std::vector<TokenBias>& biases) {
+Batch Rows::lay_out(std::span<const Span> spans, const Step& step) {
   Batch batch;
-  for (const Span& span : spans) add_span(span, biases, batch);
+  for (const Span& span : spans) add_span(span, step, batch);
   QUIRE_CHECK(std::ssize(batch.tokens) <= limits_.tokens);
   QUIRE_CHECK(std::ssize(batch.outputs) <= limits_.outputs);
   return batch;
 }
 
-void Rows::add_span(const Span& span, const std::vector<TokenBias>& biases, Batch& batch) {
+void Rows::add_span(const Span& span, const Step& step, Batch& batch) {
   Row& row = at(span.row);
   const int end = span.position + span.length;
   QUIRE_CHECK(span.position >= 0 && span.length > 0 && end <= limits_.context);
-  batch.sequences.push_back(
-      {&row, static_cast<int>(batch.tokens.size()), span.position, span.length, span.state});
+  batch.sequences.push_back({&row, static_cast<int>(batch.tokens.size()), span.position,
+                             span.length, span.state, span.source});
   for (int position = span.position; position < end; ++position) {
     if (position >= end - span.outputs) {
       const int draw = position - (end - span.draw_count());
@@ -83,11 +83,11 @@ void Rows::add_span(const Span& span, const std::vector<TokenBias>& biases, Batc
                                .token = static_cast<int>(batch.tokens.size()),
                                .next_position = position + 1,
                                .draws = draw >= 0,
-                               .biases = span.biases.of(biases),
+                               .biases = span.biases.of(step.biases),
                                .mask = span.mask == Span::kNoMask ? span.mask : span.mask + draw,
                                .pooled = span.outputs == 1 ? span.length : 1});
     }
-    batch.tokens.push_back({&row, position});
+    batch.tokens.push_back({&row, position, span.mark(step.marks, position - span.position)});
   }
   if (span.ahead.drafts > 0) batch.doubtful_tokens = static_cast<int>(batch.tokens.size());
   batch.token_adapters.resize(batch.tokens.size(), span.adapter);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/memory.h"
-#include "program/backend.h"
+#include "program/encoder_pass.h"
 
 namespace quire::cpu {
 
@@ -31,10 +31,12 @@ struct Batch {
     int position;
     int length;
     StateBanks state;
+    FeaturePageId source{};
   };
   struct Token {
     const Row* row;
     int position;
+    TokenMark mark{};
   };
   struct Output {
     const Row* row;
@@ -51,7 +53,8 @@ struct Batch {
   std::vector<Output> outputs;
   std::vector<int> token_adapters;  // Their slots.
   std::vector<int> output_adapters;
-  int doubtful_tokens = 0;  // All spans with drafts lie within this many.
+  int doubtful_tokens = 0;            // All spans with drafts lie within this many.
+  const EncoderPass* pass = nullptr;  // Of an encoder.
 };
 
 class Rows {
@@ -64,12 +67,12 @@ class Rows {
   // with only the drafts that there are.
   std::vector<Span> begin(const Step& step);
 
-  // The result points into `biases`.
-  Batch lay_out(std::span<const Span> spans, const std::vector<TokenBias>& biases = {});
+  // The result points into the step's biases.
+  Batch lay_out(std::span<const Span> spans, const Step& step = {});
 
  private:
   Span settle(Span span);
-  void add_span(const Span& span, const std::vector<TokenBias>& biases, Batch& batch);
+  void add_span(const Span& span, const Step& step, Batch& batch);
 
   StepLimits limits_;
   Reservation tokens_;

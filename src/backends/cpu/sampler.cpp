@@ -30,6 +30,13 @@ void apply_mask(const uint32_t* mask, std::span<float> logits) {
   }
 }
 
+void weigh_rivals(const Kernels& kernels, std::span<float> logits, int first) {
+  const float best = kernels.largest(logits.first(first));
+  double odds = 0;
+  for (const float logit : logits.subspan(first)) odds += std::exp(logit - best);
+  if (odds > 1) std::ranges::fill(logits.first(first), -kInfinity);
+}
+
 }  // namespace
 
 Sampler::Result Sampler::sample(std::span<const float> logits, const Batch::Output& request,
@@ -56,7 +63,8 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Batc
                                        std::span<const uint32_t> masks) {
   const bool has_penalties = request.row->sampling.has_penalties();
   const bool has_mask = request.mask != Span::kNoMask;
-  if (request.biases.empty() && !has_penalties && !has_mask) return logits;
+  const int rivals = request.row->sampling.rivals;
+  if (request.biases.empty() && !has_penalties && !has_mask && rivals == 0) return logits;
   adjusted_.assign(logits.begin(), logits.end());
   if (has_mask)
     apply_mask(
@@ -64,6 +72,7 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Batc
         adjusted_);
   for (const auto& [token, bias] : request.biases) adjusted_[raw(token)] += bias;
   if (has_penalties) penalize(*request.row, request.next_position);
+  if (rivals > 0) weigh_rivals(kernels_, adjusted_, rivals);
   return adjusted_;
 }
 

@@ -82,6 +82,8 @@ Weights::Weights(const Program& program, const Kernels& kernels, const AdapterLi
       tables_.try_emplace(op->table, program[op->table], kernels.dtype);
     }
   }
+  for (const op::EmbedGrid* op : program.all<op::EmbedGrid>())
+    tables_.try_emplace(op->table, program[op->table], kernels.dtype);
   for (const auto& [id, entry] : matrices_)
     matrix_bytes_ += entry.packed.panels * entry.packed.panel_bytes();
   for (const ValueSpec& value : program.values)

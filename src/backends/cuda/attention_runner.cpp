@@ -5,6 +5,16 @@
 #include "backends/cuda/kernels/hopper/attention.h"
 
 namespace quire::cuda {
+namespace {
+
+// A later stage of a pipeline has no encoder, and may still need them.
+bool reads_marks(const Program& program) {
+  const auto has_axes = [](const RopeSpec& rope) { return !rope.axes.empty(); };
+  return program.encoder || std::ranges::any_of(program.ropes, has_axes) ||
+         !program.all<op::Input>().empty();
+}
+
+}  // namespace
 
 AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                                  const CompileOptions& options)
@@ -16,12 +26,17 @@ AttentionRunner::AttentionRunner(const Queue& queue, const Program& program,
                 .lists_spans = program.is_recurrent(),
                 .adapter_slots = options.adapters.slots,
                 .few_part_tokens = options.speculation.drafts + 1,
-                .many_part_tokens = options.speculation.drafts + 1} {
+                .many_part_tokens = options.speculation.drafts + 1,
+                .lists_marks = reads_marks(program),
+                .has_short_tiles = reads_marks(program) || options.media.pages > 0} {
+  for (const op::CrossAttention* op : program.all<op::CrossAttention>())
+    division_.source_features = op->features;
   // One division serves all layers, so it follows the one that needs the most blocks.
   int heads = 0;
   for (const op::Attention* op : program.all<op::Attention>()) {
     const CacheSpec& cache = program[op->cache];
     heads = std::max(heads, op->heads);
+    division_.has_windows = division_.has_windows || op->in_windows;
     division_.splits = std::clamp(2 * queue.gpu.multiprocessors / cache.heads, 1, division_.splits);
     // The wide kernels have one of their own to merge the parts.
     if (is_wide(cache.head_dim, cache.latent)) {
@@ -59,6 +74,11 @@ void AttentionRunner::run_wide(const AttentionArgs& args, const State& state,
 void AttentionRunner::run(const AttentionArgs& args, const State& state, const Shape& shape) const {
   if (is_wide(args.head_dim, args.latent_dim)) return run_wide(args, state, shape);
   if (shape.tiles > 0 || shape.has_drafts) store_heads(queue_, args, state, shape.tokens);
+  attend(args, state, shape);
+}
+
+void AttentionRunner::attend(const AttentionArgs& args, const State& state,
+                             const Shape& shape) const {
   if (shape.tiles > 0) {
     if (uses_hopper_) {
       tiled_attention(queue_, args, state, shape.tokens, shape.tiles);

@@ -16,6 +16,8 @@ class AttentionRunner {
   const Division& division() const { return division_; }
 
   void run(const AttentionArgs& args, const State& state, const Shape& shape) const;
+  // Enough for queries that need no norm and no rotation, and keys that are stored already.
+  void attend(const AttentionArgs& args, const State& state, const Shape& shape) const;
 
  private:
   void run_wide(const AttentionArgs& args, const State& state, const Shape& shape) const;

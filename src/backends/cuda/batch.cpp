@@ -23,7 +23,24 @@ std::vector<Record> last_of_each(const std::vector<Record>& all, KeyOf key_of) {
   return records;
 }
 
-void add_tokens(const Span& span, const Division& division, int part_tokens, Batch& batch) {
+using Marks = std::span<const TokenMark>;
+
+// A tile ends where the marks, if there are any, start to see otherwise.
+void add_tiles(const Span& span, int first_token, const Division& division, Marks marks,
+               std::vector<QueryTile>& tiles) {
+  for (int i = 0, length = 0; i < span.length; i += length) {
+    length = std::min(division.tile_tokens, span.length - i);
+    const TokenMark mark = marks.empty() ? TokenMark{} : marks[i];
+    for (int j = 1; !marks.empty() && j < length; ++j) {
+      if (marks[i + j].sees_until != mark.sees_until) length = j;
+    }
+    tiles.push_back({span.row, span.position + i, first_token + i, length, span.end(),
+                     mark.sees_from, mark.sees_until});
+  }
+}
+
+void add_tokens(const Span& span, const Division& division, int part_tokens, Batch& batch,
+                Marks marks = {}) {
   const auto first = static_cast<int32_t>(batch.places.size());
   const bool is_prompt = span.length > 1 && span.ahead.drafts == 0;
   const bool in_tiles = is_prompt || division.only_tiles;
@@ -42,10 +59,26 @@ void add_tokens(const Span& span, const Division& division, int part_tokens, Bat
     }
     return;
   }
-  for (int i = 0; i < span.length; i += division.tile_tokens) {
-    batch.tiles.push_back({span.row, span.position + i, first + i,
-                           std::min(division.tile_tokens, span.length - i),
-                           span.position + span.length});
+  add_tiles(span, first, division, division.has_windows ? Marks() : marks, batch.tiles);
+}
+
+// For the span whose tokens were added last. A source's page stands in for a row.
+void add_other_attention(const Span& span, const Division& division, Marks marks, Batch& batch) {
+  const int first = static_cast<int>(batch.places.size()) - span.length;
+  if (division.has_windows) {
+    const size_t before = batch.other_tiles.size();
+    add_tiles(span, first, division, marks, batch.other_tiles);
+    for (QueryTile& tile : std::span(batch.other_tiles).subspan(before))
+      tile.span_end = tile.sees_until;
+  }
+  if (division.source_features == 0) return;
+  const auto source = static_cast<RowId>(span.source);
+  if (span.length == 1 && !division.only_tiles)
+    return batch.other_parts.push_back({source, division.source_features - 1, first});
+  const int most = std::min(division.tile_tokens, division.source_features);
+  for (int i = 0; i < span.length; i += most) {
+    batch.other_tiles.push_back(
+        {source, 0, first + i, std::min(most, span.length - i), division.source_features});
   }
 }
 
@@ -111,6 +144,14 @@ void divide_attention(const Division& division, Batch& batch) {
                     [](const DecodePart& part) { return part.end_key - part.first_key; });
   if (batch.has_drafts) std::ranges::stable_partition(batch.parts, &DecodePart::leads_splits);
   std::ranges::sort(batch.tiles, std::greater(), &QueryTile::position);
+  if (batch.other_parts.empty() && batch.other_tiles.empty()) return;
+  batch.other_parts = split_contexts(batch.other_parts, division.splits);
+  const auto equalize = [](auto& one, auto& other) {
+    one.resize(std::max(one.size(), other.size()));
+    other.resize(one.size());
+  };
+  equalize(batch.parts, batch.other_parts);
+  equalize(batch.tiles, batch.other_tiles);
 }
 
 // `rows` is the member of a span that counts them.
@@ -198,6 +239,11 @@ void Batch::pad(const Shape& shape) {
   contexts = shape.contexts;
   parts.resize(shape.parts);
   tiles.resize(shape.tiles);
+  if (!marks.empty()) marks.resize(shape.tokens);
+  if (!other_parts.empty() || !other_tiles.empty()) {
+    other_parts.resize(shape.parts);
+    other_tiles.resize(shape.tiles);
+  }
   spans.resize(shape.spans);
   token_tiles.resize(shape.token_tiles);
   output_tiles.resize(shape.output_tiles);
@@ -218,7 +264,11 @@ Batch plan_batch(const Step& step, std::span<const Sampling> samplings, const Di
   };
   const int part_tokens = division.part_tokens(count_tokens(step.spans));
   for (const Span& span : step.spans) {
-    add_tokens(span, division, part_tokens, batch);
+    const Marks marks = span.marks.of(step.marks);
+    add_tokens(span, division, part_tokens, batch, marks);
+    add_other_attention(span, division, marks, batch);
+    for (int i = 0; division.lists_marks && i < span.length; ++i)
+      batch.marks.push_back(span.mark(step.marks, i));
     add_outputs(span, samplings[raw(span.row)], batch);
     add_round(span, batch);
   }

@@ -26,6 +26,10 @@ struct Division {
   // where fewer read less.
   int few_part_tokens = 1;
   int many_part_tokens = 1;
+  bool lists_marks = false;
+  bool has_short_tiles = false;  // Marks may end them anywhere.
+  bool has_windows = false;
+  int source_features = 0;  // Unless 0, spans also attend over so many.
 
   static constexpr bool is_small(int tokens) { return tokens <= 32; }
   int part_tokens(int tokens) const {
@@ -40,7 +44,7 @@ struct Division {
   }
   int most_adapter_tiles(int rows) const { return AdapterTile::most(rows, adapter_slots + 1); }
   int most_tiles(const StepLimits& limits) const {
-    return limits.rows + limits.tokens / tile_tokens;
+    return limits.rows + limits.tokens / (has_short_tiles ? 1 : tile_tokens);
   }
 };
 
@@ -66,6 +70,9 @@ struct Batch {
   std::vector<SpanPlace> spans;
   std::vector<DecodePart> parts;
   std::vector<QueryTile> tiles;
+  std::vector<TokenMark> marks;
+  std::vector<DecodePart> other_parts;  // As in the State.
+  std::vector<QueryTile> other_tiles;
   std::vector<OutputTask> tasks;
   std::vector<RoundTask> rounds;
   std::vector<AdapterTile> token_tiles;

@@ -162,12 +162,14 @@ Forward::Launch Forward::bind(const op::Attention& op, Weights& weights) {
                      .sinks = weights.floats(op.sinks),
                      .is_narrow = cache.quantization.has_value(),
                      .narrow = narrow};
-  return [this, args, id = op.cache, next = launches_.size() + 1](Extent extent,
-                                                                  const Shape& shape) mutable {
+  State state = state_;
+  if (op.in_windows) state.tiles = state.other_tiles;
+  return [this, args, state, id = op.cache, next = launches_.size() + 1](
+             Extent extent, const Shape& shape) mutable {
     cache_.locate(id, args);
     if (args.value_dim() % kFp8Run == 0)
       args.out_scale = linear_.delegate_rounding(linear_at(next, extent.rows), args.out);
-    attention_.run(args, state_, shape);
+    attention_.run(args, state, shape);
   };
 }
 

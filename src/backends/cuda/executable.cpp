@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "backends/cuda/forward.h"
+#include "backends/cuda/encoder.h"
 #include "backends/cuda/graphs.h"
 #include "backends/cuda/kernels/drafts.h"
 #include "backends/cuda/kernels/probe.h"
@@ -43,7 +43,9 @@ class CudaExecutable final : public Executable {
                                         std::min(options.limits.outputs, gpu.multiprocessors),
                                         arena_)),
         proposer_(make_proposer(queue_, forward_, options)),
-        samplings_(options.limits.rows) {}
+        samplings_(options.limits.rows) {
+    if (program.encoder) encoder_.emplace(*program.encoder, weights, options, queue_);
+  }
 
   ~CudaExecutable() override { cudaStreamSynchronize(stream_.get()); }
 
@@ -88,6 +90,8 @@ class CudaExecutable final : public Executable {
 
   void launch(const Step& step) override {
     Batch batch = plan(step);
+    if (encoder_ && !step.encodings.empty())
+      encoder_->launch(step.encodings, forward_.features(), launched_ % kMaxStepsInFlight);
     if (options_.graphs) batch.pad_for_graph(options_.limits, forward_.division());
     Staging& staging = begin(step, std::move(batch));
     const Shape shape = staging.batch().shape();
@@ -196,6 +200,7 @@ class CudaExecutable final : public Executable {
   Queue queue_;
   Arena arena_;
   Forward forward_;
+  std::optional<Encoder> encoder_;
   int vector_size_;  // 0 unless the program pools.
   SamplerArgs sampler_;
   std::unique_ptr<Proposer> proposer_;

@@ -10,14 +10,7 @@
 namespace quire::cuda {
 namespace {
 
-template <typename T>
-const T* upload(const std::vector<T>& elements, Arena& arena) {
-  T* memory = arena.allocate<T>(elements.size(), "the model's tables");
-  check(
-      cudaMemcpy(memory, elements.data(), std::span(elements).size_bytes(), cudaMemcpyHostToDevice),
-      "copying a table");
-  return memory;
-}
+constexpr std::string_view kTables = "the model's tables";
 
 State allocate_state(const StepLimits& limits, const CacheLayout& layout, const Division& division,
                      Arena& arena) {
@@ -26,28 +19,34 @@ State allocate_state(const StepLimits& limits, const CacheLayout& layout, const 
   const int64_t token_pitch = int64_t{limits.context} + 1;
   const int64_t table_pitch = std::max<int64_t>(
       layout.windows.empty() ? 0 : ceil_div(token_pitch, limits.page_size), layout.state_pages);
-  return {.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
-                   .progress = arena.allocate<Progress>(limits.rows, kPurpose),
-                   .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
-                   .pages = arena.allocate<PageId>(limits.rows * table_pitch * layout.tables(),
-                                                   kPurpose),
-                   .token_pitch = token_pitch,
-                   .table_pitch = table_pitch,
-                   .tables = layout.tables(),
-                   .page_shift = std::countr_zero<unsigned>(limits.page_size)},
-          .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
-          .spans = arena.allocate<SpanPlace>(limits.rows, kPurpose),
-          .parts = arena.allocate<DecodePart>(division.most_parts(Division::most_contexts(limits)),
-                                              kPurpose),
-          .tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose),
-          .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
-          .drawn = arena.allocate<TokenId>(limits.outputs, kPurpose),
-          .rounds = arena.allocate<RoundTask>(limits.rows, kPurpose),
-          .token_tiles =
-              arena.allocate<AdapterTile>(division.most_adapter_tiles(limits.tokens), kPurpose),
-          .output_tiles =
-              arena.allocate<AdapterTile>(division.most_adapter_tiles(limits.outputs), kPurpose),
-          .mailbox = arena.allocate<Mailbox>(1, kPurpose)};
+  State state{.rows = {.settings = arena.allocate<RowSettings>(limits.rows, kPurpose),
+                       .progress = arena.allocate<Progress>(limits.rows, kPurpose),
+                       .tokens = arena.allocate<TokenId>(limits.rows * token_pitch, kPurpose),
+                       .pages = arena.allocate<PageId>(limits.rows * table_pitch * layout.tables(),
+                                                       kPurpose),
+                       .token_pitch = token_pitch,
+                       .table_pitch = table_pitch,
+                       .tables = layout.tables(),
+                       .page_shift = std::countr_zero<unsigned>(limits.page_size)},
+              .places = arena.allocate<TokenPlace>(limits.tokens, kPurpose),
+              .spans = arena.allocate<SpanPlace>(limits.rows, kPurpose),
+              .parts = arena.allocate<DecodePart>(
+                  division.most_parts(Division::most_contexts(limits)), kPurpose),
+              .tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose),
+              .tasks = arena.allocate<OutputTask>(limits.outputs, kPurpose),
+              .drawn = arena.allocate<TokenId>(limits.outputs, kPurpose),
+              .rounds = arena.allocate<RoundTask>(limits.rows, kPurpose),
+              .token_tiles =
+                  arena.allocate<AdapterTile>(division.most_adapter_tiles(limits.tokens), kPurpose),
+              .output_tiles = arena.allocate<AdapterTile>(
+                  division.most_adapter_tiles(limits.outputs), kPurpose),
+              .mailbox = arena.allocate<Mailbox>(1, kPurpose)};
+  if (!division.lists_marks) return state;
+  state.marks = arena.allocate<TokenMark>(limits.tokens, kPurpose);
+  state.other_parts =
+      arena.allocate<DecodePart>(division.most_parts(Division::most_contexts(limits)), kPurpose);
+  state.other_tiles = arena.allocate<QueryTile>(division.most_tiles(limits), kPurpose);
+  return state;
 }
 
 }  // namespace
@@ -60,6 +59,7 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
       limits_(options.limits),
       queue_(queue),
       cache_(program_, options),
+      features_(program_, options),
       attention_(queue, program_, options),
       state_(allocate_state(limits_, cache_.layout(), division(), arena_)),
       linear_(queue, options.batch_invariant),
@@ -70,11 +70,14 @@ Forward::Forward(Program program, const WeightSource& source, const CompileOptio
       speculates_(options.speculation.drafts > 0) {
   Weights weights(program_, queue.dtype, arena_, &host_weights_);
   allocate_activations();
-  for (const RopeSpec& rope : program_.ropes)
-    ropes_.push_back(
-        {upload(rope.frequencies, arena_), static_cast<int>(rope.frequencies.size()), rope.scale});
+  for (const RopeSpec& rope : program_.ropes) {
+    ropes_.push_back({arena_.upload(rope.frequencies, kTables),
+                      static_cast<int>(rope.frequencies.size()), rope.scale,
+                      rope.axes.empty() ? nullptr : arena_.upload(rope.axes, kTables),
+                      state_.marks});
+  }
   if (program_.drafter && !program_.drafter->vocabulary.empty())
-    draft_vocabulary_ = upload(program_.drafter->vocabulary, arena_);
+    draft_vocabulary_ = arena_.upload(program_.drafter->vocabulary, kTables);
   for (const Op& op : program_.ops) {
     launches_.push_back(std::visit([&](const auto& any) { return bind(any, weights); }, op));
   }
@@ -103,6 +106,11 @@ void Forward::allocate_activations() {
 void Forward::send_result(int outputs) const {
   send_vectors(queue_, {outputs, program_[program_.result].width}, state_, buffer(program_.result),
                program_.is_wide(program_.result));
+}
+
+void Forward::keep_result(int outputs, const Features& features) const {
+  keep_features(queue_, outputs, pass_, buffer(program_.result), program_.is_wide(program_.result),
+                features.memory());
 }
 
 void Forward::run(const Shape& shape, const std::function<void()>& after_each) {

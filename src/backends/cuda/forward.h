@@ -6,6 +6,7 @@
 
 #include "backends/cuda/attention_runner.h"
 #include "backends/cuda/cache.h"
+#include "backends/cuda/features.h"
 #include "backends/cuda/linear_runner.h"
 #include "backends/cuda/mixture_runner.h"
 #include "backends/cuda/peers.h"
@@ -50,6 +51,11 @@ class Forward {
   // For a program that pools, after `run`.
   void send_result(int outputs) const;
 
+  const Features& features() const { return features_; }
+  // For an encoder: where its pass goes before `run`, and what follows that.
+  const PassArrays& pass() const { return pass_; }
+  void keep_result(int outputs, const Features& features) const;
+
   std::vector<int> experts_used() const { return mixture_.experts_used(); }
 
  private:
@@ -75,6 +81,12 @@ class Forward {
   Launch bind(const op::SelectOutputs& op, Weights& weights);
   Launch bind(const op::Reduce& op, Weights& weights);
   Launch bind(const op::Gather& op, Weights& weights);
+  Launch bind(const op::Splice& op, Weights& weights);
+  Launch bind(const op::CrossAttention& op, Weights& weights);
+  Launch bind(const op::Input& op, Weights& weights);
+  Launch bind(const op::EmbedGrid& op, Weights& weights);
+  Launch bind(const op::Unfold& op, Weights& weights);
+  Launch bind(const op::Merge& op, Weights& weights);
 
   // The product of the op that is being bound. It adds the weights to `args`.
   Launch bind_product(const op::Linear& op, LinearArgs args, Weights& weights);
@@ -90,6 +102,8 @@ class Forward {
   Queue queue_;
   Arena arena_;
   Cache cache_;
+  Features features_;
+  PassArrays pass_;
   AttentionRunner attention_;
   State state_;
   LinearRunner linear_;

@@ -72,6 +72,14 @@ class Arena {
     return static_cast<T*>(allocate_bytes(count * sizeof(T), purpose, fill));
   }
 
+  template <typename T>
+  T* upload(const std::vector<T>& elements, std::string_view purpose) {
+    T* memory = allocate<T>(elements.size(), purpose);
+    check(cudaMemcpy(memory, elements.data(), elements.size() * sizeof(T), cudaMemcpyHostToDevice),
+          "copying a table");
+    return memory;
+  }
+
  private:
   void* allocate_bytes(size_t bytes, std::string_view purpose, int fill);
 

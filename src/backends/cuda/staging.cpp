@@ -48,7 +48,10 @@ StagedStep stage(const Batch& batch, const Mailbox& mailbox, Cursor& cursor) {
           .rounds = cursor.copy(batch.rounds),
           .token_tiles = cursor.copy(batch.token_tiles),
           .output_tiles = cursor.copy(batch.output_tiles),
-          .mailbox = mailbox};
+          .mailbox = mailbox,
+          .marks = cursor.copy(batch.marks),
+          .other_parts = cursor.copy(batch.other_parts),
+          .other_tiles = cursor.copy(batch.other_tiles)};
 }
 
 }  // namespace

@@ -87,9 +87,16 @@ void refuse_unsupported(const Gpu& gpu, const Program& program, const CompileOpt
         check_size("state size", op.key_dim, kMaxScanKeys);
         check_size("recurrent head size", op.value_dim);
       },
+      [&](const op::Splice& op) { check_size("hidden size", program[op.out].width); },
       [](const auto&) {},
   };
   for (const Op& op : program.ops) std::visit(check_op, op);
+  if (options.media.pages == 0) return;
+  for (const CacheSpec& cache : program.caches)
+    check_size("head size, with images or sound,", cache.head_dim, kMaxHeadDim);
+  CompileOptions own = options;
+  own.limits = options.media.step;
+  if (program.encoder) refuse_unsupported(gpu, *program.encoder, own);
 }
 
 }  // namespace quire::cuda

@@ -50,13 +50,20 @@ Forward::Forward(const Program& program, const WeightSource& source, const Compi
       page_size_(options.limits.page_size),
       layers_(load(program, source, options.dtype)),
       plan_(plan_of(program)),
-      values_(program.values.size()) {}
+      values_(program.values.size()),
+      media_(options.media) {
+  if (program.encoder)
+    encoder_ = std::make_unique<Forward>(*program.encoder, source,
+                                         CompileOptions{options.dtype, media_.step});
+}
 
-const Matrix& Forward::run(const std::vector<Span>& spans, const std::vector<Row>& rows) {
+const Matrix& Forward::run(const Step& step, const std::vector<Row>& rows) {
+  if (!step.encodings.empty()) encode(step.encodings);
   tokens_.clear();
-  for (const Span& span : spans) {
+  for (const Span& span : step.spans) {
     for (int i = 0; i < span.length; ++i)
-      tokens_.push_back({&rows.at(raw(span.row)), &span, span.position + i});
+      tokens_.push_back(
+          {&rows.at(raw(span.row)), &span, span.position + i, span.mark(step.marks, i)});
   }
   for (const Op& op : program_.ops) {
     values_[raw(output_of(op))] = std::visit([&](const auto& any) { return run(any); }, op);
@@ -74,7 +81,7 @@ Matrix Forward::plus(Matrix sum, std::optional<ValueId> other) const {
 Matrix Forward::run(const op::Embed& op) const {
   const Matrix& table = layers_.weight(op.table);
   Matrix out;
-  for (const auto& [row, span, position] : tokens_) {
+  for (const auto& [row, span, position, mark] : tokens_) {
     const auto earlier = std::span(row->tokens).first(position);
     const int index = row_in_table(
         op, static_cast<int>(table.size()), row->tokens.at(position), position, row->second_segment,
@@ -157,7 +164,7 @@ void Forward::store(const op::Attention& op, const Token& token, Vector keys_and
   for (int h = 0; h < cache.heads; ++h) {
     const std::span<float> key = part_of(keys_and_values, h, cache.head_dim);
     layers_.normalize(op.key_norm, key.last(cache.value_dim()));
-    if (op.rope) rotate(key, program_[*op.rope], token.position);
+    if (op.rope) rotate(key, program_[*op.rope], token.position, token.mark);
     if (op.value_epsilon == 0) continue;
     layers_.normalize(Norm{.epsilon = op.value_epsilon},
                       part_of(keys_and_values, cache.heads + h, cache.head_dim));
@@ -182,16 +189,18 @@ Matrix Forward::run(const op::Attention& op) {
 
   Matrix out(qkv.size());
   for (size_t t = 0; t < qkv.size(); ++t) {
-    const auto& [row, span, position] = tokens_[t];
+    const auto& [row, span, position, mark] = tokens_[t];
     std::vector<const Vector*> past;
-    const int end = op.causal ? position + 1 : span->length;
-    for (int p = first_visible(position, cache.window); p < end; ++p) {
+    const int first = op.in_windows ? mark.sees_from : first_visible(position, cache.window);
+    const int end =
+        op.causal || op.in_windows ? std::max(position + 1, mark.sees_until) : span->length;
+    for (int p = first; p < end; ++p) {
       past.push_back(&cache_.at(slot(op.cache, *row, p)));
     }
     for (int h = 0; h < op.heads; ++h) {
       const std::span<float> query = part_of(qkv[t], h, cache.head_dim);
       layers_.normalize(op.query_norm, query);
-      if (op.rope) rotate(query, program_[*op.rope], position);
+      if (op.rope) rotate(query, program_[*op.rope], position, mark);
       const int key_head = h / (op.heads / cache.heads);
       std::vector<std::span<const float>> keys;
       std::vector<std::span<const float>> values;

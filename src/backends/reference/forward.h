@@ -1,12 +1,13 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "backends/reference/ops.h"
-#include "program/backend.h"
+#include "program/encoder_pass.h"
 
 namespace quire::reference {
 
@@ -26,13 +27,14 @@ class Forward {
   const CacheLayout& layout() const { return plan_.layout; }
 
   // The result has a row for each output.
-  const Matrix& run(const std::vector<Span>& spans, const std::vector<Row>& rows);
+  const Matrix& run(const Step& step, const std::vector<Row>& rows);
 
  private:
   struct Token {
     const Row* row;
     const Span* span;
     int position;
+    TokenMark mark;
   };
 
   const Matrix& value(ValueId id) const { return values_[raw(id)]; }
@@ -54,6 +56,14 @@ class Forward {
   Matrix run(const op::Convolve& op);
   Matrix run(const op::Scan& op);
   Matrix run(const op::SelectOutputs& op) const;
+  // These are in media_ops.cpp.
+  void encode(const std::vector<Encoding>& encodings);
+  Matrix run(const op::Splice& op) const;
+  Matrix run(const op::CrossAttention& op) const;
+  Matrix run(const op::Input& op) const;
+  Matrix run(const op::EmbedGrid& op) const;
+  Matrix run(const op::Unfold& op) const;
+  Matrix run(const op::Merge& op) const;
   // It is the only rank.
   Matrix run(const op::Reduce& op) const { return plus(value(op.in), op.residual); }
   Matrix run(const op::Gather& op) const { return value(op.in); }
@@ -66,6 +76,11 @@ class Forward {
   std::map<std::pair<ValueId, PageId>, Matrix> states_;       // By the output of their op.
   std::vector<Token> tokens_;
   std::vector<Matrix> values_;
+
+  MediaLimits media_;
+  std::unique_ptr<Forward> encoder_;
+  std::map<int, Vector> features_;  // By their row in the store.
+  EncoderPass pass_;                // If this is an encoder.
 };
 
 }  // namespace quire::reference

@@ -35,10 +35,11 @@ double dot(std::span<const float> a, std::span<const float> b) {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
-void rotate(std::span<float> head, const RopeSpec& rope, int position) {
+void rotate(std::span<float> head, const RopeSpec& rope, int position, const TokenMark& mark) {
   const size_t pairs = rope.frequencies.size();
   for (size_t i = 0; i < pairs; ++i) {
-    const double angle = static_cast<float>(position) * rope.frequencies[i];
+    const int shift = rope.axes.empty() ? 0 : mark.shift.at(rope.axes[i]);
+    const double angle = static_cast<float>(position + shift) * rope.frequencies[i];
     const double x = head[i];
     const double y = head[i + pairs];
     head[i] = static_cast<float>((x * std::cos(angle) - y * std::sin(angle)) * rope.scale);

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "program/media.h"
 #include "program/program.h"
 
 namespace quire::reference {
@@ -14,7 +15,7 @@ using Matrix = std::vector<Vector>;
 
 double dot(std::span<const float> a, std::span<const float> b);
 double sigmoid(double x);
-void rotate(std::span<float> head, const RopeSpec& rope, int position);
+void rotate(std::span<float> head, const RopeSpec& rope, int position, const TokenMark& mark);
 float activate(Activation activation, float x);
 float gate(Activation activation, float x, float value);
 

@@ -27,7 +27,7 @@ class ReferenceExecutable final : public Executable {
 
   void launch(const Step& step) override {
     update_rows(step);
-    result_ = forward_.run(step.spans, rows_);
+    result_ = forward_.run(step, rows_);
     step_ = step;
     if (step.masks == 0) results_.push_back(pools_ ? vectors() : sample({}));
   }

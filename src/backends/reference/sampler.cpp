@@ -27,6 +27,13 @@ void penalize(std::vector<float>& logits, const Sampling& sampling, std::span<co
   }
 }
 
+void weigh_rivals(std::span<float> logits, int first) {
+  const double best = std::ranges::max(logits.first(first));
+  double odds = 0;
+  for (const float logit : logits.subspan(first)) odds += std::exp(logit - best);
+  if (odds > 1) std::ranges::fill(logits.first(first), kDropped);
+}
+
 // The smallest weight that is kept. The largest weight is 1.
 double find_cutoff(std::vector<double> weights, const Sampling& sampling) {
   std::ranges::sort(weights, std::greater());
@@ -55,6 +62,7 @@ Draw draw(std::span<const float> logits, const Sampling& sampling,
   }
   for (const auto& [token, bias] : biases) scores[raw(token)] += bias;
   penalize(scores, sampling, tokens, prompt_length);
+  if (sampling.rivals > 0) weigh_rivals(scores, sampling.rivals);
   const auto best = std::ranges::max_element(scores);
   const auto greedy = static_cast<TokenId>(best - scores.begin());
   if (sampling.temperature == 0) return {greedy, scores};

@@ -54,6 +54,12 @@ std::string name_of(const Program& program, const Op& op) {
                         [](const op::Add&) { return std::string("add"); },
                         [](const op::Attention&) { return std::string("attention"); },
                         [](const op::SelectOutputs&) { return std::string("select"); },
+                        [](const op::Splice&) { return std::string("splice"); },
+                        [](const op::CrossAttention&) { return std::string("cross-attention"); },
+                        [](const op::Input&) { return std::string("input"); },
+                        [](const op::EmbedGrid&) { return std::string("embed grid"); },
+                        [](const op::Unfold&) { return std::string("unfold"); },
+                        [](const op::Merge&) { return std::string("merge"); },
                         [](const op::Reduce&) { return std::string("reduce"); },
                         [](const op::Gather&) { return std::string("gather"); },
                         [&](const op::Linear& linear) {

@@ -51,6 +51,7 @@ Site whole_site(Site site, const Program& own) {
 
 void PartSource::read(const WeightSpec& weight, int first_row, DType type,
                       std::span<std::byte> out) const {
+  if (!weight.part) return source_.read(weight, first_row, type, out);  // An encoder's.
   const WeightPart& part = *weight.part;
   const WeightSpec& whole = whole_.weights[part.whole];
   if (weight.role != WeightSpec::Role::matrix) {

@@ -271,6 +271,11 @@ class Writer {
 }  // namespace
 
 Program shard(const Program& whole, const Placement& placement) {
+  if (whole.needs_source() && placement.partition.ranks() > 1) {
+    throw Error(
+        "a model that transcribes cannot be divided by --tensor-parallel-size or "
+        "--pipeline-parallel-size: use --data-parallel-size");
+  }
   return Writer(cut_stage(whole, placement.partition.stages, placement.stage()), placement).run();
 }
 

@@ -92,6 +92,7 @@ Program cut_stage(const Program& whole, int stages, int stage) {
   program.ops.assign(ops.begin(), ops.end());
   program.taken_over = values_across(whole, bounds[stage]);
   program.handed_on = values_across(whole, bounds[stage + 1]);
+  if (program.all<op::Splice>().empty()) program.encoder.reset();
   program.pools = whole.pools && program.has_result();
   return program;
 }

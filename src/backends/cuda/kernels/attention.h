@@ -37,6 +37,8 @@ struct RopeArgs {
   const float* frequencies = nullptr;
   int count = 0;
   float scale = 1;
+  const uint8_t* axes = nullptr;  // If set, so is `marks`.
+  const TokenMark* marks = nullptr;
 };
 
 struct AttentionArgs {

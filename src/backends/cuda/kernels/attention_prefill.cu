@@ -82,8 +82,8 @@ __global__ __launch_bounds__(Block::kThreads) void prefill_kernel(
     if (key + kKeys < end) fetch(key + kKeys, Half::keys, keys);
     if (key + kKeys - 1 > queries.last_key(args, first) || key < queries.first_key(args, last)) {
       flash.mask([&](int r, int column) {
-        return args.hides(queries.last_key(args, first + own_query + flash.row_of(r)) - key,
-                          column);
+        return queries.hides(args, queries.position(first + own_query + flash.row_of(r)),
+                             key + column);
       });
     }
     flash.mix(values);

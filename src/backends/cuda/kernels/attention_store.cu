@@ -22,7 +22,7 @@ __global__ __launch_bounds__(kThreads,
   if (!place.is_stored_first) return;
   const PagedCache<T> cache(args, state.rows, place.row);
   const int page = cache.page_at(place.position);
-  transform.prepare(args, place.position);
+  transform.prepare(args, blockIdx.x, place.position);
 
   await_previous();
   T* qkv = static_cast<T*>(args.qkv) + int64_t{blockIdx.x} * args.qkv_width();

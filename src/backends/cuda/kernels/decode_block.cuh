@@ -79,7 +79,7 @@ class DecodeBlock {
       }
     };
     fetch(false);
-    if (part_.fresh == 0) shared_.transform.prepare(args_, part_.position);
+    if (part_.fresh == 0) shared_.transform.prepare(args_, part_.token, part_.position);
 
     await_previous();
     if (part_.fresh == 0) {

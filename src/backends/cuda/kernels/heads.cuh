@@ -44,8 +44,9 @@ void with_cache(const Queue& queue, const AttentionArgs& args, Body body) {
   });
 }
 
-// The sine and cosine of a position's angle for one frequency, with the rope's scale.
-__device__ inline float2 turn_of(const RopeArgs& rope, int position, int index) {
+// The sine and cosine of a token's angle for one frequency, with the rope's scale.
+__device__ inline float2 turn_of(const RopeArgs& rope, int token, int position, int index) {
+  if (rope.axes != nullptr) position += rope.marks[token].shift[rope.axes[index]];
   // Whole turns come off in double precision, since angles reach into the millions.
   const double turns = static_cast<float>(position) * rope.frequencies[index] * (M_1_PI / 2);
   float sine, cosine;
@@ -76,12 +77,12 @@ class HeadTransform {
   __device__ static int column() { return threadIdx.x % kLanes * kPack; }
 
   // By the whole block, with a barrier before `apply`. It needs nothing from earlier kernels.
-  __device__ void prepare(const AttentionArgs& args, int position) {
+  __device__ void prepare(const AttentionArgs& args, int token, int position) {
     const int pairs = args.rope.count;
     for (int i = threadIdx.x; i < kDim; i += blockDim.x) {
       float sine = 0, cosine = 1;
       if (i < 2 * pairs) {
-        const float2 turn = turn_of(args.rope, position, i < pairs ? i : i - pairs);
+        const float2 turn = turn_of(args.rope, token, position, i < pairs ? i : i - pairs);
         sine = i < pairs ? -turn.x : turn.x;
         cosine = turn.y;
       }
@@ -165,10 +166,21 @@ struct Queries {
 
   // The first and the last position that a query sees.
   __device__ int first_key(const AttentionArgs& args, int query) const {
-    return first_visible(position(query), args.window);
+    return max(tile.sees_from, first_visible(position(query), args.window));
   }
   __device__ int last_key(const AttentionArgs& args, int query) const {
-    return args.causal ? position(query) : tile.span_end - 1;
+    return max(position(query), common_end(args) - 1);
+  }
+  // Every query sees up to here, and perhaps further.
+  __device__ int common_end(const AttentionArgs& args) const {
+    return args.causal ? tile.sees_until : tile.span_end;
+  }
+
+  // Whether the query at this position does not see `key`.
+  __device__ bool hides(const AttentionArgs& args, int position, int key) const {
+    const int first = max(tile.sees_from, first_visible(position, args.window));
+    const int end = max(position + 1, common_end(args));
+    return static_cast<unsigned>(key - first) >= static_cast<unsigned>(end - first);
   }
 
   __device__ int head(int query) const { return key_head * group + query % group; }

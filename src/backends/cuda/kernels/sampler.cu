@@ -64,11 +64,24 @@ __device__ void copy_allowed(Scores logits, const uint32_t* mask, float* scores)
   }
 }
 
+__device__ __noinline__ void weigh_rivals(float* scores, int first, int count) {
+  const Scores before{scores, first};
+  const float best = before[find_best(before)];
+  float odds = 0;
+  for (int id = first + threadIdx.x; id < count; id += kSelectionThreads)
+    odds += expf(scores[id] - best);
+  if (!(block_sum(odds) > 1)) return;
+  for (int id = threadIdx.x; id < first; id += kSelectionThreads) scores[id] = -INFINITY;
+  __syncthreads();
+}
+
 // The logits after the mask, biases and penalties. They are copied only if something changes them.
 __device__ Scores adjust(Scores logits, const SamplerArgs& args, const State& state,
                          const OutputTask& task, const RowSettings& settings) {
   const bool masked = task.mask != Span::kNoMask;
-  if (!masked && task.biases.count == 0 && !settings.sampling.has_penalties()) return logits;
+  if (!masked && task.biases.count == 0 && !settings.sampling.has_penalties() &&
+      settings.sampling.rivals == 0)
+    return logits;
   const int64_t offset = int64_t{blockIdx.x} * pitch_of(args.vocab_size);
   float* scores = args.adjusted + offset;
   const int64_t mask_offset = int64_t{task.mask} * mask_words(logits.count);
@@ -82,6 +95,7 @@ __device__ Scores adjust(Scores logits, const SamplerArgs& args, const State& st
     penalize(scores, args.counts + offset, state.rows.tokens_of(task.row), task.position, settings);
   }
   __syncthreads();
+  if (settings.sampling.rivals > 0) weigh_rivals(scores, settings.sampling.rivals, logits.count);
   return {scores, logits.count};
 }
 

@@ -18,6 +18,9 @@ enum class Job {
   tiles,
   token_tiles,
   output_tiles,
+  marks,
+  other_parts,
+  other_tiles,
   rounds,
   tasks,
   count
@@ -89,6 +92,12 @@ __global__ void begin_step_kernel(StagedStep step, State state) {
       return copy_records(step.token_tiles, state.token_tiles);
     case Job::output_tiles:
       return copy_records(step.output_tiles, state.output_tiles);
+    case Job::marks:
+      return copy_records(step.marks, state.marks);
+    case Job::other_parts:
+      return copy_records(step.other_parts, state.other_parts);
+    case Job::other_tiles:
+      return copy_records(step.other_tiles, state.other_tiles);
     case Job::rounds:
       return begin_rounds(step.rounds, state);
     default:

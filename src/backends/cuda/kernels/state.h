@@ -89,6 +89,9 @@ struct QueryTile {
   int32_t token = 0;
   int32_t length = 0;
   int32_t span_end = 0;
+  // As in the TokenMark of each of them.
+  int32_t sees_from = 0;
+  int32_t sees_until = 0;
 };
 
 // Rows of a product that have one adapter, or none. Each row is in one tile. Filler has no rows.
@@ -174,6 +177,12 @@ struct State {
   AdapterTile* token_tiles;
   AdapterTile* output_tiles;
   Mailbox* mailbox;
+  // For each token, if the program has an encoder or is one.
+  TokenMark* marks = nullptr;
+  // The same work again, for attention within windows or over sources. Both are as long as those
+  // above.
+  DecodePart* other_parts = nullptr;
+  QueryTile* other_tiles = nullptr;
 };
 
 // A step in pinned host memory.
@@ -191,6 +200,9 @@ struct StagedStep {
   std::span<const AdapterTile> output_tiles;
   Mailbox mailbox;
   std::span<const Relay> relays;
+  std::span<const TokenMark> marks;
+  std::span<const DecodePart> other_parts;
+  std::span<const QueryTile> other_tiles;
 };
 
 // Applies the setups, grants and relays, and makes `step` the current one.

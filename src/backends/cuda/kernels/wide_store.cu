@@ -60,7 +60,7 @@ __global__ __launch_bounds__(kWarps* kWarp) void store_kernel(
   const int page = cache.page_at(place.position);
   const int pairs = args.rope.count;
   for (int i = threadIdx.x; i < pairs; i += blockDim.x)
-    turns[i] = turn_of(args.rope, place.position, i);
+    turns[i] = turn_of(args.rope, blockIdx.x, place.position, i);
   __syncthreads();
 
   await_previous();

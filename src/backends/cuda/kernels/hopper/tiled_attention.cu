@@ -37,7 +37,7 @@ struct Job {
       const Queries own{state.tiles[task / args.key_heads], args.group(), task % args.key_heads};
       if (own.tile.row == kNoRow) return;  // Filler comes last.
       visit(own, own.first_key(args, 0),
-            args.causal ? own.tile.position + own.tile.length : own.tile.span_end);
+            max(own.tile.position + own.tile.length, own.common_end(args)));
     }
   }
 };
@@ -236,17 +236,20 @@ class Attender {
 
   __device__ void attend(const Queries& queries, int start, int end) {
     const AttentionArgs& args = job_.args;
-    const int last_keys[2] = {queries.last_key(args, first_query_ + lane_index() / 4),
-                              queries.last_key(args, first_query_ + lane_index() / 4 + 8)};
+    const int positions[2] = {queries.position(first_query_ + lane_index() / 4),
+                              queries.position(first_query_ + lane_index() / 4 + 8)};
+    // Every query sees these.
+    const int common_first = max(queries.tile.sees_from, first_visible(end - 1, args.window));
+    const int common_last = queries.last_key(args, 0);
     RunningSoftmax softmax;
     const auto soften = [&](int key) {
       pin(scores_);
       shared_.key_barriers.release(turn_);
       if (key + kKeys >= end) shared_.query_barriers.release(task_++);
       softmax.cap(scores_, args);
-      if (args.hides(queries.last_key(args, 0), key + kKeys - 1) || args.hides(end - 1, key)) {
+      if (key + kKeys - 1 > common_last || key < common_first) {
         softmax.mask(scores_, [&](int half, int column) {
-          return args.hides(last_keys[half] - key, column);
+          return queries.hides(args, positions[half], key + column);
         });
       }
       softmax.soften(scores_, softmax.scale_of(args));
