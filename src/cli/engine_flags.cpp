@@ -11,6 +11,7 @@
 #include "cli/adapter_flags.h"
 #include "cli/flags/json_words.h"
 #include "cli/flags/values.h"
+#include "cli/media_flags.h"
 #include "cli/parallel_flags.h"
 #include "cli/pooling_flags.h"
 
@@ -124,7 +125,6 @@ void confine_to_cores(serving::EngineOptions& engine) {
 FlagGroup other_vllm_flags() {
   return {"Other engine flags of vLLM",
           {
-              {"--allowed-local-media-path", ignored(Shape::word)},
               {"--all2all-backend", ignored(Shape::word)},
               {"--attention-backend", ignored(Shape::word)},
               {"--code-revision", ignored(Shape::word)},
@@ -134,13 +134,15 @@ FlagGroup other_vllm_flags() {
               {"--disable-custom-all-reduce", ignored(Shape::toggle)},
               {"--distributed-executor-backend", ignored(Shape::word)},
               {"--guided-decoding-backend", ignored(Shape::word)},
-              {"--limit-mm-per-prompt", ignored(Shape::json)},
               {"--max-num-partial-prefills", ignored(Shape::word)},
               {"--max-seq-len-to-capture", ignored(Shape::word)},
-              {"--mm-processor-kwargs", ignored(Shape::json)},
+              {"--mm-encoder-attn-backend", ignored(Shape::word)},
+              {"--mm-encoder-tp-mode", ignored(Shape::word)},
+              {"--mm-processor-cache-type", ignored(Shape::word)},
               {"--num-scheduler-steps", ignored(Shape::word)},
               {"--optimization-level -O", ignored(Shape::json)},
               {"--prefix-caching-hash-algo", ignored(Shape::word)},
+              {"--skip-mm-profiling", ignored(Shape::toggle)},
               {"--stream-interval", ignored(Shape::word)},
               {"--swap-space", ignored(Shape::word)},
               {"--trust-remote-code", ignored(Shape::toggle)},
@@ -166,7 +168,7 @@ FlagGroup other_vllm_flags() {
 
 void EngineFlags::add_to(FlagTable& table) {
   table.insert(table.end(),
-               {model_group(), pooling_flags(options_.engine.pooling),
+               {model_group(), pooling_flags(options_.engine.pooling), media_flags(options_),
                 adapter_flags(options_.engine.adapters), speculation_.group(), device_group(),
                 parallel_flags(options_.engine.parallel), transfer_.group(), scheduling_group(),
                 environment_group(), other_vllm_flags()});

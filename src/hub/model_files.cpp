@@ -110,8 +110,12 @@ bool is_text_file(std::string_view name) {
 
 FileNames find_extra_text(const FileNames& files) {
   static const FileNames kVocabulary{"vocab.json", "merges.txt", "vocab.txt"};
-  static const FileNames kSettings{"modules.json", "sentence_bert_config.json",
-                                   "config_sentence_transformers.json"};
+  static const FileNames kSettings{"modules.json",
+                                   "sentence_bert_config.json",
+                                   "config_sentence_transformers.json",
+                                   "preprocessor_config.json",
+                                   "processor_config.json",
+                                   "video_preprocessor_config.json"};
   const bool has_tokenizer = files.contains("tokenizer.json");
   FileNames extra;
   for (const std::string& name : files) {

@@ -36,7 +36,7 @@ inline constexpr QuantizerFile kQuantizerFiles[] = {{"hf_quant_config.json", "mo
                                                     {"quant_config.json", "awq"}};
 
 // The text files that only some uses of a model need: a vocabulary that stands in for
-// tokenizer.json, and the settings of quantizers and of sentence-transformers.
+// tokenizer.json, and the settings of quantizers, of processors and of sentence-transformers.
 FileNames find_extra_text(const FileNames& files);
 
 // The weights of sentence-transformers' modules after the model itself, such as 2_Dense.

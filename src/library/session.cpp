@@ -13,6 +13,7 @@
 #include "cli/request_flags.h"
 #include "server/conversation_input.h"
 #include "serving/lora/registry.h"
+#include "serving/media/prompt.h"
 
 namespace quire::library {
 namespace {
@@ -121,17 +122,23 @@ Session::Ticket Session::start(serving::Request request, std::optional<std::stri
 }
 
 Session::Ticket Session::generate(const Parameters& parameters, Input prompt,
-                                  bool add_special_tokens, serving::Service::Sink sink) {
+                                  bool add_special_tokens, serving::Service::Sink sink,
+                                  const serving::Attachments& attachments) {
   if (parameters.reasoning_budget)
     throw RequestError("thinking_token_budget", "thinking_token_budget is only for a chat.");
   serving::Request request = parameters.request;
   request.arrival = serving::Clock::now();
-  if (auto* text = std::get_if<std::string>(&prompt)) {
-    request.prompts = {service().encode_prompt(request, *text, add_special_tokens, "prompts")};
-    return start(std::move(request), std::move(*text), std::move(sink));
-  }
-  request.prompts.push_back(std::get<std::vector<TokenId>>(std::move(prompt)));
-  return start(std::move(request), std::nullopt, std::move(sink));
+  auto* text = std::get_if<std::string>(&prompt);
+  serving::MediaPrompt placed =
+      text != nullptr
+          ? serving::place_attachments(service(), request, *text, add_special_tokens, attachments,
+                                       "prompts")
+          : serving::place_attachments(service(), request, std::get<std::vector<TokenId>>(prompt),
+                                       attachments, "prompts");
+  request.prompts = {std::move(placed.tokens)};
+  request.media = {std::move(placed.media)};
+  return start(std::move(request), text != nullptr ? std::optional(std::move(*text)) : std::nullopt,
+               std::move(sink));
 }
 
 Session::Ticket Session::chat(const Parameters& parameters, std::string_view conversation,

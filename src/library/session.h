@@ -14,6 +14,7 @@
 #include "cli/flags/flag.h"
 #include "library/parameters.h"
 #include "server/metrics.h"
+#include "serving/media/attachment.h"
 
 namespace quire::library {
 
@@ -51,7 +52,7 @@ class Session {
                                          bool reloads);
 
   Ticket generate(const Parameters& parameters, Input prompt, bool add_special_tokens,
-                  serving::Service::Sink sink);
+                  serving::Service::Sink sink, const serving::Attachments& attachments = {});
 
   // `conversation` is JSON, with the fields of a chat completion. The answer is left unparsed.
   Ticket chat(const Parameters& parameters, std::string_view conversation,

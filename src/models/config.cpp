@@ -205,6 +205,8 @@ bool Config::has(std::string_view key) const {
   return value != nullptr && !value->empty();
 }
 
+bool Config::has_object(std::string_view key) const { return has(key) && member(key)->is_object(); }
+
 bool Config::has_text(std::string_view key) const {
   const Json* value = member(key);
   return value != nullptr && value->is_string();

@@ -30,6 +30,7 @@ class Config {
 
   bool has(std::string_view key) const;
   bool has_text(std::string_view key) const;
+  bool has_object(std::string_view key) const;
   std::vector<std::string> keys() const;
 
   // T is bool, int, double, std::string, Config, or a vector of int, double or std::string. A

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "models/vision/vision.h"
+
 namespace quire::models {
 namespace {
 
@@ -79,7 +81,11 @@ CacheSpec Decoder::cache_of(const Scope& layer) const {
 }
 
 RopeSpec Decoder::rope(int head_dim, bool local) const {
-  return read_rope(config(), {head_dim, style_.partial_rope, local, purpose().context}).spec;
+  RopeSpec spec =
+      read_rope(config(), {head_dim, style_.partial_rope, local, purpose().context}).spec;
+  if (vision() != nullptr)
+    spec.axes = vision()->rope_axes(static_cast<int>(spec.frequencies.size()));
+  return spec;
 }
 
 op::Attention Decoder::attention_op(const Scope& scope, const AttentionOptions& options) const {

@@ -27,7 +27,7 @@ Config eagle_config(const Config& config) {
 
 Model build_draft_model(const Blueprint& blueprint) {
   const auto [family, head] = find_architecture(blueprint.config);
-  if (head != Architecture::Head::language)
+  if (head != Architecture::Head::language || family->model_type == "whisper")
     blueprint.config.refuse("architectures", "a draft model must be a language model");
   Model model = family->build(blueprint);
   if (model.program.is_recurrent()) {

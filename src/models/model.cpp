@@ -4,8 +4,22 @@
 
 #include "models/quantized/assignment.h"
 #include "models/registry.h"
+#include "models/vision/vision.h"
 
 namespace quire::models {
+namespace {
+
+void add_encoder(const Config& config, const Vision& vision, const Weights& weights, Model& model) {
+  Program& program = model.program;
+  program.encoder = std::make_shared<const Program>(vision.build_encoder(weights));
+  model.items = vision.traits().items;
+  const int width = program[program.all<op::Splice>().at(0)->out].width;
+  if ((*program.encoder)[program.encoder->result].width !=
+      width * (1 + vision.traits().deep_layers))
+    config.refuse("hidden_size", "the encoder's results have another size");
+}
+
+}  // namespace
 
 Model build_model(const Config& config, const Weights& weights, const Purpose& purpose) {
   const Family& family = *find_architecture(config).family;
@@ -14,7 +28,9 @@ Model build_model(const Config& config, const Weights& weights, const Purpose& p
   if (family.trait == Family::Trait::encoder && pooling && !pooling->class_tokens.empty()) {
     config.refuse("classifier_from_token", "only a language model has logits for tokens");
   }
-  Model model = family.build({config, weights, {pooling, purpose.context}});
+  Model model =
+      family.build({config, weights, {pooling, purpose.context}, nullptr, purpose.vision.get()});
+  if (purpose.vision) add_encoder(config, *purpose.vision, weights, model);
   weights.check(model.program);
   if (purpose.fp8_cache) quantize_caches(model.program, weights, *purpose.fp8_cache);
   assign_quantization(model.program, weights);

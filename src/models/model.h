@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "program/program.h"
 
 namespace quire::models {
+
+class Vision;
 
 // A layer after the pooling, whose weights are in a folder of their own.
 struct DenseModule {
@@ -31,6 +34,15 @@ struct Purpose {
   std::optional<Pooling> pooling;  // Unset: what the architecture implies.
   std::optional<int> context;
   std::optional<Fp8> fp8_cache;
+  std::shared_ptr<const Vision> vision;  // Null leaves any encoder of images out.
+};
+
+// Of the items that an encoder takes.
+struct ItemBounds {
+  int patches = 0;                 // The most in one,
+  int features = 0;                // and what they give.
+  bool is_one_size = true;         // Otherwise features are in proportion to patches.
+  bool attends_both_ways = false;  // Among its tokens, in the language model.
 };
 
 struct Model {
@@ -39,6 +51,7 @@ struct Model {
   std::optional<int>
       usual_context;               // The default, if a longer context changes short sequences too.
   bool can_exceed_context = true;  // It cannot if it has a table of positions.
+  ItemBounds items{};
 };
 
 // Throws an Error that names an unsupported architecture or option, or a tensor that does not fit.

@@ -7,12 +7,15 @@
 #include <string>
 #include <utility>
 
+#include "models/vision/vision.h"
+
 namespace quire::models {
 
 Network::Network(const Blueprint& blueprint, std::string_view defaults)
     : config_(blueprint.config.with_defaults(defaults)),
       weights_(blueprint.weights),
-      purpose_(blueprint.purpose) {
+      purpose_(blueprint.purpose),
+      vision_(blueprint.vision) {
   config_.require("add_cross_attention", false, "cross-attention is not supported");
   if (config_.has("pruned_heads")) config_.refuse("pruned_heads", "pruning is not supported");
   if (blueprint.target == nullptr) return;
@@ -24,7 +27,7 @@ void Network::require_causal() const {
   config_.require("is_causal", true, "this family has only causal attention");
 }
 
-Activation Network::activation(std::string_view key) const {
+Activation activation_in(const Config& config, std::string_view key) {
   using enum Activation::Kind;
   using Named = std::pair<std::string_view, Activation::Kind>;
   constexpr std::array kKinds{
@@ -33,9 +36,9 @@ Activation Network::activation(std::string_view key) const {
       Named{"gelu_fast", gelu_tanh}, Named{"gelu_pytorch_tanh", gelu_tanh},
       Named{"relu", relu},
   };
-  const std::string name = config_.find<std::string>(key).value_or("silu");
+  const std::string name = config.find<std::string>(key).value_or("silu");
   const auto* found = std::ranges::find(kKinds, name, &Named::first);
-  if (found == kKinds.end()) config_.refuse(key, "Quire supports only silu, gelu and relu");
+  if (found == kKinds.end()) config.refuse(key, "Quire supports only silu, gelu and relu");
   return {found->second};
 }
 
@@ -49,7 +52,13 @@ float Network::constant(const Scope& scope) {
 
 Value Network::embed(const Scope& scope, int width, float scale) {
   embedding_ = scope.embedding(vocab_size(), width);
-  return quire::embed(model_.program, embedding_, op::Embed::By::token, scale);
+  const Value x = quire::embed(model_.program, embedding_, op::Embed::By::token, scale);
+  return vision_ != nullptr ? splice(x, 0, false) : x;
+}
+
+Value Network::add_deep_features(const Scope& layer, Value x) const {
+  if (vision_ == nullptr || layer.index() >= vision_->traits().deep_layers) return x;
+  return splice(x, (1 + layer.index()) * x.width(), true);
 }
 
 Value Network::embed_positions(const Scope& scope, int width, int rows, int unused,

@@ -23,9 +23,12 @@ struct Blueprint {
   // If the network is to draft: the model's program, not yet fused. The network's own program then
   // starts with all that this declares, and none of its ops.
   const Program* target = nullptr;
+  const Vision* vision = nullptr;  // If the network is to take features.
 
-  Blueprint with(const Config& other) const { return {other, weights, purpose, target}; }
+  Blueprint with(const Config& other) const { return {other, weights, purpose, target, vision}; }
 };
+
+Activation activation_in(const Config& config, std::string_view key);
 
 class Network {
  public:
@@ -38,7 +41,8 @@ class Network {
   const Weights& weights() const { return weights_; }
   const Purpose& purpose() const { return purpose_; }
   int vocab_size() const { return config_.bounded("vocab_size", 1 << 22); }
-  Activation activation(std::string_view key) const;
+  Activation activation(std::string_view key) const { return activation_in(config_, key); }
+  const Vision* vision() const { return vision_; }
 
   // The value of a tensor of one element.
   float constant(const Scope& scope);
@@ -48,7 +52,10 @@ class Network {
 
   void require_causal() const;
 
+  // Features take the place of their tokens' rows.
   Value embed(const Scope& scope, int width, float scale = 1);
+  // Adds the part of the features that is for this layer's output, if there is one.
+  Value add_deep_features(const Scope& layer, Value x) const;
   // A table of positions, of which the first `unused` rows are left out. It limits the context.
   // The last of those is for `padding`, if there is one.
   Value embed_positions(const Scope& scope, int width, int rows, int unused = 0,
@@ -73,6 +80,7 @@ class Network {
   Config config_;
   const Weights& weights_;
   Purpose purpose_;
+  const Vision* vision_;
   Model model_;
   WeightId embedding_{};
 };

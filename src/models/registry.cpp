@@ -13,7 +13,7 @@ namespace quire::models {
 using ModelFunction = Model(const Blueprint&);
 ModelFunction bert, deepseek_v2, deepseek_v3, gemma2, gemma3, gemma4, gemma4_unified, glm, glm4,
     gpt2, gpt_oss, granite, llama, mamba2, mistral, mixtral, opt, phi3, qwen2, qwen2_moe, qwen3,
-    qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, roberta;
+    qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, roberta, whisper;
 ModelFunction deepseek_mtp, qwen_mtp, qwen_moe_mtp;
 
 namespace {
@@ -52,13 +52,15 @@ constexpr std::array kFamilies{
     Family{"Qwen3_5", "qwen3_5_text", qwen3_5, none, qwen_mtp},
     Family{"Qwen3_5Moe", "qwen3_5_moe_text", qwen3_5_moe, none, qwen_moe_mtp},
     Family{"Roberta", "roberta", roberta, encoder},
+    Family{"Whisper", "whisper", whisper},
     Family{"XLMRoberta", "xlm-roberta", roberta, encoder},
 };
 
 // Multimodal architectures that take any text model, and leave it as it is.
-constexpr std::array<std::string_view, 3> kWrappers{"LlavaForConditionalGeneration",
-                                                    "LlavaNextForConditionalGeneration",
-                                                    "Mistral3ForConditionalGeneration"};
+constexpr std::array<std::string_view, 5> kWrappers{
+    "Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration",
+    "LlavaForConditionalGeneration", "LlavaNextForConditionalGeneration",
+    "Mistral3ForConditionalGeneration"};
 
 using Head = Architecture::Head;
 

@@ -135,8 +135,9 @@ class StoredWeights final : public Weights {
   }
 
   void check(const Program& program) const override {
-    for (const WeightSpec& weight : program.weights) check(weight);
-    check_leftovers(program);
+    const Program both{.weights = program.all_weights(), .pools = program.pools};
+    for (const WeightSpec& weight : both.weights) check(weight);
+    check_leftovers(both);
   }
 
   void check(const WeightSpec& weight) const override {
@@ -206,7 +207,8 @@ class StoredWeights final : public Weights {
     }
     std::vector<std::string_view> unused;
     for (const auto& [name, tensor] : tensors_) {
-      if (used.contains(&tensor) || name.ends_with("lm_head.weight") || is_known_spare(name))
+      if (used.contains(&tensor) || name.ends_with("lm_head.weight") || name == "proj_out.weight" ||
+          is_known_spare(name))
         continue;
       if (program.pools && name.starts_with("lm_head.")) continue;
       if (is_attention_scale(name) || is_of_mtp_layer(name)) continue;

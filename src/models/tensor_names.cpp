@@ -11,7 +11,8 @@ std::vector<std::string> spellings(std::string_view name) {
   for (const std::string_view body : {"model.", "transformer.", "backbone.", "bert.", "roberta."}) {
     if (!name.starts_with(body)) continue;
     // A model saved without its head, and the text part of a multimodal one.
-    for (const char* start : {"", "model.language_model.", "language_model."}) {
+    for (const char* start :
+         {"", "model.language_model.", "language_model.", "model.text_model."}) {
       names.push_back(start + whole.substr(body.size()));
     }
   }
@@ -32,8 +33,8 @@ bool is_known_spare(std::string_view name) {
                               ".cls.", ".pooler.", ".mtp.", ".t2d.", ".d2t.",
                               // Encoders of images and sound.
                               ".vision_tower.", ".visual.", ".multi_modal_projector.",
-                              ".embed_vision.", ".audio_tower.", ".embed_audio.",
-                              ".image_newline."};
+                              ".embed_vision.", ".audio_tower.", ".embed_audio.", ".image_newline.",
+                              ".vision_model.", ".connector."};
   const std::string dotted = "." + std::string(name) + ".";
   return std::ranges::any_of(
       kParts, [&](const char* part) { return dotted.find(part) != std::string::npos; });

@@ -41,6 +41,12 @@ namespace nb = nanobind;
 using SessionClass = nb::class_<library::Session>;
 using WithoutGil = nb::call_guard<ReleasedGil>;
 
+struct HeldAttachments {
+  serving::Attachments attachments;
+  std::shared_ptr<const Json> changes;  // They point to it.
+};
+
+void bind_media(nb::module_& module);
 void bind_outputs(nb::module_& module);
 void bind_text(SessionClass& session);
 void bind_weights(nb::module_& module, SessionClass& session);

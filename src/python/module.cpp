@@ -101,9 +101,9 @@ void bind_requests(nb::module_& module, SessionClass& session) {
   session.def(
       "generate",
       [](Session& self, Mailbox& mailbox, int64_t key, bool streams, const Parameters& parameters,
-         Session::Input prompt, bool add_special_tokens) {
+         Session::Input prompt, bool add_special_tokens, const HeldAttachments& held) {
         return self.generate(parameters, std::move(prompt), add_special_tokens,
-                             mailbox.sink(key, streams));
+                             mailbox.sink(key, streams), held.attachments);
       },
       holds_session, WithoutGil());
   session.def(
@@ -165,6 +165,7 @@ void bind_all(nb::module_& module) {
   module.def("flags", describe_flags);
   module.def("open_session", open_session);
   SessionClass session(module, "Session");
+  bind_media(module);
   bind_outputs(module);
   bind_requests(module, session);
   bind_state(module, session);

@@ -1,6 +1,6 @@
 quire_library(server
   PUBLIC quire_serving
-  PRIVATE Boost::headers CURL::libcurl OpenSSL::SSL PkgConfig::prometheus)
+  PRIVATE Boost::headers CURL::libcurl OpenSSL::SSL PkgConfig::prometheus ZLIB::ZLIB)
 
 # The files of the page, as raw string literals.
 file(GLOB page_files CONFIGURE_DEPENDS page/*)

@@ -4,6 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/workers.h"
+#include "serving/conversation.h"
+
 namespace quire::server {
 namespace {
 
@@ -36,6 +39,7 @@ auto with_chat(const ChatDraft& draft, const Options& options, auto use) {
   chat.variables = &variables;
   chat.turn = {.add_generation_prompt = !draft.continues,
                .continue_final_message = draft.continues};
+  const Workers::Aside aside(serving::has_attachments(messages));
   return use(chat);
 }
 
@@ -68,7 +72,7 @@ void ChatDraft::prepare(const Context& context, serving::Request& request) const
 
 int ChatDraft::count_tokens(const Context& context) const {
   return with_chat(*this, context.options, [&](const serving::Chat& chat) {
-    return serving::count_prompt_tokens(context.service, chat);
+    return static_cast<int>(serving::tokenize_chat(context.service, chat).size());
   });
 }
 

@@ -35,7 +35,7 @@ struct ChatDraft {
   // Reads `name`, `description` and `strict`. The protocols differ in what they call the schema.
   void add_function(const JsonNode& tool, std::string_view schema_key);
 
-  // As serving::prepare_chat and serving::count_prompt_tokens.
+  // As serving::prepare_chat and serving::tokenize_chat.
   void prepare(const Context& context, serving::Request& request) const;
   int count_tokens(const Context& context) const;
 };

@@ -71,6 +71,9 @@ Fields ConversationInput::fields() {
       field("documents", documents, kind::list_of_objects(), "Given to the template."),
       field("chat_template_kwargs", template_variables, kind::object(kMaxTemplateVariables),
             "Variables for the template. They win over `--default-chat-template-kwargs`."),
+      field(
+          "mm_processor_kwargs", chat.processor_changes, kind::object(kMaxTemplateVariables),
+          "Settings of the processor of images and video. They win over `--mm-processor-kwargs`."),
       field("reasoning_effort", chat.reasoning_effort,
             kind::one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"}),
             "Given to the template. It also sets `enable_thinking`, if the request does not."),

@@ -13,17 +13,9 @@ namespace {
 using serving::Output;
 using Reason = serving::Ending::Reason;
 
-std::optional<Problem> find_problem(const Output& output) {
-  if (!output.ending) return std::nullopt;
-  if (output.ending->reason == Reason::stuck)
-    return Problem{400, "BadRequestError", output.ending->fault};
-  if (output.ending->reason != Reason::failed) return std::nullopt;
-  return Problem::internal(output.ending->fault);
-}
-
 serving::Service::Sink stream_sink(ExchangePtr exchange, std::shared_ptr<Answer> answer) {
   return [exchange = std::move(exchange), answer = std::move(answer)](const Output& output) {
-    if (const std::optional<Problem> problem = find_problem(output)) {
+    if (const std::optional<Problem> problem = find_problem(output.ending)) {
       exchange->write(answer->failure_events(*problem), true);
     } else {
       exchange->write(answer->events(output), output.last);
@@ -42,7 +34,8 @@ serving::Service::Sink whole_sink(const Context& context, const ExchangePtr& exc
         });
       });
   return [exchange, collect = std::move(collect)](Output output) {
-    if (const std::optional<Problem> problem = find_problem(output)) refuse(*exchange, *problem);
+    if (const std::optional<Problem> problem = find_problem(output.ending))
+      refuse(*exchange, *problem);
     collect(std::move(output));
   };
 }
@@ -60,13 +53,23 @@ void start(const Context& context, const ExchangePtr& exchange, serving::Request
     const auto name = names.find(fault.field());
     throw RequestError(name == names.end() ? fault.field() : name->second, "{}", fault.what());
   }
-  if (!streams) return;
-  exchange->add_header("Cache-Control", "no-cache");
-  exchange->add_header("X-Accel-Buffering", "no");  // Or nginx holds the events back.
-  exchange->start_stream("text/event-stream; charset=utf-8");
+  if (streams) start_events(*exchange);
 }
 
 }  // namespace
+
+std::optional<Problem> find_problem(const std::optional<serving::Ending>& ending) {
+  if (!ending) return std::nullopt;
+  if (ending->reason == Reason::stuck) return Problem{400, "BadRequestError", ending->fault};
+  if (ending->reason != Reason::failed) return std::nullopt;
+  return Problem::internal(ending->fault);
+}
+
+void start_events(http::Exchange& exchange) {
+  exchange.add_header("Cache-Control", "no-cache");
+  exchange.add_header("X-Accel-Buffering", "no");  // Or nginx holds the events back.
+  exchange.start_stream("text/event-stream; charset=utf-8");
+}
 
 void start_in_lane(const Context& context, const ExchangePtr& exchange, serving::Request request,
                    std::function<void(serving::Request)> start) {

@@ -33,6 +33,12 @@ class Answer {
 // What a route calls the members of serving::Request, for errors.
 using FieldNames = std::map<std::string, std::string>;
 
+// Nothing unless the output is stuck, or has failed.
+std::optional<Problem> find_problem(const std::optional<serving::Ending>& ending);
+
+// Answers with a stream of server-sent events.
+void start_events(http::Exchange& exchange);
+
 // Calls `start` with the request: at once, or on a thread for grammars if it has one to compile.
 void start_in_lane(const Context& context, const ExchangePtr& exchange, serving::Request request,
                    std::function<void(serving::Request)> start);

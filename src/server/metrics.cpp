@@ -159,6 +159,10 @@ struct Metrics::Series {
       counter("external_prefix_cache_queries_total", "Tokens sought in other caches.");
   Counter& external_hits =
       counter("external_prefix_cache_hits_total", "Tokens found in other caches.");
+  Counter& feature_queries =
+      counter("mm_cache_queries_total", "Items sought in the encoder's cache.");
+  Counter& feature_hits =
+      counter("mm_cache_hits_total", "Items found there. The encoder ran the rest.");
   std::map<Reason, Counter*> ended{
       {Reason::stop, ended_by("stop")},     {Reason::tool_calls, ended_by("stop")},
       {Reason::stuck, ended_by("error")},   {Reason::length, ended_by("length")},
@@ -261,6 +265,8 @@ void Metrics::record(const serving::Activity& activity) {
   raise_to(series.preemptions, statistics.preemptions);
   raise_to(series.prefix_queries, statistics.prefix_queries);
   raise_to(series.prefix_hits, statistics.prefix_hits);
+  raise_to(series.feature_queries, statistics.feature_queries);
+  raise_to(series.feature_hits, statistics.feature_hits);
   raise_to(series.external_queries, statistics.external_queries);
   raise_to(series.external_hits, statistics.external_hits);
   series.record(statistics.drafts);

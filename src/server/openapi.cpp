@@ -33,10 +33,12 @@ constexpr std::string_view kSecurity = R"([{"bearer":[]},{"key":[]},{}])";
 void write_body(JsonWriter& json, const Route& route) {
   json.member("required", true);
   json.key("content").object([&] {
-    json.key("application/json").object([&] {
+    const auto write_schema = [&] {
       json.key("schema").literal(route.body_schema != nullptr ? route.body_schema()
                                                               : R"({"type":"object"})");
-    });
+    };
+    if (route.kind == Route::Kind::upload) json.key("multipart/form-data").object(write_schema);
+    json.key("application/json").object(write_schema);
   });
 }
 
@@ -45,8 +47,7 @@ void write_operation(JsonWriter& json, const Route& route) {
   if (route.path.find("{id}") != std::string_view::npos) {
     json.key("parameters").literal(kIdParameters);
   }
-  if (route.kind == Route::Kind::json)
-    json.key("requestBody").object([&] { write_body(json, route); });
+  if (route.has_body()) json.key("requestBody").object([&] { write_body(json, route); });
   json.key("responses").literal(kResponses);
   if (route.kind != Route::Kind::probe) json.key("security").literal(kSecurity);
 }

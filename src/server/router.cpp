@@ -5,9 +5,11 @@
 #include "base/log.h"
 #include "hub/http.h"
 #include "server/errors.h"
+#include "server/http/form.h"
 #include "server/operations.h"
 #include "server/request_id.h"
 #include "server/workers.h"
+#include "serving/media/reader.h"
 
 namespace quire::server {
 namespace {
@@ -62,9 +64,9 @@ void Router::screen(http::Exchange& exchange) {
   http::Request& request = exchange.request();
   strip_root(request.path, context_.options.root_path);
   const Route* route = find_route(request.path);
-  const bool takes_json = route != nullptr && route->kind == Route::Kind::json;
+  const bool has_body = route != nullptr && route->has_body();
   OpenRequests& open_requests = context_.operations->open_requests;
-  open_requests.add(exchange, takes_json);
+  open_requests.add(exchange, has_body);
   answer_or_refuse(exchange, [&] {
     set_request_id(exchange, context_.options.request_id_headers);
     apply_cors(context_.options.cors, exchange);
@@ -79,7 +81,7 @@ void Router::screen(http::Exchange& exchange) {
       reject(exchange, 405, fmt::format("{} takes {}.", route->path, route->methods));
     } else if (open_requests.draining() && !is_probe(route)) {
       OpenRequests::turn_away(exchange);
-    } else if (takes_json) {
+    } else if (has_body && !(route->kind == Route::Kind::upload && http::is_form(request))) {
       check_content_type(request);
     }
   });
@@ -87,7 +89,12 @@ void Router::screen(http::Exchange& exchange) {
 
 size_t Router::body_limit(const http::Request& request) const {
   const Route* route = find_route(request.path);
-  return route != nullptr && route->kind == Route::Kind::json ? kMaxJsonBytes : kMaxUnusedBodyBytes;
+  if (route == nullptr || !route->has_body()) return kMaxUnusedBodyBytes;
+  if (route->kind == Route::Kind::json) return kMaxJsonBytes;
+  // A file that is a little too large is read, and gets an answer that says so.
+  const auto file_bytes = static_cast<size_t>(context_.service.media().options().audio_mebibytes)
+                          << 20;
+  return file_bytes + kMaxJsonBytes;
 }
 
 void Router::handle(const ExchangePtr& exchange) {
@@ -97,7 +104,7 @@ void Router::handle(const ExchangePtr& exchange) {
     answer_or_refuse(*exchange, [&] { route->answer(context_, exchange); });
     exchange->request().share.reset();
   };
-  if (route->kind == Route::Kind::json) {
+  if (route->has_body()) {
     const bool small = exchange->request().body.size() <= http::kSmallBodyBytes;
     (small ? context_.lanes.small_bodies : context_.lanes.large_bodies).run(std::move(answer));
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/anthropic/messages.h"
+#include "server/audio/transcriptions.h"
 #include "server/openapi.h"
 #include "server/page.h"
 #include "server/pooling/pooling.h"
@@ -29,6 +30,8 @@ std::vector<Route> all_routes(const Context& context) {
   if (const std::optional<serving::PoolingModel>& model = context.service.model().pooling) {
     add(pooling::vector_routes(*model));
     if (model->scores_pairs()) add(pooling::score_routes());
+  } else if (context.service.speech() != nullptr) {
+    add(audio::routes());
   } else {
     add({
         {"/v1/chat/completions", "POST", json, create_chat_completion,

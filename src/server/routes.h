@@ -51,9 +51,10 @@ using ExchangePtr = std::shared_ptr<http::Exchange>;
 
 struct Route {
   enum class Kind {
-    probe,  // Needs no key, is not logged, and is answered at once.
-    quick,  // Answered at once.
-    json,   // Takes a JSON body, and runs on a worker.
+    probe,   // Needs no key, is not logged, and is answered at once.
+    quick,   // Answered at once.
+    json,    // Takes a JSON body, and runs on a worker.
+    upload,  // The same, but the body may also be a form with a file.
   };
 
   std::string_view path;  // One of its segments may be {id}.
@@ -63,6 +64,8 @@ struct Route {
   // For /openapi.json: what it does, and the schema_of() its body's fields.
   std::string_view summary;
   std::string (*body_schema)() = nullptr;
+
+  bool has_body() const { return kind == Kind::json || kind == Kind::upload; }
 
   // A slash at the end of `request_path` makes no difference.
   bool matches(std::string_view request_path) const;

@@ -4,6 +4,8 @@
 #include "server/errors.h"
 #include "server/json_writer.h"
 #include "server/routes.h"
+#include "server/workers.h"
+#include "serving/conversation.h"
 #include "serving/planner.h"
 #include "serving/text_codec.h"
 
@@ -54,11 +56,12 @@ void tokenize(const Context& context, const ExchangePtr& exchange) {
     throw ShapeError("prompt", "Exactly one of prompt and messages is required.");
   }
   if (!call.prompt) conversation.finish(context.options);
+  conversation.chat.add_special_tokens = call.add_special_tokens.value_or(false);
+  const Workers::Aside aside(!call.prompt && serving::has_attachments(*conversation.chat.messages));
   const serving::TextCodec& codec = context.service.codec();
   const std::vector<TokenId> tokens =
       call.prompt ? codec.encode(*call.prompt, call.add_special_tokens.value_or(true), "prompt")
-                  : codec.encode(serving::render_chat(context.service, conversation.chat),
-                                 call.add_special_tokens.value_or(false), "messages");
+                  : serving::tokenize_chat(context.service, conversation.chat);
 
   std::optional<std::vector<std::string_view>> spellings;
   if (call.return_token_strs) {

@@ -12,9 +12,12 @@ namespace {
 // Twice what a conversation may have, since a message and its first part both count here.
 constexpr size_t kMaxPieces = 200'000;
 
-Json parts_of(const std::vector<std::string>& texts) {
+Json parts_of(const std::vector<Transcript::Part>& all) {
   Json parts = Json::array();
-  for (const std::string& text : texts) parts.push_back({{"type", "text"}, {"text", text}});
+  for (const auto& [text, is_image] : all) {
+    const char* type = is_image ? "image_url" : "text";
+    parts.push_back({{"type", type}, {type, text}});
+  }
   return parts;
 }
 
@@ -25,11 +28,11 @@ void Transcript::start(std::string_view role) {
   messages_.push_back({.role = std::string(role)});
 }
 
-void Transcript::add_text(std::string_view role, std::string text) {
+void Transcript::add(std::string_view role, Part part) {
   Message& message = message_of(role);
-  if (text.empty()) return;
-  count(1, text.size());
-  message.texts.push_back(std::move(text));
+  if (part.text.empty() && !part.is_image) return;
+  count(1, part.text.size());
+  message.parts.push_back(std::move(part));
 }
 
 void Transcript::add_reasoning(std::string_view text) {
@@ -44,11 +47,11 @@ void Transcript::add_call(std::string id, std::string name, std::string argument
   message_of("assistant").calls.push_back({std::move(id), std::move(name), std::move(arguments)});
 }
 
-void Transcript::add_result(std::string call_id, std::vector<std::string> texts) {
+void Transcript::add_result(std::string call_id, std::vector<Part> parts) {
   start("tool");
   count(0, call_id.size());
   messages_.back().call_id = std::move(call_id);
-  for (std::string& text : texts) add_text("tool", std::move(text));
+  for (Part& part : parts) add("tool", std::move(part));
 }
 
 void Transcript::append(const Transcript& later) {
@@ -59,7 +62,7 @@ void Transcript::append(const Transcript& later) {
 bool Transcript::ends_in_answer() const {
   if (messages_.empty()) return false;
   const Message& last = messages_.back();
-  return last.role == "assistant" && !last.texts.empty() && last.calls.empty();
+  return last.role == "assistant" && !last.parts.empty() && last.calls.empty();
 }
 
 size_t Transcript::bytes() const { return text_bytes_ + pieces_ * sizeof(Message); }
@@ -70,7 +73,7 @@ Json Transcript::messages() const {
   }
   Json result = Json::array();
   for (const Message& message : messages_) {
-    Json entry{{"role", message.role}, {"content", parts_of(message.texts)}};
+    Json entry{{"role", message.role}, {"content", parts_of(message.parts)}};
     if (!message.reasoning.empty()) entry["reasoning"] = message.reasoning;
     if (message.role == "tool") entry["tool_call_id"] = message.call_id;
     for (const Call& call : message.calls) {

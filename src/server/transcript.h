@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -13,14 +14,20 @@ namespace quire::server {
 // piece joins the last message if that has its role.
 class Transcript {
  public:
+  struct Part {
+    std::string text;
+    bool is_image = false;  // The text is then its URL.
+  };
+
   // Starts a message even if the last has the same role.
   void start(std::string_view role);
 
-  void add_text(std::string_view role, std::string text);
+  void add(std::string_view role, Part part);
+  void add_text(std::string_view role, std::string text) { add(role, {std::move(text)}); }
   void add_reasoning(std::string_view text);
   // `arguments` is the text of a JSON object.
   void add_call(std::string id, std::string name, std::string arguments);
-  void add_result(std::string call_id, std::vector<std::string> texts);
+  void add_result(std::string call_id, std::vector<Part> parts);
 
   void append(const Transcript& later);
 
@@ -42,7 +49,7 @@ class Transcript {
 
   struct Message {
     std::string role;
-    std::vector<std::string> texts;
+    std::vector<Part> parts;
     std::string reasoning;
     std::vector<Call> calls;
     std::string call_id;  // Of the call that a tool's message answers.

@@ -4,10 +4,43 @@
 
 namespace quire::server {
 
-Workers::Workers(int count) {
-  for (int i = 0; i < count; ++i) {
-    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-  }
+namespace {
+
+constexpr int kMostAside = 32;
+
+thread_local Workers* current = nullptr;
+
+}  // namespace
+
+Workers::Workers(int count) : count_(count) {
+  for (int i = 0; i < count; ++i) add_thread();
+}
+
+Workers::~Workers() {
+  const std::scoped_lock lock(mutex_);
+  is_closing_ = true;  // No thread is added while they are joined.
+}
+
+void Workers::add_thread() {
+  threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+}
+
+Workers::Aside::Aside(bool is_wanted) {
+  if (!is_wanted || current == nullptr) return;
+  const std::scoped_lock lock(current->mutex_);
+  if (current->aside_ == kMostAside || current->is_closing_) return;
+  if (std::ssize(current->threads_) <= current->count_ + current->aside_) current->add_thread();
+  workers_ = current;
+  ++workers_->aside_;
+  --workers_->busy_;
+  workers_->wake_.notify_one();
+}
+
+Workers::Aside::~Aside() {
+  if (workers_ == nullptr) return;
+  const std::scoped_lock lock(workers_->mutex_);
+  --workers_->aside_;
+  ++workers_->busy_;
 }
 
 void Workers::run(std::function<void()> task, std::optional<size_t> key) {
@@ -20,14 +53,18 @@ void Workers::run(std::function<void()> task, std::optional<size_t> key) {
 }
 
 void Workers::work(const std::stop_token& stop) {
+  current = this;
   for (;;) {
     std::unique_lock lock(mutex_);
-    if (!wake_.wait(lock, stop, [this] { return !tasks_.empty(); })) return;
+    if (!wake_.wait(lock, stop, [this] { return !tasks_.empty() && busy_ < count_; })) return;
     const Task task = std::move(tasks_.front());
     tasks_.pop_front();
+    ++busy_;
     lock.unlock();
     task.run();
     if (task.key) release(*task.key);
+    const std::scoped_lock again(mutex_);
+    --busy_;
   }
 }
 

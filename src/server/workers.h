@@ -16,6 +16,19 @@ namespace quire::server {
 class Workers {
  public:
   explicit Workers(int count);
+  ~Workers();
+
+  // While this lasts, the task that made it does not count against its workers, so others need not
+  // wait for its downloads or its decoding. Only so many tasks can step aside at once.
+  class Aside {
+   public:
+    explicit Aside(bool is_wanted = true);
+    Aside(const Aside&) = delete;
+    ~Aside();
+
+   private:
+    Workers* workers_ = nullptr;
+  };
 
   // `task` does not throw. Tasks with one key run in turn, and so take up one thread.
   void run(std::function<void()> task, std::optional<size_t> key = {});
@@ -26,9 +39,14 @@ class Workers {
     std::optional<size_t> key;
   };
 
+  void add_thread();
   void work(const std::stop_token& stop);
   void release(size_t key);
 
+  int count_;
+  int busy_ = 0;
+  int aside_ = 0;
+  bool is_closing_ = false;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::deque<Task> tasks_;

@@ -1,3 +1,3 @@
 quire_library(serving
-  PUBLIC quire_engine quire_text quire_hub quire_backends
+  PUBLIC quire_engine quire_text quire_hub quire_media quire_backends
   PRIVATE quire_models quire_cluster)

@@ -116,8 +116,10 @@ Request Search::next_step() const {
                .priority = request_.priority,
                .cache_salt = request_.cache_salt,
                .adapter = request_.adapter};
-  for (const BeamTree& tree : trees_)
-    std::ranges::move(tree.live(), std::back_inserter(step.prompts));
+  for (size_t i = 0; i < trees_.size(); ++i) {
+    std::ranges::move(trees_[i].live(), std::back_inserter(step.prompts));
+    if (!request_.media.empty()) step.media.resize(step.prompts.size(), request_.media[i]);
+  }
   return step;
 }
 

@@ -48,11 +48,15 @@ int fitting_context(const CacheLayout& layout, StepLimits limits, uint64_t pages
   return fits;
 }
 
+// A GPU is usually Quire's alone. The host's memory is shared with everything else.
+double memory_share(const EngineOptions& options, const DeviceInfo& device) {
+  return options.memory_share.value_or(device.accelerator ? 0.92 : 0.5);
+}
+
 uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device,
                           const Executable& executable) {
   if (options.cache_pages) return *options.cache_pages;
-  // A GPU is usually Quire's alone. The host's memory is shared with everything else.
-  const double share = options.memory_share.value_or(device.accelerator ? 0.92 : 0.5);
+  const double share = memory_share(options, device);
   uint64_t bytes = options.cache_bytes ? *options.cache_bytes : executable.cache_budget(share);
   if (!device.accelerator && !options.cache_bytes && !options.memory_share) {
     // Weights that fill most of the host still get a cache to work with.
@@ -76,12 +80,48 @@ StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
                 whole ? "as this model takes each prompt whole" : "without chunked prefill",
                 limits.tokens, limits.context);
   }
+  const int whole_item = model.items.attends_both_ways ? model.items.features : 0;
+  if (limits.tokens < whole_item) {
+    log::warning("Raising --max-num-batched-tokens to {}, as a step takes an image whole",
+                 whole_item);
+    limits.tokens = whole_item;
+  }
   limits.rows = std::min(options.max_sequences.value_or(device.step_rows), limits.tokens);
   // A vector is far smaller than a row of logits.
   limits.outputs = model.program.pools
                        ? limits.tokens
                        : std::clamp(min_outputs(device), limits.rows, limits.tokens);
+  limits.outputs = std::max(limits.outputs, whole_item);
   return limits;
+}
+
+MediaLimits choose_media_limits(const EngineOptions& options, const DeviceInfo& device,
+                                const models::Model& model, const StepLimits& limits, DType dtype) {
+  constexpr int kPageRows = 16;
+  constexpr int kMostItems = 64;
+  constexpr int kKeptFeatures = 1 << 14;
+  const std::shared_ptr<const Program>& encoder = model.program.encoder;
+  if (!encoder) return {};
+  const models::ItemBounds& item = model.items;
+  const int features = item.is_one_size ? item.features : std::min(item.features, limits.context);
+  const auto patches = static_cast<int>(int64_t{item.patches} * features / item.features);
+  const int tokens = std::max(patches, limits.tokens);
+  const StepLimits step{.rows = kMostItems,
+                        .tokens = tokens,
+                        .outputs = static_cast<int>(int64_t{tokens} * features / patches),
+                        .context = patches,
+                        .page_size = device.page_size};
+  if (!model.program.needs_source())
+    return {step, ceil_div(std::max({features, limits.tokens, kKeptFeatures}), kPageRows),
+            kPageRows};
+
+  // Each running sequence needs a source, which is far larger than the rest of its cache.
+  const int rows = round_up(features, kPageRows);
+  const uint64_t source_bytes = size_of(dtype) * rows * (*encoder)[encoder->result].width;
+  const double share = memory_share(options, device) / 2;
+  const uint64_t bytes = options.cache_bytes.value_or(
+      static_cast<uint64_t>(share * static_cast<double>(device.memory_bytes)));
+  return {step, static_cast<int>(std::clamp<uint64_t>(bytes / source_bytes, 1, limits.rows)), rows};
 }
 
 CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& device,

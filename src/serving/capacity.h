@@ -24,4 +24,8 @@ CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& devi
 int choose_host_pages(const EngineOptions& options, bool shares_prefixes,
                       const Executable& executable);
 
+// All zero for a model with no encoder.
+MediaLimits choose_media_limits(const EngineOptions& options, const DeviceInfo& device,
+                                const models::Model& model, const StepLimits& limits, DType dtype);
+
 }  // namespace quire::serving

@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "serving/chat_tools.h"
+#include "serving/media/prompt.h"
 #include "serving/parsing.h"
 #include "serving/text_codec.h"
 
@@ -22,6 +23,7 @@ struct Rendering {
   std::vector<Tool> tools;
   std::optional<bool> thinking;  // What the template was told.
   ChatFormat::Prompt prompt;
+  Attachments attachments;
 };
 
 Json template_variables(const TextCodec& codec, const Chat& chat) {
@@ -58,12 +60,18 @@ std::optional<bool> thinking_switch(const Json& variables) {
   return std::nullopt;
 }
 
-Rendering render(const TextCodec& codec, const Chat& chat) {
+Rendering render(const Service& service, const Chat& chat) {
+  const TextCodec& codec = service.codec();
   Rendering result{codec.chat_format(chat.template_source)};
   result.tools = read_tools(chat, result.format.tools());
   Json variables = template_variables(codec, chat);
   result.thinking = thinking_switch(variables);
-  result.prompt = result.format.render(*chat.messages, std::move(variables), chat.turn);
+  result.attachments = {find_attachments(*chat.messages), chat.processor_changes,
+                        chat.is_cancelled};
+  const std::vector<Attachment>& list = result.attachments.list;
+  result.prompt =
+      result.format.render(*chat.messages, std::move(variables), chat.turn,
+                           list.empty() ? Placeholders{} : placeholders_for(service, list));
   return result;
 }
 
@@ -129,14 +137,17 @@ int count_calls(const Json& messages) {
 }  // namespace
 
 std::string render_chat(const Service& service, const Chat& chat) {
-  return render(service.codec(), chat).prompt.text;
+  return render(service, chat).prompt.text;
 }
 
 std::string prepare_chat(const Service& service, const Chat& chat, Request& request) {
-  const Rendering rendering = render(service.codec(), chat);
+  const Rendering rendering = render(service, chat);
   const parsers::ToolFormat* calls = call_format(rendering, chat.tool_choice.mode);
-  request.prompts = {
-      service.encode_prompt(request, rendering.prompt.text, chat.add_special_tokens, "messages")};
+  MediaPrompt placed =
+      place_attachments(service, request, rendering.prompt.text, chat.add_special_tokens,
+                        rendering.attachments, "messages");
+  request.prompts = {std::move(placed.tokens)};
+  request.media = {std::move(placed.media)};
   service.truncate(request);
   add_stop_tokens(service.codec(), rendering.format.tools(), request);
 
@@ -172,10 +183,12 @@ std::string prepare_chat(const Service& service, const Chat& chat, Request& requ
   return rendering.prompt.text;
 }
 
-int count_prompt_tokens(const Service& service, const Chat& chat) {
-  const std::string prompt = render_chat(service, chat);
-  return static_cast<int>(
-      service.codec().encode(prompt, chat.add_special_tokens, "messages").size());
+std::vector<TokenId> tokenize_chat(const Service& service, const Chat& chat) {
+  const Rendering rendering = render(service, chat);
+  const Request unbounded{.truncation = {Truncation::kWhatFits}};
+  return place_attachments(service, unbounded, rendering.prompt.text, chat.add_special_tokens,
+                           rendering.attachments, "messages")
+      .tokens;
 }
 
 }  // namespace quire::serving

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -30,6 +31,8 @@ struct Chat {
   text::ChatTemplate::Options turn;
   bool add_special_tokens = false;
   std::optional<std::string> template_source;  // Replaces the model's chat template.
+  const Json* processor_changes = nullptr;     // An object, for its images and videos.
+  std::function<bool()> is_cancelled;          // May be empty.
 };
 
 // Gives `request` its prompt, and all that the chat's tools and the model's reasoning call for.
@@ -39,7 +42,7 @@ std::string prepare_chat(const Service& service, const Chat& chat, Request& requ
 // The text of the prompt that prepare_chat() makes. Throws a RequestError.
 std::string render_chat(const Service& service, const Chat& chat);
 
-// The size of the prompt, even if it is beyond the context.
-int count_prompt_tokens(const Service& service, const Chat& chat);
+// Its tokens, even if its text goes beyond the context.
+std::vector<TokenId> tokenize_chat(const Service& service, const Chat& chat);
 
 }  // namespace quire::serving

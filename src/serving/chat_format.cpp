@@ -45,6 +45,7 @@ bool needs_arguments_as_text(const text::ChatTemplate& chat_template, TemplateDi
 
 ChatFormat::ChatFormat(std::optional<text::ChatTemplate> chat_template, const Choices& choices)
     : template_(std::move(chat_template)),
+      wants_strings_(choices.content == ContentFormat::string),
       reasoning_is_inferred_(choices.reasoning_parser.empty()) {
   const std::string source = template_ ? template_->source() : "";
   tools_ = text::parsers::find_tool_format(choices.tool_parser, source);
@@ -59,11 +60,29 @@ ChatFormat::ChatFormat(std::optional<text::ChatTemplate> chat_template, const Ch
 }
 
 ChatFormat::Prompt ChatFormat::render(const Json& messages, Json variables,
-                                      text::ChatTemplate::Options options) const {
+                                      text::ChatTemplate::Options options,
+                                      Placeholders placeholders) const {
   if (!template_) {
     throw RequestError("messages", "The model has no chat template, and none was given at start.");
   }
-  Json& conversation = variables["messages"] = normalize_conversation(messages, dialect_);
+  // A template that knows nothing of images gets their placeholders as text.
+  if (placeholders.image.count + placeholders.video.count > 0 && !wants_strings_) {
+    try {
+      Prompt prompt = render_as(messages, variables, options, placeholders);
+      if (placeholders.are_all_in(prompt.text)) return prompt;
+    } catch (const RequestError&) {
+      placeholders.as_text = true;  // Any other fault comes up again.
+    }
+  }
+  placeholders.as_text = true;
+  return render_as(messages, variables, options, placeholders);
+}
+
+ChatFormat::Prompt ChatFormat::render_as(const Json& messages, Json& variables,
+                                         text::ChatTemplate::Options options,
+                                         const Placeholders& placeholders) const {
+  Json& conversation = variables["messages"] =
+      normalize_conversation(messages, dialect_, placeholders);
   Prompt prompt{.final_text = text_of_message(conversation.back())};
   if (!keeps_late_system_) join_system_messages(conversation);
   // A template may allow a late system message in one place and refuse it in another.

@@ -36,7 +36,8 @@ class ChatFormat {
 
   // `variables` is an object: tools, documents and whatever else the template reads. Throws a
   // RequestError.
-  Prompt render(const Json& messages, Json variables, text::ChatTemplate::Options options) const;
+  Prompt render(const Json& messages, Json variables, text::ChatTemplate::Options options,
+                Placeholders placeholders = {}) const;
 
   // Each is null if there is none.
   const text::parsers::ToolFormat* tools() const { return tools_; }
@@ -46,8 +47,12 @@ class ChatFormat {
   bool reasoning_is_inferred() const { return reasoning_is_inferred_; }
 
  private:
+  Prompt render_as(const Json& messages, Json& variables, text::ChatTemplate::Options options,
+                   const Placeholders& placeholders) const;
+
   std::optional<text::ChatTemplate> template_;
   TemplateDialect dialect_{};
+  bool wants_strings_;
   bool keeps_late_system_ = false;
   const text::parsers::ToolFormat* tools_;
   const text::parsers::ReasoningFormat* reasoning_;

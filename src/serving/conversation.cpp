@@ -1,6 +1,8 @@
 #include "serving/conversation.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,31 +18,82 @@ namespace {
 // Each takes a hundred times the memory of the shortest JSON that can spell it.
 constexpr size_t kMaxItems = 100'000;
 
+// Nothing for any other part.
+std::optional<Attachment::Kind> kind_of(const Json& part) {
+  using enum Attachment::Kind;
+  const auto type = part.find("type");
+  if (type == part.end()) return std::nullopt;
+  if (*type == "image_url" || *type == "input_image" || *type == "image") return image;
+  if (*type == "video_url" || *type == "video") return video;
+  if (*type == "input_audio" || *type == "audio_url") return audio;
+  return std::nullopt;
+}
+
+bool has_attachment(const Json& message) {
+  const auto content = message.find("content");
+  return content != message.end() && content->is_array() &&
+         std::ranges::any_of(*content, [](const Json& part) { return kind_of(part).has_value(); });
+}
+
+Attachment read_attachment(const RequestNode& part, Attachment::Kind kind) {
+  Attachment attachment{kind, part.path};
+  if (kind == Attachment::Kind::audio) return attachment;
+  const bool is_image = kind == Attachment::Kind::image;
+  const char* key = is_image ? "image_url" : "video_url";
+  for (const char* other : {is_image ? "image" : "video", "url"}) {
+    if (!part[key].present() && part[other].present()) key = other;
+  }
+  const RequestNode place = part[key];
+  const auto add = [&](const RequestNode& node) {
+    attachment.sources.emplace_back(
+        Attachment::Url{(node.value.is_object() ? node["url"] : node).text()});
+  };
+  if (is_image || !place.value.is_array()) {
+    add(place);
+  } else {
+    place.for_each(add);
+    attachment.frames.emplace();
+  }
+  return attachment;
+}
+
 std::string text_of_part(const RequestNode& part) {
   if (part.value.is_string()) return part.text();
   const RequestNode type_node = part["type"];
   const std::string& type = type_node.text();
   if (type == "text" || type == "input_text" || type == "output_text") return part["text"].text();
   if (type == "refusal" || type == "thinking") return part[type.c_str()].text();
-  throw RequestError(type_node.path, "{} is \"{:.40}\", but only text content is supported.",
+  throw RequestError(type_node.path,
+                     "{} is \"{:.40}\", but only text, images and video are supported.",
                      type_node.path, type);
 }
 
-Json normalize_content(const RequestNode& content, bool as_parts) {
-  std::vector<std::string> texts;
+Json text_part(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
+
+// With no placeholders, images and videos are left out. They are parts only if `keeps_media`.
+Json normalize_content(const RequestNode& content, bool as_parts,
+                       const Placeholders* placeholders = nullptr, bool keeps_media = false) {
+  Json parts = Json::array();
   if (content.value.is_string()) {
-    texts.push_back(content.text());
+    parts.push_back(text_part(content.text()));
   } else if (content.present()) {
     content.expect(content.value.is_array(), "a string or a list of parts");
-    content.for_each([&](const RequestNode& part) { texts.push_back(text_of_part(part)); });
+    content.for_each([&](const RequestNode& part) {
+      const std::optional<Attachment::Kind> kind = kind_of(part.value);
+      if (!kind) return parts.push_back(text_part(text_of_part(part)));
+      if (placeholders == nullptr) return;
+      const bool is_image = kind == Attachment::Kind::image;
+      const Placeholders::OfKind& own = is_image ? placeholders->image : placeholders->video;
+      if (own.count == 0 || kind == Attachment::Kind::audio)
+        throw RequestError(part.path, "{} cannot be used: only text is taken here.", part.path);
+      parts.push_back(keeps_media ? Json{{"type", is_image ? "image" : "video"}}
+                                  : text_part(own.text));
+    });
   }
-  if (as_parts) {
-    Json parts = Json::array();
-    for (std::string& text : texts) parts.push_back({{"type", "text"}, {"text", std::move(text)}});
-    return parts;
-  }
+  if (as_parts) return parts;
   std::string joined;
-  for (size_t i = 0; i < texts.size(); ++i) joined.append(i == 0 ? "" : "\n").append(texts[i]);
+  for (size_t i = 0; i < parts.size(); ++i)
+    joined.append(i == 0 ? "" : "\n").append(parts[i]["text"].get_ref<const std::string&>());
   return joined;
 }
 
@@ -74,12 +127,16 @@ Json normalize_tool_calls(const RequestNode& calls, TemplateDialect dialect) {
   return result;
 }
 
-Json normalize_message(const RequestNode& message, TemplateDialect dialect) {
+Json normalize_message(const RequestNode& message, TemplateDialect dialect,
+                       const Placeholders& placeholders) {
   std::string role = message["role"].text();
   if (role == "developer" && !dialect.developer_role) role = "system";
   // Even templates that loop over parts print a tool's result as it is.
-  const bool as_parts = dialect.content_parts && role != "tool";
-  Json result{{"role", role}, {"content", normalize_content(message["content"], as_parts)}};
+  const bool keeps_media = !placeholders.as_text && role != "tool" && has_attachment(message.value);
+  const bool as_parts = keeps_media || (dialect.content_parts && role != "tool");
+  Json result{
+      {"role", role},
+      {"content", normalize_content(message["content"], as_parts, &placeholders, keeps_media)}};
 
   for (const char* key : {"name", "tool_call_id"}) {
     if (const RequestNode member = message[key]; member.present()) result[key] = member.text();
@@ -109,14 +166,49 @@ size_t count_items(const RequestNode& messages) {
 
 }  // namespace
 
-Json normalize_conversation(const Json& messages, TemplateDialect dialect) {
+bool Placeholders::are_all_in(std::string_view prompt) const {
+  return std::ranges::all_of(std::array{&image, &video}, [&](const OfKind* kind) {
+    size_t found = 0;
+    for (size_t at = 0;
+         found < kind->count && (at = prompt.find(kind->marker, at)) != std::string_view::npos;
+         ++at)
+      ++found;
+    return found == kind->count;
+  });
+}
+
+bool has_attachments(const Json& messages) {
+  return messages.is_array() && std::ranges::any_of(messages, has_attachment);
+}
+
+std::vector<Attachment> find_attachments(const Json& messages) {
+  std::vector<Attachment> attachments;
+  if (!has_attachments(messages)) return attachments;
+  RequestNode{messages, "messages"}.for_each([&](const RequestNode& message) {
+    if (!has_attachment(message.value)) return;
+    // Those may be moved, and joined.
+    const bool is_system =
+        message["role"].value == "system" || message["role"].value == "developer";
+    message["content"].for_each([&](const RequestNode& part) {
+      const std::optional<Attachment::Kind> kind = kind_of(part.value);
+      if (!kind) return;
+      part.expect(!is_system, "text, in a system message");
+      if (attachments.size() <= kMaxItems) attachments.push_back(read_attachment(part, *kind));
+    });
+  });
+  return attachments;
+}
+
+Json normalize_conversation(const Json& messages, TemplateDialect dialect,
+                            const Placeholders& placeholders) {
   const RequestNode list{messages, "messages"};
   list.expect(messages.is_array() && !messages.empty(), "a list of one or more messages");
   list.expect(count_items(list) <= kMaxItems,
               fmt::format("at most {} messages, parts and tool calls in all", kMaxItems));
   Json result = Json::array();
-  list.for_each(
-      [&](const RequestNode& message) { result.push_back(normalize_message(message, dialect)); });
+  list.for_each([&](const RequestNode& message) {
+    result.push_back(normalize_message(message, dialect, placeholders));
+  });
   return result;
 }
 

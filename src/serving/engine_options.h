@@ -65,6 +65,16 @@ struct SpeculationOptions {
   std::optional<int> context;
 };
 
+struct VisionOptions {
+  // The most in a prompt. With none of either, the encoder is not loaded.
+  int images = 999;
+  int videos = 999;
+  bool text_only = false;
+  std::string processor_changes;  // A JSON object.
+
+  bool is_wanted() const { return !text_only && (images > 0 || videos > 0); }
+};
+
 // There is a rank for each part of each replica, and the nodes have equal shares of them in order.
 struct ParallelOptions {
   Partition partition;
@@ -103,6 +113,7 @@ struct EngineOptions {
   PoolingOptions pooling;
   AdapterOptions adapters;
   SpeculationOptions speculation;
+  VisionOptions vision;
 
   Device device = Device::automatic;
   cpu::Options cpu;

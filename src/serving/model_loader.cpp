@@ -21,6 +21,8 @@ DType choose_dtype(const models::Config& config, const models::Weights& weights,
   std::optional<DType> saved = models::saved_dtype(config);
   if (!saved) saved = weights.type_of(program.weights.front());
   if (models::overflows_float16(config)) return DType::bf16;
+  // Whisper was trained in fp16, which holds its weights exactly.
+  if (saved == DType::f32 && program.needs_source()) return DType::f16;
   if (saved == DType::f32 && program.pools && device.accelerator) return DType::f16;
   return saved == DType::f16 ? DType::f16 : DType::bf16;
 }
@@ -116,7 +118,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
                        const std::function<void()>& interrupt) {
   const auto start = std::chrono::steady_clock::now();
   OpenedModel opened = open_model(path, options);
-  auto& [config, pooling, quantization, speculation, reloader] = opened;
+  auto& [config, pooling, quantization, speculation, reloader, sight] = opened;
   models::Model built = reloader->model();
   if (pooling) pooling->finish(config, built);
   LoadedModel model{.program = built.program,
@@ -135,13 +137,16 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   if (options.host_weight_bytes && !device.accelerator)
     log::info("--cpu-offload-gb has no effect on the CPU, whose weights are in host memory");
   StepLimits limits = choose_limits(options, device, built);
+  const MediaLimits media = choose_media_limits(options, device, built, limits, model.dtype);
+  model.sight = sight;
   const CompileOptions compile_options{model.dtype,
                                        limits,
                                        options.graphs,
                                        options.batch_invariant,
                                        reloader->adapter_limits(),
                                        speculation.for_backend(),
-                                       options.host_weight_bytes.value_or(0)};
+                                       options.host_weight_bytes.value_or(0),
+                                       media};
   const std::unique_ptr<WeightSource> source = reloader->source();
   side_by_side(model.replicas, [&](Replica& replica) {
     replica.executable = replica.backend->compile(
@@ -173,6 +178,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
       .speculation = speculation.for_engine(reloader->whole(), device),
       .stages = stages,
       .host_pages = host_pages,
+      .media = media,
   };
 
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;

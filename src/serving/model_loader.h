@@ -10,6 +10,7 @@
 #include "engine/scheduler_config.h"
 #include "program/backend.h"
 #include "serving/engine_options.h"
+#include "serving/media/sight.h"
 #include "serving/pooling_model.h"
 #include "serving/replica.h"
 
@@ -29,6 +30,7 @@ struct LoadedModel {
   uint64_t step_weight_bytes;           // The weights that every step reads.
   std::shared_ptr<Reloader> reloader;   // It may be null.
   std::optional<PoolingModel> pooling;  // Unset if it generates.
+  Sight sight;
 
   // Of the first replica.
   Backend& backend() const { return *replicas.front().backend; }

@@ -1,7 +1,9 @@
 #include "serving/opened_model.h"
 
+#include "base/error.h"
 #include "base/log.h"
 #include "models/gguf/gguf_model.h"
+#include "models/vision/vision.h"
 #include "serving/model_loader.h"
 
 namespace quire::serving {
@@ -51,19 +53,41 @@ OpenedModel open_model(const std::filesystem::path& path, const EngineOptions& o
   }
   std::optional<PoolingPlan> pooling = plan_pooling(path, config, options.pooling);
   const QuantizationPlan quantization(config, options);
-  const models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
   const SpeculationPlan speculation(options);
-  const auto reloader = std::make_shared<Reloader>(Reloader::Recipe{config, quantization, purpose,
-                                                                    options.cache_type.has_value(),
-                                                                    options.adapters, speculation});
-  if (options.random_weights) {
-    reloader->take(models::random_weights(quantization.stored));
-  } else if (gguf) {
-    reloader->take(models::gguf_weights(gguf, config));
-  } else {
-    reloader->take(path);
+  const auto load = [&](std::shared_ptr<const models::Vision> vision) {
+    models::Purpose purpose = purpose_of(pooling, quantization, options.max_context);
+    purpose.vision = std::move(vision);
+    auto reloader = std::make_shared<Reloader>(Reloader::Recipe{config, quantization, purpose,
+                                                                options.cache_type.has_value(),
+                                                                options.adapters, speculation});
+    if (options.random_weights) {
+      reloader->take(models::random_weights(quantization.stored));
+    } else if (gguf) {
+      reloader->take(models::gguf_weights(gguf, config));
+    } else {
+      reloader->take(path);
+    }
+    return reloader;
+  };
+
+  // A checkpoint whose encoder cannot be used still serves text.
+  Sight sight;
+  std::shared_ptr<Reloader> reloader;
+  const bool has_encoder = config.has("vision_config") && !pooling && !gguf;
+  if (has_encoder && !options.vision.is_wanted()) {
+    sight.lack = "the server was started for text alone";
+  } else if (has_encoder) {
+    try {
+      sight.vision = models::open_vision(config, path, options.vision.processor_changes);
+      reloader = load(sight.vision);
+    } catch (const Error& fault) {
+      sight = {.lack = fault.what()};
+    }
   }
-  return {config, std::move(pooling), quantization, speculation, reloader};
+  if (!reloader) reloader = load(nullptr);
+  if (!sight.lack.empty() && options.vision.is_wanted())
+    log::warning("Serving text alone, with no images: {}", sight.lack);
+  return {config, std::move(pooling), quantization, speculation, reloader, sight};
 }
 
 }  // namespace quire::serving

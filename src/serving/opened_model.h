@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "serving/media/sight.h"
 #include "serving/pooling_plan.h"
 #include "serving/reloader.h"
 
@@ -16,6 +17,7 @@ struct OpenedModel {
   QuantizationPlan quantization;
   SpeculationPlan speculation;
   std::shared_ptr<Reloader> reloader;
+  Sight sight;
 };
 
 // Throws an Error that names the file or the option at fault.

@@ -49,6 +49,20 @@ struct EventOptions {
   std::string hash_seed = "vllm-none-hash";
 };
 
+// Where images, video and sound may come from, and how large they may be.
+struct MediaOptions {
+  std::string local_root;            // Empty refuses local files.
+  std::vector<std::string> domains;  // Empty allows any.
+  bool private_addresses = false;
+  int image_seconds = 5;  // To download one.
+  int video_seconds = 30;
+  int audio_seconds = 10;
+  int64_t image_pixels = 178'956'970;
+  int audio_mebibytes = 25;
+  int audio_duration = 3600;                 // In seconds.
+  uint64_t cache_bytes = uint64_t{1} << 30;  // For images and videos that have been processed.
+};
+
 struct Options {
   EngineOptions engine;
 
@@ -68,6 +82,7 @@ struct Options {
   int max_logprobs = 20;  // -1 allows the whole vocabulary.
   Sampling::Scores scores = Sampling::Scores::raw_logprobs;
   QueueBounds queue;
+  MediaOptions media;
   std::optional<TransferOptions> transfer;
   std::optional<EventOptions> events;
 };

@@ -93,8 +93,15 @@ void Planner::truncate(Request& request) const {
     }
     keep = std::max(keep, 1);
   }
-  for (std::vector<TokenId>& prompt : request.prompts) {
+  for (size_t i = 0; i < request.prompts.size(); ++i) {
+    std::vector<TokenId>& prompt = request.prompts[i];
     if (std::ssize(prompt) <= keep) continue;
+    if (!request.media.empty() && !request.media[i].inserts.empty()) {
+      throw RequestError("prompts",
+                         "The prompt has {} tokens, and one with images or video cannot be "
+                         "truncated to {}. Please shorten it.",
+                         prompt.size(), keep);
+    }
     if (!request.truncation.keep_start) prompt.erase(prompt.begin(), prompt.end() - keep);
     prompt.resize(keep);
   }
@@ -129,6 +136,9 @@ std::vector<engine::Request> Planner::plan(const Request& request) {
   for (size_t i = 0; i < request.prompts.size(); ++i) {
     common.prompt = request.prompts[i];
     common.max_tokens = limits[i];
+    if (!request.media.empty()) common.media = request.media[i];
+    if (model_.needs_source && !common.media.source)
+      throw RequestError("prompts", "This model transcribes, so a prompt needs audio.");
     for (int choice = 0; choice < request.choices; ++choice) {
       common.sampling.seed = request.seed ? *request.seed + choice : scramble(next_seed_++);
       sequences.push_back(common);

@@ -29,6 +29,7 @@ class Planner {
     int vocab_size;
     std::optional<TokenId> main_eos;
     GenerationDefaults defaults;
+    bool needs_source = false;
   };
 
   Planner(Model model, const Options& options);

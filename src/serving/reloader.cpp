@@ -60,7 +60,7 @@ void check_formats(const Reloader::Tensors& given, const Reloader::Tensors& old)
 // Under every spelling.
 std::set<std::string, std::less<>> modules_of(const Program& program) {
   std::set<std::string, std::less<>> modules;
-  for (const WeightSpec& weight : program.weights) {
+  for (const WeightSpec& weight : program.all_weights()) {
     if (weight.is_drafts) continue;  // They are not replaced.
     for (const std::string& name : models::spellings(weight.name)) modules.emplace(module_of(name));
   }
@@ -104,7 +104,7 @@ void Reloader::patch(const Tensors& tensors) {
   // A copy of a tied head would be left behind by a new embedding.
   if (std::ranges::none_of(model_.program.weights, is_head, &WeightSpec::name))
     std::erase_if(all, [](const auto& entry) { return is_head(entry.first); });
-  for (const WeightSpec& weight : model_.program.weights) {
+  for (const WeightSpec& weight : model_.program.all_weights()) {
     const std::vector<std::string> names = models::spellings(weight.name);
     if (std::ranges::none_of(names, [&](const auto& name) { return given.contains(name); }))
       continue;
@@ -145,7 +145,8 @@ AdapterLimits Reloader::adapter_limits() const {
 // experts, the first and the last stand for all.
 Digest Reloader::fingerprint() const {
   const Program& program = whole().program;
-  std::vector<bool> is_skipped(program.weights.size());
+  const std::vector<WeightSpec> all = program.all_weights();
+  std::vector<bool> is_skipped(all.size());
   for (const op::Mixture* op : program.all<op::Mixture>()) {
     for (size_t i = 1; i + 1 < op->experts.size(); ++i) {
       const auto& [gate, up, down] = op->experts[i];
@@ -153,11 +154,11 @@ Digest Reloader::fingerprint() const {
     }
   }
   const std::unique_ptr<WeightSource> weights = source();
-  std::vector<Digest> rows(program.weights.size());
+  std::vector<Digest> rows(all.size());
   ThreadPool(usable_cores()).for_each(static_cast<int>(rows.size()), [&](int i, int) {
     if (is_skipped[i]) return;
-    std::vector<std::byte> row(program.weights[i].columns * sizeof(float));
-    weights->read(program.weights[i], 0, DType::f32, row);
+    std::vector<std::byte> row(all[i].columns * sizeof(float));
+    weights->read(all[i], 0, DType::f32, row);
     rows[i] = Sha256().update(row).finish();
   });
   return Sha256().update(cluster::encode(program)).update(std::as_bytes(std::span(rows))).finish();

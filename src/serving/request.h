@@ -2,18 +2,24 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/ids.h"
+#include "engine/media.h"
 #include "program/sampling.h"
 #include "serving/lease.h"
 #include "serving/structure.h"
 
 namespace quire {
 struct Adapter;
+}
+
+namespace quire::engine {
+struct Request;
 }
 
 namespace quire::serving {
@@ -41,6 +47,7 @@ struct Truncation {
 // the model.
 struct Request {
   std::vector<std::vector<TokenId>> prompts;
+  std::vector<engine::Media> media;  // For each prompt, or empty.
   Truncation truncation;
   int choices = 1;  // For each prompt.
 
@@ -86,6 +93,9 @@ struct Request {
   bool leases = false;
   std::optional<Lease> leased;
   std::optional<int> replica;  // Unset: the one that should answer soonest.
+
+  // If set, it has the last word on each sequence.
+  std::function<void(engine::Request&)> adjust;
 
   bool admitted = false;  // It goes on with work that the queue has taken, so no bound applies.
   int64_t priority = 0;

@@ -13,8 +13,10 @@
 #include "serving/dispatcher.h"
 #include "serving/lora/peft_reader.h"
 #include "serving/lora/registry.h"
+#include "serving/media/reader.h"
 #include "serving/planner.h"
 #include "serving/reloader.h"
+#include "serving/speech/speech_model.h"
 #include "serving/text_codec.h"
 
 namespace quire::serving {
@@ -26,7 +28,14 @@ Planner::Model planner_model(const LoadedModel& model, const TextCodec& codec,
   return {.context = model.scheduler.limits.context,
           .vocab_size = model.vocab_size,
           .main_eos = codec.tokenizer() != nullptr ? codec.tokenizer()->eos() : std::nullopt,
-          .defaults = std::move(defaults)};
+          .defaults = std::move(defaults),
+          .needs_source = model.program.needs_source()};
+}
+
+std::optional<SpeechModel> speech_model(const LoadedModel& model, const TextCodec& codec,
+                                        const std::filesystem::path& folder) {
+  if (!model.program.needs_source()) return std::nullopt;
+  return SpeechModel(folder, model.program, codec.tokenizer());
 }
 
 Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
@@ -43,7 +52,8 @@ Generation submit(Dispatcher& dispatcher, const std::shared_ptr<Job>& job,
 }  // namespace
 
 struct Service::Parts {
-  Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults, const Options& options)
+  Parts(LoadedModel model, TextCodec text, GenerationDefaults defaults,
+        const std::filesystem::path& folder, const Options& options)
       : info{model.scheduler,
              model.dtype,
              model.cache_type,
@@ -55,6 +65,8 @@ struct Service::Parts {
         codec(std::move(text)),
         planner(planner_model(model, codec, std::move(defaults)), options),
         constraints(codec.tokenizer(), info.vocab_size, planner.eos_tokens(), options.structure),
+        media(model.sight, options),
+        speech(speech_model(model, codec, folder)),
         scores(options.scores),
         has_ranks(options.engine.parallel.needs_processes()),
         reloader(model.reloader),
@@ -75,6 +87,8 @@ struct Service::Parts {
   TextCodec codec;
   Planner planner;
   Constraints constraints;
+  MediaReader media;
+  std::optional<SpeechModel> speech;
   Sampling::Scores scores;
   bool has_ranks;
   std::shared_ptr<Reloader> reloader;
@@ -109,13 +123,13 @@ Service::Service(const Options& options) {
   }
   small_files.get();
   QUIRE_CHECK(codec.has_value());
-  parts_ =
-      std::make_unique<Parts>(std::move(model), std::move(*codec), std::move(defaults), options);
+  parts_ = std::make_unique<Parts>(std::move(model), std::move(*codec), std::move(defaults), folder,
+                                   options);
 }
 
 Service::Service(LoadedModel model, const std::filesystem::path& folder, const Options& options)
     : parts_(std::make_unique<Parts>(std::move(model), TextCodec(folder, options),
-                                     read_generation_defaults(folder, options.generation),
+                                     read_generation_defaults(folder, options.generation), folder,
                                      options)) {}
 
 Service::~Service() = default;
@@ -125,6 +139,10 @@ const ModelInfo& Service::model() const { return parts_->info; }
 const TextCodec& Service::codec() const { return parts_->codec; }
 
 lora::Registry& Service::adapters() const { return parts_->adapters; }
+
+MediaReader& Service::media() const { return parts_->media; }
+
+const SpeechModel* Service::speech() const { return parts_->speech ? &*parts_->speech : nullptr; }
 
 void Service::observe(Observer observer) { parts_->dispatcher.observe(std::move(observer)); }
 
@@ -170,6 +188,7 @@ Generation Service::generate(Request request, Sink sink) {
   for (engine::Request& sequence : sequences) {
     sequence.sampling.scores = parts_->scores;
     if (make_constraint) sequence.constraint = make_constraint();
+    if (request.adjust) request.adjust(sequence);
   }
 
   auto job = std::make_shared<Job>(Job{std::move(sink), request.arrival, request.choices});

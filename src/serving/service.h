@@ -21,6 +21,8 @@
 
 namespace quire::serving {
 
+class MediaReader;
+class SpeechModel;
 class TextCodec;
 struct GenerationDefaults;
 
@@ -82,6 +84,9 @@ class Service {
   const TextCodec& codec() const;
 
   lora::Registry& adapters() const;
+
+  MediaReader& media() const;
+  const SpeechModel* speech() const;  // Null unless the model transcribes.
 
   // Called at most once, before the first request.
   void observe(Observer observer);

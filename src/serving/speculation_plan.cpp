@@ -110,6 +110,8 @@ std::optional<models::Model> SpeculationPlan::add_drafter(const Program& target,
                                                           const models::Purpose& purpose) const {
   if (options_.method != Method::none && target.pools)
     throw Error("--speculative-config needs a model that generates, and this one pools");
+  if (options_.method != Method::none && target.needs_source())
+    throw Error("--speculative-config is not supported with a model that transcribes");
   if (!kind_) return std::nullopt;
   try {
     return models::add_drafter(

@@ -15,6 +15,7 @@ Model qwen3(const Blueprint& blueprint) {
   for (const Scope& layer : d.layers(d / "model.layers")) {
     x += d.self_attention(layer / "self_attn", d.rms_norm(layer / "input_layernorm", x), attention);
     x += d.gated_mlp(layer / "mlp", d.rms_norm(layer / "post_attention_layernorm", x));
+    x = d.add_deep_features(layer, x);
   }
   return d.language_head(d / "lm_head", d / "model.norm", x);
 }

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypedDict
 class _Options(TypedDict, total=False):
     cache_salt: str
     multi_modal_data: dict[str, Any] | None
+    mm_processor_kwargs: dict[str, Any] | None
 
 
 class TextPrompt(_Options):

@@ -31,6 +31,8 @@ std::string message_schema(std::string_view role, const std::vector<std::string>
 
 std::string messages_schema() {
   const std::string text = object_schema({{"type", R"({"const":"text"})"}, {"text", kString}});
+  const std::string image =
+      object_schema({{"type", R"({"const":"image"})"}, {"source", R"({"type":"object"})"}});
   const std::string result =
       object_schema({{"type", R"({"const":"tool_result"})"}, {"tool_use_id", kString}});
   const std::string thinking =
@@ -40,7 +42,7 @@ std::string messages_schema() {
                                          {"name", kString},
                                          {"input", R"({"type":"object"})"}});
   return fmt::format(R"({{"type":"array","minItems":1,"items":{}}})",
-                     kind::either_schema({message_schema("user", {text, result}),
+                     kind::either_schema({message_schema("user", {text, image, result}),
                                           message_schema("assistant", {text, thinking, use}),
                                           message_schema("system", {text})}));
 }
@@ -61,6 +63,27 @@ std::vector<std::string> texts_of(const JsonNode& content) {
   return texts;
 }
 
+Transcript::Part image_of(const JsonNode& block) {
+  const JsonNode source = block["source"];
+  const JsonNode type = source["type"];
+  if (type.text() == "url") return {source["url"].text(), true};
+  if (type.text() != "base64") type.refuse("base64 and url are");
+  return {"data:;base64," + source["data"].text(), true};  // The bytes tell the format.
+}
+
+// A string, or a list of text and image blocks.
+std::vector<Transcript::Part> parts_of(const JsonNode& content) {
+  if (!content.is_list()) return {{content.text_or("")}};
+  std::vector<Transcript::Part> parts;
+  content.for_each([&](const JsonNode& block) {
+    const JsonNode type = block["type"];
+    if (type.text() != "text" && type.text() != "image") type.refuse("text and image are");
+    parts.push_back(type.text() == "image" ? image_of(block)
+                                           : Transcript::Part{block["text"].text()});
+  });
+  return parts;
+}
+
 // Claude Code opens with a line for Anthropic's accounts. It differs in each request, so it would
 // defeat the prefix cache.
 bool is_billing_line(std::string_view text) {
@@ -79,10 +102,12 @@ void add_user_block(Transcript& transcript, const JsonNode& block) {
     // After a tool's result, an empty text must not open a turn.
     const JsonNode text = block["text"];
     if (!text.text().empty()) transcript.add_text("user", text.text());
+  } else if (type.text() == "image") {
+    transcript.add("user", image_of(block));
   } else if (type.text() == "tool_result") {
-    transcript.add_result(block["tool_use_id"].text(), texts_of(block["content"]));
+    transcript.add_result(block["tool_use_id"].text(), parts_of(block["content"]));
   } else {
-    type.refuse("text and tool_result blocks from the user are");
+    type.refuse("text, image and tool_result blocks from the user are");
   }
 }
 

@@ -54,7 +54,7 @@ const std::string& text_member(const Json& document, const char* name) {
 const Route& find_route(std::span<const Route> routes, const std::string& url) {
   std::string known;
   for (const Route& route : routes) {
-    if (route.kind != Route::Kind::json) continue;
+    if (!route.has_body()) continue;
     if (route.path == url) return route;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", route.path);
   }

@@ -7,6 +7,7 @@
 #include "server/conversation_input.h"
 #include "server/errors.h"
 #include "server/openai/reply.h"
+#include "server/workers.h"
 #include "serving/conversation.h"
 
 namespace quire::server {
@@ -204,6 +205,8 @@ void create_chat_completion(const Context& context, const ExchangePtr& exchange)
   call.common.finish(context, exchange->request());
   call.finish(context.options);
 
+  call.conversation.chat.is_cancelled = [&] { return exchange->closed(); };
+  const Workers::Aside aside(serving::has_attachments(*call.conversation.chat.messages));
   serving::prepare_chat(context.service, call.conversation.chat, call.common.request);
 
   auto reply = std::make_shared<ChatReply>(context, call);

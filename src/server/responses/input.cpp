@@ -13,9 +13,10 @@ using Mode = serving::ToolChoice::Mode;
 constexpr const char* kString = R"({"type":"string"})";
 
 constexpr const char* kContentSchema =
-    R"({"anyOf":[{"type":"string"},{"type":"array","items":{"type":"object","properties":)"
+    R"({"anyOf":[{"type":"string"},{"type":"array","items":{"anyOf":[{"type":"object","properties":)"
     R"({"type":{"enum":["input_text","output_text","reasoning_text"]},"text":{"type":"string"}},)"
-    R"("required":["type","text"]}}]})";
+    R"("required":["type","text"]},{"type":"object","properties":{"type":{"const":"input_image"},)"
+    R"("image_url":{"type":"string"}},"required":["type","image_url"]}]}}]})";
 
 std::string item_schema() {
   return kind::either_schema(
@@ -35,18 +36,33 @@ std::string function_schema() {
   return object_schema({{"type", R"({"const":"function"})"}, {"name", kString}});
 }
 
+std::string text_of(const JsonNode& part, std::string_view supported) {
+  const JsonNode type = part["type"];
+  const bool refusal = type.text() == "refusal";
+  if (!refusal && type.text() != "text" && !type.text().ends_with("_text")) type.refuse(supported);
+  return part[refusal ? "refusal" : "text"].text();
+}
+
 // A string, or a list of parts that are text.
 std::vector<std::string> texts_of(const JsonNode& content) {
   if (!content.is_list()) return {content.text()};
   std::vector<std::string> texts;
-  content.for_each([&](const JsonNode& part) {
-    const JsonNode type = part["type"];
-    const bool refusal = type.text() == "refusal";
-    if (!refusal && type.text() != "text" && !type.text().ends_with("_text"))
-      type.refuse("text is");
-    texts.push_back(part[refusal ? "refusal" : "text"].text());
-  });
+  content.for_each([&](const JsonNode& part) { texts.push_back(text_of(part, "text is")); });
   return texts;
+}
+
+// The same, with images too.
+std::vector<Transcript::Part> parts_of(const JsonNode& content) {
+  if (!content.is_list()) return {{content.text()}};
+  std::vector<Transcript::Part> parts;
+  content.for_each([&](const JsonNode& part) {
+    if (part["type"].text() != "input_image")
+      return parts.push_back({text_of(part, "text and input_image are")});
+    if (const JsonNode file = part["file_id"]; file.present())
+      throw RequestError(file.path(), "{} is not supported: give image_url.", file.path());
+    parts.push_back({part["image_url"].text(), true});
+  });
+  return parts;
 }
 
 // The assistant's reasoning, text and calls are separate items here, and one message in a chat.
@@ -57,9 +73,8 @@ void add_message(const JsonNode& item, Transcript& transcript) {
   } else if (role.text() != "assistant") {
     role.refuse("user, assistant, system and developer are");
   }
-  for (std::string& text : texts_of(item["content"])) {
-    transcript.add_text(role.text(), std::move(text));
-  }
+  for (Transcript::Part& part : parts_of(item["content"]))
+    transcript.add(role.text(), std::move(part));
 }
 
 void add_reasoning(const JsonNode& item, Transcript& transcript) {
@@ -89,7 +104,7 @@ void add_item(const JsonNode& item, Transcript& transcript) {
   } else if (type == "function_call") {
     add_call(item, transcript);
   } else if (type == "function_call_output") {
-    transcript.add_result(item["call_id"].text(), texts_of(item["output"]));
+    transcript.add_result(item["call_id"].text(), parts_of(item["output"]));
   } else {
     item["type"].refuse("message, reasoning, function_call and function_call_output are");
   }

@@ -110,10 +110,14 @@ std::vector<Pair> find_pairs(const hub::Checkpoint::Tensors& tensors, const Base
       Ending{".lora_A.weight", &Pair::down, false}, Ending{".lora_B.weight", &Pair::up, false},
       Ending{".lora_embedding_A", &Pair::down, true}, Ending{".lora_embedding_B", &Pair::up, true}};
   std::map<std::string, Pair> by_stem;
+  bool has_warned = false;
   for (const Tensor& entry : tensors) {
     const auto& [name, tensor] = entry;
-    // An encoder of images or sound has no effect on text.
-    if (models::is_known_spare(name) && name.find(".pooler.") == std::string::npos) continue;
+    if (models::is_known_spare(name) && name.find(".pooler.") == std::string::npos) {
+      if (base.program.encoder && !std::exchange(has_warned, true))
+        log::warning("The encoder is not adapted, so {:.200} and its like have no effect", name);
+      continue;
+    }
     const auto* ending = std::ranges::find_if(
         kEndings, [&](const Ending& one) { return entry.first.ends_with(one.text); });
     if (ending == kEndings.end()) {

@@ -13,11 +13,13 @@ constexpr std::byte kRefused{1};
 Prefix::Prefix(const engine::Request& request)
     : prompt(request.prompt),
       salt(request.cache_salt),
-      adapter(request.adapter ? request.adapter->contents : Digest{}) {}
+      adapter(request.adapter ? request.adapter->contents : Digest{}),
+      media(request.media) {}
 
 Digest Prefix::digest(int tokens) const {
-  return Sha256()
-      .update(cluster::encode(std::pair(salt, adapter)))
+  Sha256 hash;
+  media.hash({0, tokens}, hash);
+  return hash.update(cluster::encode(std::pair(salt, adapter)))
       .update(std::as_bytes(std::span(prompt).first(tokens + 1)))
       .finish();
 }

@@ -36,6 +36,7 @@ struct Prefix {
   std::vector<TokenId> prompt;
   std::string salt;
   Digest adapter;
+  engine::Media media;
 };
 
 struct Ask {

@@ -8,6 +8,15 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# Media are known by their content, so their UUIDs are of no use.
+_KEYS = {
+    "prompt",
+    "prompt_token_ids",
+    "cache_salt",
+    "multi_modal_data",
+    "mm_processor_kwargs",
+    "multi_modal_uuids",
+}
 _TOKENIZATION = {"add_special_tokens", "truncate_prompt_tokens", "truncation_side"}
 
 
@@ -16,6 +25,8 @@ class Prompt:
     content: str | list[int]
     text: str | None = None
     cache_salt: str | None = None
+    media: Any = None
+    processor_changes: Any = None
 
 
 def as_plain(value: Any) -> Any:
@@ -52,13 +63,19 @@ def read_prompt(prompt: Any) -> Prompt:
         return Prompt(_read_ids(prompt))
     for key, value in prompt.items():
         is_empty = value is None or (isinstance(value, Mapping) and not value)
-        if key not in ("prompt", "prompt_token_ids", "cache_salt") and not is_empty:
+        if key not in _KEYS and not is_empty:
             raise ValueError(f"A prompt's {key} is not supported.")
     text, ids = prompt.get("prompt"), prompt.get("prompt_token_ids")
     if text is None and ids is None:
         raise ValueError("A prompt needs prompt or prompt_token_ids.")
     content = check_text(text) if ids is None else _read_ids(ids)
-    return Prompt(content, text, prompt.get("cache_salt"))
+    return Prompt(
+        content,
+        text,
+        prompt.get("cache_salt"),
+        prompt.get("multi_modal_data"),
+        prompt.get("mm_processor_kwargs"),
+    )
 
 
 def as_list(prompts: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from quire._core.engine import Engine
 from quire._core.loading import native
+from quire._core.media import read_attachments
 from quire._core.prompts import Prompt
 from quire._core.values import to_json
 from quire.logprobs import Logprob
@@ -121,7 +122,7 @@ class Generation(Request[RequestOutput]):
         self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
         self._cached_tokens = 0
         self._metrics = RequestMetrics(time.time(), time.monotonic())
-        is_short = isinstance(source, Prompt) and len(source.content) <= 4096
+        is_short = isinstance(source, Prompt) and len(source.content) <= 4096 and not source.media
         self.may_start_slowly = not is_short or bool(
             params.structured_outputs or params.guided_decoding or params.bad_words
         )
@@ -136,7 +137,13 @@ class Generation(Request[RequestOutput]):
         parameters = self._adapted(_parameters(to_json(self._fields | salt)))
         streams = self._kind != RequestOutputKind.FINAL_ONLY
         return session.generate(
-            mailbox, key, streams, parameters, source.content, self._add_special_tokens
+            mailbox,
+            key,
+            streams,
+            parameters,
+            source.content,
+            self._add_special_tokens,
+            read_attachments(source.media, source.processor_changes),
         )
 
     def _logprobs(self, scores: list[list[tuple[int, float, int]]]) -> list[dict[int, Logprob]]:
@@ -226,6 +233,8 @@ class Pooling(Request[PoolingRequestOutput[PoolingOutput]]):
     ) -> None:
         """With `second`, the two texts are a cross-encoder's pair."""
         super().__init__(engine, request_id)
+        if prompt.media:
+            raise ValueError("A model that pools takes no multi_modal_data.")
         model = engine.session.pooling
         own = "classify" if model.classifies else "embed"
         if task and params.task and task != params.task:

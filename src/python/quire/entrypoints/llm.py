@@ -6,6 +6,7 @@ from typing import Any
 
 from quire._core.batch import Adapters, Progress, run_all
 from quire._core.engine import Engine
+from quire._core.media import with_urls
 from quire._core.pooling_calls import PoolingCalls
 from quire._core.prompts import (
     Prompt,
@@ -14,7 +15,6 @@ from quire._core.prompts import (
     for_each,
     read_prompt,
     read_tokenization,
-    refuse,
 )
 from quire._core.requests import Generation
 from quire._core.weights import Weights
@@ -100,7 +100,6 @@ class LLM(PoolingCalls):
         tokenization_kwargs: dict[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """The next turn of a conversation, or of each in a list, with its reasoning and calls."""
-        refuse(mm_processor_kwargs=mm_processor_kwargs)
         if chat_template_content_format not in ("auto", self._content_format):
             raise ValueError("Give chat_template_content_format to LLM(), and not to chat().")
         fields = read_tokenization(tokenization_kwargs)
@@ -112,10 +111,13 @@ class LLM(PoolingCalls):
             "continue_final_message": continue_final_message,
             "tools": tools,
             "chat_template_kwargs": chat_template_kwargs,
+            "mm_processor_kwargs": mm_processor_kwargs,
         }
         messages = as_plain(messages)
         is_batch = not messages or isinstance(as_plain(messages[0]), list | tuple)
-        sources = [options | {"messages": one} for one in (messages if is_batch else [messages])]
+        sources = [
+            options | {"messages": with_urls(one)} for one in (messages if is_batch else [messages])
+        ]
         return self._generate(sources, sampling_params, use_tqdm, lora_request, priority, fields)
 
     def beam_search(
