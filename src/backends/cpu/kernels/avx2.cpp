@@ -24,6 +24,11 @@ struct Avx2 {
 
   static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
+  // Left to itself, GCC moves the sums of a full tile from register to register, and spills some.
+  static void add_in_place(Floats& sum, Floats a, Floats b) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  }
+
   static Floats widen(const F16* from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
   }

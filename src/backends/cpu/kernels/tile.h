@@ -133,6 +133,8 @@ class Tile {
         sums_[i] = kVectors <= 2 && row % 2 == 1
                        ? F::add_product(sums_[i], left, right[i % kVectors])
                        : F::add_product(sums_[i], F::splat(*left), right[i % kVectors]);
+      } else if constexpr (requires { F::add_in_place(sums_[i], right[0], right[0]); }) {
+        F::add_in_place(sums_[i], F::splat(*left), right[i % kVectors]);
       } else {
         sums_[i] = F::fma(F::splat(*left), right[i % kVectors], sums_[i]);
       }
