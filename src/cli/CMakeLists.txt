@@ -2,8 +2,8 @@
 add_subdirectory(flags)
 
 # The flags that src/library takes too.
-set(shared adapter_flags.cpp engine_flags.cpp parallel_flags.cpp pooling_flags.cpp
-  request_flags.cpp speculation_flags.cpp transfer_flags.cpp)
+set(shared adapter_flags.cpp engine_flags.cpp media_flags.cpp parallel_flags.cpp
+  pooling_flags.cpp request_flags.cpp speculation_flags.cpp transfer_flags.cpp)
 add_library(quire_engine_flags STATIC ${shared})
 target_link_libraries(quire_engine_flags PUBLIC quire_flags quire_server)
 

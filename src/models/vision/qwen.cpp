@@ -104,8 +104,10 @@ class Qwen final : public Vision {
                .items = {.patches = features * square, .features = features, .is_one_size = false},
                .deep_layers = static_cast<int>(shape_.deep_layers.size())};
     const op::Input::Pixels of_video = normalization_of(video);
-    if (of_video.mean == pixels_.mean && of_video.deviation == pixels_.deviation)
+    if (of_video.mean == pixels_.mean && of_video.deviation == pixels_.deviation) {
       traits_.video = placeholder("video_token_id", version == v3_5 ? 248057 : 151656);
+      traits_.video->replaces_written = shape_.is_third();
+    }
   }
 
   Program build_encoder(const Weights& weights) const override {

@@ -29,9 +29,10 @@ struct Passage {
 };
 
 struct Placeholder {
-  TokenId marker;                // What a passage replaces.
-  TokenId filler;                // The token of its features.
-  std::vector<TokenId> written;  // What a chat template writes, with the marker.
+  TokenId marker;                 // What a passage replaces.
+  TokenId filler;                 // The token of its features.
+  std::vector<TokenId> written;   // What a chat template writes, with the marker.
+  bool replaces_written = false;  // Whether a passage replaces all of that, where it stands.
 };
 
 // Frames of a video.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <functional>
+#include <map>
 #include <utility>
 
 #include "base/overloaded.h"
@@ -16,6 +18,7 @@ namespace {
 
 using models::Passage;
 using Kind = Attachment::Kind;
+using Tokens = std::vector<TokenId>;
 
 std::string spell(const Service& service, std::span<const TokenId> tokens,
                   const std::string& field) {
@@ -45,9 +48,31 @@ class Series {
   }
 
   bool empty() const { return waiting_.empty(); }
-  TokenId marker() const { return placeholder_.marker; }
   TokenId filler() const { return placeholder_.filler; }
   std::string marker_text() const { return spell(service_, {&placeholder_.marker, 1}, field_); }
+
+  // What the passages replace, in a text or in tokens.
+  template <typename Whole>
+  std::vector<Range> find_in(const Whole& whole) const {
+    const auto [marker, written] = spelled_as(whole);
+    const auto find = [](const Whole& in, const Whole& part, size_t from) -> size_t {
+      return std::search(in.begin() + from, in.end(), part.begin(), part.end()) - in.begin();
+    };
+    const size_t lead = find(written, marker, 0);
+    std::vector<Range> places;
+    for (size_t at = find(whole, marker, 0); at < whole.size();
+         at = find(whole, marker, places.back().end())) {
+      const size_t done = places.empty() ? 0 : places.back().end();
+      const bool is_written =
+          placeholder_.replaces_written && at >= done + lead &&
+          at - lead + written.size() <= whole.size() &&
+          std::equal(written.begin(), written.end(), whole.begin() + (at - lead));
+      places.push_back({static_cast<int>(is_written ? at - lead : at),
+                        static_cast<int>((is_written ? written : marker).size())});
+    }
+    expect_markers(places.size());
+    return places;
+  }
 
   void expect_markers(size_t count) const {
     if (count == waiting_.size()) return;
@@ -83,6 +108,13 @@ class Series {
   }
 
  private:
+  std::pair<std::string, std::string> spelled_as(const std::string& /*whole*/) const {
+    return {marker_text(), spell(service_, placeholder_.written, field_)};
+  }
+  std::pair<Tokens, Tokens> spelled_as(const Tokens& /*whole*/) const {
+    return {{placeholder_.marker}, placeholder_.written};
+  }
+
   const Service& service_;
   const char* name_;
   const models::Placeholder& placeholder_;
@@ -103,6 +135,28 @@ std::vector<Series> series_of(const Service& service, const Attachments& all,
   };
   add({service, Kind::image, traits.image, all, field});
   if (traits.video) add({service, Kind::video, *traits.video, all, field});
+  return result;
+}
+
+// `convert` turns a passage's text into the form of the whole.
+template <typename Whole>
+Whole with_passages(const Service& service, const Whole& whole, std::vector<Series>& all,
+                    const Attachments& attachments, const std::string& salt, auto convert) {
+  std::map<Range, Series*> places;
+  for (Series& series : all) {
+    for (const Range place : series.find_in(whole)) places.emplace(place, &series);
+  }
+  Whole result;
+  int done = 0;
+  int room = service.model().context();
+  for (const auto& [place, series] : places) {
+    const Whole passage = convert(series->read_next(attachments, salt, room));
+    result.insert(result.end(), whole.begin() + std::min(done, place.first),
+                  whole.begin() + place.first);
+    result.insert(result.end(), passage.begin(), passage.end());
+    done = place.end();
+  }
+  result.insert(result.end(), whole.begin() + done, whole.end());
   return result;
 }
 
@@ -168,32 +222,9 @@ MediaPrompt place_attachments(const Service& service, const Request& request, st
                              attachments, field);
   }
   std::vector<Series> all = series_of(service, attachments, field);
-  struct Marker {
-    size_t start;
-    size_t size;
-    Series* series;
-  };
-  std::vector<Marker> markers;
-  for (Series& series : all) {
-    const std::string marker = series.marker_text();
-    const size_t before = markers.size();
-    for (size_t at = text.find(marker); at != std::string_view::npos;
-         at = text.find(marker, at + marker.size()))
-      markers.push_back({at, marker.size(), &series});
-    series.expect_markers(markers.size() - before);
-  }
-  std::ranges::sort(markers, {}, &Marker::start);
-
   // Text that a passage starts or ends with may join its neighbours in one token.
-  std::string whole;
-  size_t done = 0;
-  int room = service.model().context();
-  for (const auto [start, size, series] : markers) {
-    whole.append(text.substr(done, start - done));
-    whole.append(series->read_next(attachments, request.cache_salt, room));
-    done = start + size;
-  }
-  whole.append(text.substr(done));
+  const std::string whole = with_passages(service, std::string(text), all, attachments,
+                                          request.cache_salt, std::identity());
   return spread(service, service.encode_prompt(request, whole, add_special_tokens, field), all,
                 field);
 }
@@ -205,19 +236,10 @@ MediaPrompt place_attachments(const Service& service, const Request& request,
   if (service.speech() != nullptr)
     return {tokens, {.source = source_of(service, request, attachments, field)}};
   std::vector<Series> all = series_of(service, attachments, field);
-  for (const Series& series : all)
-    series.expect_markers(std::ranges::count(tokens, series.marker()));
-  std::vector<TokenId> whole;
-  int room = service.model().context();
-  for (const TokenId token : tokens) {
-    const auto series = std::ranges::find(all, token, &Series::marker);
-    if (series == all.end()) {
-      whole.push_back(token);
-    } else {
-      append(whole, service.codec().encode(series->read_next(attachments, request.cache_salt, room),
-                                           false, field));
-    }
-  }
+  const auto encode = [&](const std::string& text) {
+    return service.codec().encode(text, false, field);
+  };
+  const Tokens whole = with_passages(service, tokens, all, attachments, request.cache_salt, encode);
   return spread(service, whole, all, field);
 }
 
