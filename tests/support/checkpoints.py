@@ -77,6 +77,8 @@ def randomize(model):
                 tensor.normal_(std=0.3)
             elif tensor.ndim == 1:
                 tensor.normal_(mean=1.0, std=0.3)
+            elif tensor.ndim > 3 or name.endswith(("conv1.weight", "conv2.weight")):
+                tensor.normal_(std=1.5 / tensor[0].numel() ** 0.5)
             else:
                 turned = inputs_first and (".c_" in name or ".experts." in name)
                 tensor.normal_(std=1.5 / tensor.shape[-2 if turned else -1] ** 0.5)
