@@ -13,11 +13,11 @@ import tempfile
 from pathlib import Path
 
 from harness.command import parse_command
-from harness.cpu import embedding, overheads, speculation, speed
+from harness.cpu import embedding, overheads, speculation, speech, speed
 from harness.cpu.setting import Setting
 from harness.gguf_types import FILE_TYPES
 
-STAGES = ["speed", "startup", "scaling", "tokenizing", "embedding", "speculation"]
+STAGES = ["speed", "startup", "scaling", "tokenizing", "embedding", "speculation", "speech"]
 BUILD = Path(__file__).resolve().parents[1] / "build"
 
 
@@ -58,10 +58,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_stage(stage: str, setting: Setting, arguments: argparse.Namespace) -> str:
-    if stage == "embedding":
-        return embedding.run(setting)
-    if stage == "speculation":
-        return speculation.run(setting)
+    modules = {"embedding": embedding.run, "speculation": speculation.run, "speech": speech.run}
+    if stage in modules:
+        return modules[stage](setting)
     if stage != "speed":
         return getattr(overheads, stage)(setting)
     program = shlex.quote(str(setting.quire))

@@ -36,9 +36,18 @@ def test_every_stage_with_a_peer_by_path_and_one_by_url(setting):
     ratios = [own / max(others) for own, _, *others in (rates[:4], rates[:3:-1])]
     line = (setting.out / "speed.md").read_text().splitlines()[2]
     assert float(line.split("|")[-2]) == pytest.approx(sum(ratios) / 2, abs=0.01, rel=0.01)
-    for stage in ("speed", "startup", "scaling", "tokenizing", "embedding", "speculation"):
+    for stage in (
+        "speed",
+        "startup",
+        "scaling",
+        "tokenizing",
+        "embedding",
+        "speculation",
+        "speech",
+    ):
         assert (setting.out / f"{stage}.md").read_text() in output
     assert float(re.search(r"Least cosine .* \| (.+) \|", output)[1]) > 0.999
+    assert re.search(r"language detected .* \| yes \|", output)
 
 
 def test_a_peer_that_does_not_start_is_named(setting):
