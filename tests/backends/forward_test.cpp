@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/against_reference.h"
 #include "backends/op_programs.h"
-#include "backends/reference/reference_backend.h"
 #include "backends/schemes.h"
 #include "backends/targets.h"
 #include "support/random.h"
-#include "support/run_requests.h"
 
 namespace quire::test {
 namespace {
@@ -31,18 +30,9 @@ const engine::SchedulerConfig kConfig{
     .limits = {.rows = 5, .tokens = 90, .outputs = 70, .context = 200, .page_size = 16},
     .pages = 80};
 
-// The relative error of one rounding. For fp32, that of a long sum and of a fast exponential.
-double rounding_error(DType dtype) {
-  if (dtype == DType::f32) return 0x1p-19;
-  return dtype == DType::f16 ? 0x1p-11 : 0x1p-8;
-}
-
 class Forward : public testing::TestWithParam<Target> {
  protected:
-  // Generates on the target, then has the reference score the same tokens.
-  // `coarsest` is the error of any rounding that quantization adds.
   static void compare(const Program& program, double coarsest = 0) {
-    const auto weights = models::random_weights();
     Random random(1);
     std::vector<engine::Request> requests;
     for (const int length : {1, 150, 15, 16, 33, 2, 61}) {
@@ -53,45 +43,7 @@ class Forward : public testing::TestWithParam<Target> {
                                        .prompt_logprobs = length == 33 ? Sampling::kNoLogprobs : 0},
                           .max_tokens = random.between(5, 20)});
     }
-    const auto target = GetParam().compile(program, *weights, kConfig);
-    const std::vector<Answer> answers = run_requests(*target, kConfig, requests).answers;
-
-    for (size_t i = 0; i < requests.size(); ++i) {
-      ASSERT_EQ(std::ssize(answers[i].tokens), requests[i].max_tokens);
-      for (const auto& drawn : answers[i].tokens) requests[i].prompt.push_back(drawn.token);
-      requests[i].sampling.prompt_logprobs = 0;
-      requests[i].max_tokens = 0;
-    }
-    const auto oracle = reference::compile(program, *weights, {GetParam().dtype, kConfig.limits});
-    const std::vector<Answer> truths = run_requests(*oracle, kConfig, requests).answers;
-
-    std::vector<double> prefill;
-    std::vector<double> decode;
-    for (size_t i = 0; i < requests.size(); ++i) {
-      const std::span truth(truths[i].prompt_scores);
-      add_errors(answers[i].prompt_scores, truth, prefill);
-      add_errors(answers[i].tokens, truth.last(answers[i].tokens.size()), decode);
-    }
-    expect_small(prefill, "prefill", coarsest);
-    expect_small(decode, "decode", coarsest);
-  }
-
-  static void add_errors(std::span<const engine::ScoredToken> got,
-                         std::span<const engine::ScoredToken> truth, std::vector<double>& errors) {
-    for (size_t t = 0; t < got.size(); ++t) {
-      EXPECT_EQ(got[t].token, truth[t].token);
-      errors.push_back(std::abs(got[t].logprob - truth[t].logprob));
-    }
-  }
-
-  // Logits are near 1 in size, and pass through a few dozen independent roundings.
-  static void expect_small(const std::vector<double>& errors, const char* phase,
-                           double coarsest = 0) {
-    const double unit = std::max(rounding_error(GetParam().dtype), coarsest);
-    double mean = 0;
-    for (const double error : errors) mean += error / static_cast<double>(errors.size());
-    EXPECT_LT(mean, 4 * unit) << phase;
-    EXPECT_LT(std::ranges::max(errors), 20 * unit) << phase;
+    expect_as_reference(GetParam(), program, kConfig, std::move(requests), coarsest);
   }
 };
 
@@ -208,7 +160,7 @@ TEST_P(Forward, EncodersPoolInEveryWay) {
       std::ranges::transform(answers[i].vectors, truths[i].vectors, std::back_inserter(errors),
                              [](float got, float truth) { return std::abs(got - truth); });
     }
-    expect_small(errors, "vectors");
+    expect_small(errors, "vectors", rounding_error(GetParam().dtype));
   }
 }
 

@@ -163,6 +163,18 @@ class Sampler : public testing::TestWithParam<Target> {
 TEST_P(Sampler, SmallVocabulary) { compare_random(101, 300); }
 TEST_P(Sampler, LargeVocabulary) { compare_random(40009, 16); }
 
+TEST_P(Sampler, WeighsRivalsTogether) {
+  for (const int vocab_size : {101, 40009}) {
+    Random random(vocab_size);
+    std::vector<engine::Request> requests(24);
+    for (engine::Request& request : requests) {
+      request = random_request(random, vocab_size);
+      request.sampling.rivals = vocab_size - random.pick({1, 10, vocab_size / 3, vocab_size - 1});
+    }
+    compare(LookupModel(vocab_size), requests);
+  }
+}
+
 TEST_P(Sampler, ReportsTheWholeVocabulary) {
   const engine::Request request{.prompt = {TokenId{1}, TokenId{2}},
                                 .sampling = {.logprobs = 2503, .prompt_logprobs = 1200},

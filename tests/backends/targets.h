@@ -30,7 +30,8 @@ struct Target {
                                     {.dtype = dtype,
                                      .limits = config.limits,
                                      .batch_invariant = invariant,
-                                     .speculation = speculation});
+                                     .speculation = speculation,
+                                     .media = config.media});
     executable->allocate_cache(config.pages);
     return executable;
   }

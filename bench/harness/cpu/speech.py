@@ -98,7 +98,8 @@ def run(setting: Setting) -> str:
             ratios = [theirs / ours for ours, theirs in zip(times[QUIRE], times[PEER], strict=True)]
             rows.append(
                 (
-                    f"{len(read_samples(file)) / RATE:.0f} s, language {'named' if language else 'detected'}",
+                    f"{len(read_samples(file)) / RATE:.0f} s, language "
+                    + ("named" if language else "detected"),
                     *(f"{statistics.median(times[name]):.2f}" for name in contenders),
                     f"{statistics.median(ratios):.2f}",
                     "yes" if agree else "no",
