@@ -1,20 +1,37 @@
 #include "cli/media_flags.h"
 
 #include <cmath>
+#include <ranges>
 
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "cli/flags/values.h"
 
 namespace quire::cli {
 namespace {
 
+// From vLLM's older form, as in "image=4,video=0".
+Json parse_pairs(std::string_view given) {
+  Json pairs = Json::object();
+  for (const auto& range : std::views::split(given, ',')) {
+    const std::string_view pair(range.begin(), range.end());
+    const size_t equals = pair.find('=');
+    if (equals == std::string_view::npos) throw Error("must be a JSON object");
+    pairs[std::string(trim(pair.substr(0, equals)))] = parse_json(pair.substr(equals + 1));
+  }
+  return pairs;
+}
+
 // A kind has a count, or an object with one beside the sizes that vLLM profiles with.
 Value counts(serving::VisionOptions& options) {
   Value value = word("JSON", "", [&options](const std::string& given) {
-    const Json limits = parse_json(given);
-    if (!limits.is_object()) throw Error("must be a JSON object");
+    const Json limits = trim(given).starts_with('{') ? parse_json(given) : parse_pairs(given);
+    for (const auto& [kind, count] : limits.items()) {
+      if (kind != "image" && kind != "video" && kind != "audio")
+        throw Error("names \"{:.40}\", but the kinds are image, video and audio", kind);
+    }
     for (const auto& [kind, most] :
          {std::pair{"image", &options.images}, {"video", &options.videos}}) {
       Json count = limits.value(kind, Json(*most));

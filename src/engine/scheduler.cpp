@@ -209,7 +209,9 @@ void Scheduler::admit_waiting(Plan& plan) {
     if (!cached) return;
     const int length = next_length(sequence, *cached, plan);
     if (length == 0) {  // It waits for the encoder.
+      const int fetched = sequence.cache.fetched;
       cache_.release(sequence);
+      sequence.cache.fetched = fetched;
       continue;
     }
 

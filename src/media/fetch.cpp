@@ -13,16 +13,11 @@ bool has_scheme(std::string_view url, std::string_view scheme) {
 
 }  // namespace
 
-bool needs_network(std::string_view url) {
-  url = trim(url);
-  return has_scheme(url, "http:") || has_scheme(url, "https:");
-}
-
-Fetched fetch(std::string_view url, const FetchPolicy& policy) {
+std::string fetch(std::string_view url, const FetchPolicy& policy) {
   url = trim(url);
   if (has_scheme(url, "data:")) return fetch_data(url.substr(5), policy);
   if (has_scheme(url, "file:")) return fetch_file(url.substr(5), policy);
-  if (needs_network(url)) return fetch_http(url, policy);
+  if (has_scheme(url, "http:") || has_scheme(url, "https:")) return fetch_http(url, policy);
   throw Error("the URL must start with data:, file:, http: or https:");
 }
 

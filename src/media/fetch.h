@@ -23,15 +23,7 @@ struct FetchPolicy {
   std::function<bool()> is_cancelled;  // May be empty.
 };
 
-struct Fetched {
-  std::string bytes;
-  std::string type;  // The MIME type in lower case, if the URL or the reply names one.
-};
-
-// Whether `fetch` may wait for another host.
-bool needs_network(std::string_view url);
-
 // Takes data, file, http and https URLs.
-Fetched fetch(std::string_view url, const FetchPolicy& policy);
+std::string fetch(std::string_view url, const FetchPolicy& policy);
 
 }  // namespace quire::media

@@ -14,6 +14,11 @@ enum class Filter {
   bicubic
 };  // The values 0 to 3 of PIL's `resample`.
 
+struct Resizing {
+  Size size;
+  Filter filter;
+};
+
 // Gives the very bytes that torchvision does with antialiasing, and so transformers.
 Image resize(const Image& image, Size size, Filter filter);
 

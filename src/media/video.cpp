@@ -26,7 +26,8 @@ std::string is_one_of(std::span<const int> indices) {
 
 // Gives nothing if the video ends before the last of them.
 std::optional<std::vector<Image>> read_frames(const Ffmpeg& ffmpeg, const VideoStream& stream,
-                                              const std::vector<int>& indices) {
+                                              const FrameChoice& choice) {
+  const auto& [indices, resizing] = choice;
   constexpr size_t kMaxSelected = 3000;  // More might not fit in an argument, so all are sent.
   std::vector<int> distinct = indices;
   distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
@@ -47,31 +48,35 @@ std::optional<std::vector<Image>> read_frames(const Ffmpeg& ffmpeg, const VideoS
       return std::nullopt;
     }
     const int index = is_selected ? distinct[i] : i;
-    while (frames.size() < indices.size() && indices[frames.size()] == index)
-      frames.push_back(orient(frame, stream.orientation));
+    while (frames.size() < indices.size() && indices[frames.size()] == index) {
+      Image& kept = frames.emplace_back(orient(frame, stream.orientation));
+      if (resizing) kept = resize(kept, resizing->size, resizing->filter);
+    }
   }
   return frames;
 }
 
-void check_choice(const std::vector<int>& indices, const VideoInfo& info, int64_t max_pixels) {
+void check_choice(const FrameChoice& choice, const VideoInfo& info, int64_t max_pixels) {
+  const std::vector<int>& indices = choice.indices;
+  const Size size = choice.resizing ? choice.resizing->size : info.size;
   if (!std::ranges::is_sorted(indices) || indices.front() < 0 || indices.back() >= info.frames)
     throw Error("the chosen frames are not in order among its {}", info.frames);
-  if (std::ssize(indices) > max_pixels / info.size.pixels()) {
+  if (std::ssize(indices) > max_pixels / size.pixels()) {
     throw Error("{} of its frames have {} x {} pixels each, and the limit for all is {}",
-                indices.size(), info.size.width, info.size.height, max_pixels);
+                indices.size(), size.width, size.height, max_pixels);
   }
 }
 
 }  // namespace
 
 std::vector<Image> decode_video(std::string_view file, const VideoLimits& limits,
-                                const std::function<std::vector<int>(const VideoInfo&)>& choose) {
+                                const std::function<FrameChoice(const VideoInfo&)>& choose) {
   const FileType type = file_type(file);
   const bool is_known =
       type == FileType::mp4 || type == FileType::matroska || type == FileType::avi;
   if (!is_known && type != FileType::unknown) throw unsupported(type, kFormats);
 
-  const Ffmpeg ffmpeg(file, "video", limits.frame_pixels, limits.time);
+  const Ffmpeg ffmpeg(file, "video", limits.frame_pixels, limits.deadline);
   for (const Count count : {Count::packets, Count::decoded_frames}) {
     const VideoStream stream = probe_video(ffmpeg, count);
     if (stream.frames == 0 || stream.size.pixels() == 0) {
@@ -82,10 +87,10 @@ std::vector<Image> decode_video(std::string_view file, const VideoLimits& limits
     const VideoInfo info{stream.orientation.of(stream.size), stream.frames, stream.rate};
     check_size(info.size, limits.frame_pixels);
     check_duration(info.frames / info.rate, limits.seconds);
-    const std::vector<int> indices = choose(info);
-    if (indices.empty()) return {};
-    check_choice(indices, info, limits.kept_pixels);
-    if (auto frames = read_frames(ffmpeg, stream, indices)) return std::move(*frames);
+    const FrameChoice choice = choose(info);
+    if (choice.indices.empty()) return {};
+    check_choice(choice, info, limits.kept_pixels);
+    if (auto frames = read_frames(ffmpeg, stream, choice)) return std::move(*frames);
   }
   throw Error("the video is damaged");
 }

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
-#include "media/image.h"
+#include "media/deadline.h"
+#include "media/resize.h"
 
 namespace quire::media {
 
@@ -18,15 +19,20 @@ struct VideoInfo {
 
 struct VideoLimits {
   int64_t frame_pixels;
-  int64_t kept_pixels;             // Of all the chosen frames together.
-  double seconds;                  // The length of the video.
-  std::chrono::milliseconds time;  // How long the whole call may take.
+  int64_t kept_pixels;  // Of all the chosen frames together, once resized.
+  double seconds;       // The length of the video.
+  Deadline deadline;
 };
 
-// Runs the programs ffprobe and ffmpeg. `choose` gives the rising indices of the frames to keep,
-// and may repeat one. It may throw. The result has an image for each index. If the video proves to
-// have fewer frames than it seemed to, `choose` is called once more, and that choice counts.
+struct FrameChoice {
+  std::vector<int> indices;          // They rise, and one may repeat.
+  std::optional<Resizing> resizing;  // Done to each frame as it is decoded.
+};
+
+// Runs the programs ffprobe and ffmpeg. `choose` gives the frames to keep, and may throw. The
+// result has an image for each index. If the video proves to have fewer frames than it seemed to,
+// `choose` is called once more, and that choice counts.
 std::vector<Image> decode_video(std::string_view file, const VideoLimits& limits,
-                                const std::function<std::vector<int>(const VideoInfo&)>& choose);
+                                const std::function<FrameChoice(const VideoInfo&)>& choose);
 
 }  // namespace quire::media

@@ -1,10 +1,25 @@
 #include "models/experts.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
+#include "base/error.h"
+
 namespace quire::models {
+namespace {
+
+bool fits(const Weights& weights, const Dense& dense) {
+  try {
+    weights.check(dense.weight);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
 
 ExpertSizes read_expert_sizes(const Config& config, ExpertKeys keys) {
   // transformers 5 saves some families' count under this other name.
@@ -20,21 +35,34 @@ std::vector<op::Mixture::Expert> declare_experts(const Decoder& d, const Scope& 
                                                  ExpertSizes sizes, ExpertNames names) {
   const int size = sizes.size;
   const int width = d.hidden_size();
-  const auto stacked = [&](std::string_view name, int outputs, int inputs) {
-    return Dense{{(scope / name).name(), WeightSpec::Role::matrix, outputs, inputs}};
+  const auto stacked = [&](std::string_view name, int outputs, int inputs, int index, bool turned) {
+    if (turned) std::swap(outputs, inputs);
+    const WeightSpec one =
+        WeightSpec{(scope / name).name(), WeightSpec::Role::matrix, outputs, inputs}.one_of(
+            sizes.count, index);
+    return Dense{turned ? one.transposed() : one};
   };
-  const Dense all_up = stacked("gate_up_proj", 2 * size, width);
-  const Dense all_down = stacked("down_proj", width, size);
-  const bool is_stacked = d.weights().has(all_up.weight.name);
+  const auto up_of = [&](int index, bool turned) {
+    return stacked("gate_up_proj", 2 * size, width, index, turned);
+  };
+  const auto down_of = [&](int index, bool turned) {
+    return stacked("down_proj", width, size, index, turned);
+  };
+  const bool is_stacked = d.weights().has((scope / "gate_up_proj").name());
+  // Qwen3-VL stacks them inputs first. One of the two may be square, but not both.
+  const auto both_fit = [&](bool turned) {
+    return fits(d.weights(), up_of(0, turned)) && fits(d.weights(), down_of(0, turned));
+  };
+  const bool is_turned = is_stacked && !both_fit(false) && both_fit(true);
 
   Program& program = scope.program();
   std::vector<op::Mixture::Expert> experts;
   for (const Scope& expert : scope.numbered(sizes.count)) {
     if (is_stacked) {
-      const Dense both = all_up.one_of(sizes.count, expert.index());
+      const Dense both = up_of(expert.index(), is_turned);
       experts.push_back({declare(program, both.slice(0, size)),
                          declare(program, both.slice(size, size)),
-                         declare(program, all_down.one_of(sizes.count, expert.index()))});
+                         declare(program, down_of(expert.index(), is_turned))});
     } else {
       experts.push_back({declare(program, (expert / names[0]).dense(size, width, false)),
                          declare(program, (expert / names[1]).dense(size, width, false)),

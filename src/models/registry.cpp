@@ -13,7 +13,7 @@ namespace quire::models {
 using ModelFunction = Model(const Blueprint&);
 ModelFunction bert, deepseek_v2, deepseek_v3, gemma2, gemma3, gemma4, gemma4_unified, glm, glm4,
     gpt2, gpt_oss, granite, llama, mamba2, mistral, mixtral, opt, phi3, qwen2, qwen2_moe, qwen3,
-    qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, roberta, whisper;
+    qwen3_5, qwen3_5_moe, qwen3_moe, qwen3_next, qwen3_vl_moe, roberta, whisper;
 ModelFunction deepseek_mtp, qwen_mtp, qwen_moe_mtp;
 
 namespace {
@@ -49,6 +49,7 @@ constexpr std::array kFamilies{
     Family{"Qwen3Moe", "qwen3_moe", qwen3_moe},
     Family{"Qwen3Next", "qwen3_next", qwen3_next, none, qwen_moe_mtp},
     Family{"Qwen3VL", "qwen3_vl_text", qwen3},
+    Family{"Qwen3VLMoe", "qwen3_vl_moe_text", qwen3_vl_moe},
     Family{"Qwen3_5", "qwen3_5_text", qwen3_5, none, qwen_mtp},
     Family{"Qwen3_5Moe", "qwen3_5_moe_text", qwen3_5_moe, none, qwen_moe_mtp},
     Family{"Roberta", "roberta", roberta, encoder},

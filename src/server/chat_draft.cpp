@@ -4,8 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "server/workers.h"
-#include "serving/conversation.h"
+#include "server/chat_media.h"
 
 namespace quire::server {
 namespace {
@@ -25,7 +24,8 @@ Json tools_of(const std::vector<ChatDraft::Function>& functions) {
 }
 
 // Calls `use` with the chat, which lasts no longer than that.
-auto with_chat(const ChatDraft& draft, const Options& options, auto use) {
+auto with_chat(const ChatDraft& draft, const Options& options, const http::Exchange& exchange,
+               auto use) {
   const Json messages = draft.transcript.messages();
   const Json tools = tools_of(draft.functions);
   Json variables = draft.template_variables != nullptr ? *draft.template_variables : Json::object();
@@ -39,7 +39,8 @@ auto with_chat(const ChatDraft& draft, const Options& options, auto use) {
   chat.variables = &variables;
   chat.turn = {.add_generation_prompt = !draft.continues,
                .continue_final_message = draft.continues};
-  const Workers::Aside aside(serving::has_attachments(messages));
+  chat.attachment_fields = draft.transcript.image_fields();
+  const Workers::Aside aside = step_aside(chat, exchange);
   return use(chat);
 }
 
@@ -64,14 +65,15 @@ void ChatDraft::add_function(const JsonNode& tool, std::string_view schema_key) 
   functions.push_back(std::move(function));
 }
 
-void ChatDraft::prepare(const Context& context, serving::Request& request) const {
-  with_chat(*this, context.options, [&](const serving::Chat& chat) {
+void ChatDraft::prepare(const Context& context, const http::Exchange& exchange,
+                        serving::Request& request) const {
+  with_chat(*this, context.options, exchange, [&](const serving::Chat& chat) {
     serving::prepare_chat(context.service, chat, request);
   });
 }
 
-int ChatDraft::count_tokens(const Context& context) const {
-  return with_chat(*this, context.options, [&](const serving::Chat& chat) {
+int ChatDraft::count_tokens(const Context& context, const http::Exchange& exchange) const {
+  return with_chat(*this, context.options, exchange, [&](const serving::Chat& chat) {
     return static_cast<int>(serving::tokenize_chat(context.service, chat).size());
   });
 }

@@ -36,8 +36,9 @@ struct ChatDraft {
   void add_function(const JsonNode& tool, std::string_view schema_key);
 
   // As serving::prepare_chat and serving::tokenize_chat.
-  void prepare(const Context& context, serving::Request& request) const;
-  int count_tokens(const Context& context) const;
+  void prepare(const Context& context, const http::Exchange& exchange,
+               serving::Request& request) const;
+  int count_tokens(const Context& context, const http::Exchange& exchange) const;
 };
 
 }  // namespace quire::server

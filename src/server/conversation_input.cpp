@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/chat_media.h"
 #include "server/errors.h"
 #include "server/routes.h"
 
@@ -57,29 +58,30 @@ Kind<const Json*> tools_kind() {
 }  // namespace
 
 Fields ConversationInput::fields() {
-  return {
-      field("messages", chat.messages, messages_kind(), "The conversation. Chat requires it."),
-      field("add_generation_prompt", add_generation_prompt, kind::boolean(),
-            "End the prompt with the start of the assistant's turn. On by default, unless the "
-            "final message is continued."),
-      field("continue_final_message", chat.turn.continue_final_message, kind::boolean(),
-            "Leave the last message open, for the model to go on with."),
-      field("tools", chat.tools, tools_kind(), "Functions that the model may call."),
-      field("tool_choice", chat.tool_choice, tool_choice_kind(),
-            "Whether the model must not, may or must call a tool.")
-          .defaults_to("\"auto\""),
-      field("documents", documents, kind::list_of_objects(), "Given to the template."),
-      field("chat_template_kwargs", template_variables, kind::object(kMaxTemplateVariables),
-            "Variables for the template. They win over `--default-chat-template-kwargs`."),
-      field(
-          "mm_processor_kwargs", chat.processor_changes, kind::object(kMaxTemplateVariables),
-          "Settings of the processor of images and video. They win over `--mm-processor-kwargs`."),
-      field("reasoning_effort", chat.reasoning_effort,
-            kind::one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"}),
-            "Given to the template. It also sets `enable_thinking`, if the request does not."),
-      field("chat_template", chat.template_source, kind::text(),
-            "Replaces the model's. Needs `--trust-request-chat-template`."),
-  };
+  return Fields{
+             field("messages", chat.messages, messages_kind(),
+                   "The conversation. Chat requires it."),
+             field(
+                 "add_generation_prompt", add_generation_prompt, kind::boolean(),
+                 "End the prompt with the start of the assistant's turn. On by default, unless the "
+                 "final message is continued."),
+             field("continue_final_message", chat.turn.continue_final_message, kind::boolean(),
+                   "Leave the last message open, for the model to go on with."),
+             field("tools", chat.tools, tools_kind(), "Functions that the model may call."),
+             field("tool_choice", chat.tool_choice, tool_choice_kind(),
+                   "Whether the model must not, may or must call a tool.")
+                 .defaults_to("\"auto\""),
+             field("documents", documents, kind::list_of_objects(), "Given to the template."),
+             field("chat_template_kwargs", template_variables, kind::object(kMaxTemplateVariables),
+                   "Variables for the template. They win over `--default-chat-template-kwargs`."),
+             field(
+                 "reasoning_effort", chat.reasoning_effort,
+                 kind::one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"}),
+                 "Given to the template. It also sets `enable_thinking`, if the request does not."),
+             field("chat_template", chat.template_source, kind::text(),
+                   "Replaces the model's. Needs `--trust-request-chat-template`."),
+         } +
+         media_fields(chat);
 }
 
 void ConversationInput::finish(const Options& options) {

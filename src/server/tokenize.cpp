@@ -1,11 +1,10 @@
 #include <algorithm>
 
+#include "server/chat_media.h"
 #include "server/conversation_input.h"
 #include "server/errors.h"
 #include "server/json_writer.h"
 #include "server/routes.h"
-#include "server/workers.h"
-#include "serving/conversation.h"
 #include "serving/planner.h"
 #include "serving/text_codec.h"
 
@@ -57,7 +56,7 @@ void tokenize(const Context& context, const ExchangePtr& exchange) {
   }
   if (!call.prompt) conversation.finish(context.options);
   conversation.chat.add_special_tokens = call.add_special_tokens.value_or(false);
-  const Workers::Aside aside(!call.prompt && serving::has_attachments(*conversation.chat.messages));
+  const Workers::Aside aside = step_aside(conversation.chat, *exchange);
   const serving::TextCodec& codec = context.service.codec();
   const std::vector<TokenId> tokens =
       call.prompt ? codec.encode(*call.prompt, call.add_special_tokens.value_or(true), "prompt")

@@ -14,8 +14,8 @@ constexpr size_t kMaxPieces = 200'000;
 
 Json parts_of(const std::vector<Transcript::Part>& all) {
   Json parts = Json::array();
-  for (const auto& [text, is_image] : all) {
-    const char* type = is_image ? "image_url" : "text";
+  for (const auto& [text, image_field] : all) {
+    const char* type = image_field.empty() ? "text" : "image_url";
     parts.push_back({{"type", type}, {type, text}});
   }
   return parts;
@@ -30,7 +30,7 @@ void Transcript::start(std::string_view role) {
 
 void Transcript::add(std::string_view role, Part part) {
   Message& message = message_of(role);
-  if (part.text.empty() && !part.is_image) return;
+  if (part.text.empty() && part.image_field.empty()) return;
   count(1, part.text.size());
   message.parts.push_back(std::move(part));
 }
@@ -57,6 +57,24 @@ void Transcript::add_result(std::string call_id, std::vector<Part> parts) {
 void Transcript::append(const Transcript& later) {
   count(later.pieces_, later.text_bytes_);
   messages_.insert(messages_.end(), later.messages_.begin(), later.messages_.end());
+}
+
+std::vector<std::string> Transcript::image_fields() const {
+  std::vector<std::string> fields;
+  for (const Message& message : messages_) {
+    for (const Part& part : message.parts) {
+      if (!part.image_field.empty()) fields.push_back(part.image_field);
+    }
+  }
+  return fields;
+}
+
+void Transcript::name_images(std::string_view field) {
+  for (Message& message : messages_) {
+    for (Part& part : message.parts) {
+      if (!part.image_field.empty()) part.image_field = field;
+    }
+  }
 }
 
 bool Transcript::ends_in_answer() const {

@@ -16,7 +16,7 @@ class Transcript {
  public:
   struct Part {
     std::string text;
-    bool is_image = false;  // The text is then its URL.
+    std::string image_field;  // If set, this is an image, and the text is its URL. For errors.
   };
 
   // Starts a message even if the last has the same role.
@@ -30,6 +30,9 @@ class Transcript {
   void add_result(std::string call_id, std::vector<Part> parts);
 
   void append(const Transcript& later);
+
+  std::vector<std::string> image_fields() const;
+  void name_images(std::string_view field);
 
   bool empty() const { return messages_.empty(); }
   // Whether it ends in text of the assistant's, which the model could go on with.

@@ -6,13 +6,11 @@ namespace quire::server {
 
 namespace {
 
-constexpr int kMostAside = 32;
-
 thread_local Workers* current = nullptr;
 
 }  // namespace
 
-Workers::Workers(int count) : count_(count) {
+Workers::Workers(int count, int most_aside) : count_(count), most_aside_(most_aside) {
   for (int i = 0; i < count; ++i) add_thread();
 }
 
@@ -28,7 +26,7 @@ void Workers::add_thread() {
 Workers::Aside::Aside(bool is_wanted) {
   if (!is_wanted || current == nullptr) return;
   const std::scoped_lock lock(current->mutex_);
-  if (current->aside_ == kMostAside || current->is_closing_) return;
+  if (current->aside_ == current->most_aside_ || current->is_closing_) return;
   if (std::ssize(current->threads_) <= current->count_ + current->aside_) current->add_thread();
   workers_ = current;
   ++workers_->aside_;

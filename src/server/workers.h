@@ -15,11 +15,11 @@ namespace quire::server {
 // Threads for what may take long, such as tokenizing, so that it holds up no stream and no probe.
 class Workers {
  public:
-  explicit Workers(int count);
+  explicit Workers(int count, int most_aside = 0);
   ~Workers();
 
   // While this lasts, the task that made it does not count against its workers, so others need not
-  // wait for its downloads or its decoding. Only so many tasks can step aside at once.
+  // wait for its downloads or its decoding. Past `most_aside` tasks at once, it has no effect.
   class Aside {
    public:
     explicit Aside(bool is_wanted = true);
@@ -44,6 +44,7 @@ class Workers {
   void release(size_t key);
 
   int count_;
+  int most_aside_;
   int busy_ = 0;
   int aside_ = 0;
   bool is_closing_ = false;
@@ -56,8 +57,9 @@ class Workers {
 
 // Each kind of work has its own queue, so that a flood of one does not hold up the others.
 struct Lanes {
-  Workers small_bodies{8};
-  Workers large_bodies{2};  // Few, because reading a body takes many times its size in memory.
+  Workers small_bodies{8, 1024};
+  // Few, because reading a body takes many times its size in memory.
+  Workers large_bodies{2, 128};
   Workers grammars{2};
   Workers replies{4};
 };

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/page_pool.h"
+
 namespace quire::serving {
 namespace {
 
@@ -29,9 +31,13 @@ Balancer::Marks Balancer::mark(const engine::Request& request) const {
   if (!shares_prefixes_) return marks;
   const std::hash<std::string_view> hash;
   uint64_t mark = hash(request.cache_salt) + (request.adapter ? request.adapter->serial : 0);
+  if (request.media.source) mark ^= engine::FirstWord()(request.media.source->digest);
   for (size_t first = 0; first + kBlockTokens < request.prompt.size(); first += kBlockTokens) {
     mark = scramble(mark) ^ hash({reinterpret_cast<const char*>(&request.prompt[first]),
                                   kBlockTokens * sizeof(TokenId)});
+    for (const engine::Insert& insert :
+         request.media.within({static_cast<int>(first), kBlockTokens}))
+      mark = scramble(mark) ^ engine::FirstWord()(insert.item->digest);
     marks.push_back(mark);
   }
   return marks;

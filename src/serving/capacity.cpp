@@ -80,18 +80,19 @@ StepLimits choose_limits(const EngineOptions& options, const DeviceInfo& device,
                 whole ? "as this model takes each prompt whole" : "without chunked prefill",
                 limits.tokens, limits.context);
   }
-  const int whole_item = model.items.attends_both_ways ? model.items.features : 0;
-  if (limits.tokens < whole_item) {
-    log::warning("Raising --max-num-batched-tokens to {}, as a step takes an image whole",
-                 whole_item);
-    limits.tokens = whole_item;
-  }
   limits.rows = std::min(options.max_sequences.value_or(device.step_rows), limits.tokens);
+  // Without room beside the sequences that decode, an image would wait until they have all ended.
+  const int with_image = model.items.attends_both_ways ? model.items.features + limits.rows : 0;
+  if (limits.tokens < with_image) {
+    log::warning("Raising --max-num-batched-tokens to {}, as a step takes an image whole",
+                 with_image);
+    limits.tokens = with_image;
+  }
   // A vector is far smaller than a row of logits.
   limits.outputs = model.program.pools
                        ? limits.tokens
                        : std::clamp(min_outputs(device), limits.rows, limits.tokens);
-  limits.outputs = std::max(limits.outputs, whole_item);
+  limits.outputs = std::max(limits.outputs, with_image);
   return limits;
 }
 

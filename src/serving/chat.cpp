@@ -68,7 +68,9 @@ Rendering render(const Service& service, const Chat& chat) {
   result.thinking = thinking_switch(variables);
   result.attachments = {find_attachments(*chat.messages), chat.processor_changes,
                         chat.is_cancelled};
-  const std::vector<Attachment>& list = result.attachments.list;
+  std::vector<Attachment>& list = result.attachments.list;
+  for (size_t i = 0; i < std::min(list.size(), chat.attachment_fields.size()); ++i)
+    list[i].field = chat.attachment_fields[i];
   result.prompt =
       result.format.render(*chat.messages, std::move(variables), chat.turn,
                            list.empty() ? Placeholders{} : placeholders_for(service, list));

@@ -32,6 +32,7 @@ struct Chat {
   bool add_special_tokens = false;
   std::optional<std::string> template_source;  // Replaces the model's chat template.
   const Json* processor_changes = nullptr;     // An object, for its images and videos.
+  std::vector<std::string> attachment_fields;  // If set, what errors call those, in order.
   std::function<bool()> is_cancelled;          // May be empty.
 };
 

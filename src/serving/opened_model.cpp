@@ -78,7 +78,15 @@ OpenedModel open_model(const std::filesystem::path& path, const EngineOptions& o
     sight.lack = "the server was started for text alone";
   } else if (has_encoder) {
     try {
-      sight.vision = models::open_vision(config, path, options.vision.processor_changes);
+      sight.vision = models::open_vision(config, path, "");
+    } catch (const Error& fault) {
+      sight.lack = fault.what();
+    }
+  }
+  if (sight.vision) {
+    // A fault in the user's settings does stop the start.
+    sight.vision = models::open_vision(config, path, options.vision.processor_changes);
+    try {
       reloader = load(sight.vision);
     } catch (const Error& fault) {
       sight = {.lack = fault.what()};

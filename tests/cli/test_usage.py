@@ -100,6 +100,8 @@ def test_what_is_not_built_is_refused_by_name(quire):
         (["serve", "./absent", "--max-modle-len=1"], "did you mean --max-model-len?"),
         (["serve", "./absent", "--gpu-memory-utilization", "90"], "at most 1"),
         (["serve", "./absent", "--port", "1\n\x1b[2J"], "must be an integer"),
+        (["serve", "./absent", "--limit-mm-per-prompt", '{"images":0}'], "the kinds are image"),
+        (["serve", "./absent", "--limit-mm-per-prompt", "image=2,video=-1"], "give video a count"),
         (["bench", "latency", "./absent", "--output-json", "absent/x.json"], "folder that exists"),
     ],
 )

@@ -51,7 +51,7 @@ Reply reply_with(const Image& image) {
 Reply video(const Json& request, const std::string& file) {
   const VideoLimits limits{request.value("frame_pixels", 1 << 22),
                            request.value("kept_pixels", 1 << 28), request.value("seconds", 600.0),
-                           milliseconds(request.value("milliseconds", 60000))};
+                           Deadline(milliseconds(request.value("milliseconds", 60000)))};
   Reply reply;
   const std::vector<Image> frames = decode_video(file, limits, [&](const VideoInfo& info) {
     std::vector<int> indices = request.at("indices");
@@ -59,7 +59,7 @@ Reply video(const Json& request, const std::string& file) {
     reply.facts = {{"frames", info.frames},
                    {"rate", info.rate},
                    {"shape", {indices.size(), info.size.height, info.size.width, 3}}};
-    return indices;
+    return FrameChoice{indices};
   });
   for (const Image& frame : frames) reply.bytes += bytes_of(frame.rgb);
   return reply;
@@ -84,8 +84,8 @@ Reply fetch_url(const Json& request, const std::string& url) {
     const auto end = Clock::now() + milliseconds(request.value("cancel_after", 0));
     policy.is_cancelled = [end] { return Clock::now() >= end; };
   }
-  Fetched fetched = fetch(url, policy);
-  return {{{"type", fetched.type}, {"asked", asked}}, std::move(fetched.bytes)};
+  std::string bytes = fetch(url, policy);
+  return {{{"asked", asked}}, std::move(bytes)};
 }
 
 Reply call(const Json& request, const std::string& input) {

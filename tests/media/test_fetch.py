@@ -124,12 +124,10 @@ def test_data_urls(probe):
         urls = ["DATA:Image/PNG;a=b;BASE64," + form for form in forms]
         for url in [*urls, "data:image/png," + quote(content)]:
             assert probe.fetch(url, max_bytes=length) == content
-            assert probe.facts["type"] == "image/png"
             if length:
                 assert "larger than the limit" in refusal(probe.fetch, url, max_bytes=length - 1)
     assert probe.fetch("data:video/webm;codecs=vp8,opus;base64,QQ==") == b"A"
     assert probe.fetch("data:,5%;base64,%4") == b"5%;base64,%4"
-    assert probe.facts["type"] == ""
 
 
 def test_malformed_urls(probe):
@@ -177,7 +175,7 @@ def test_files_outside_look_like_missing_ones(probe, tmp_path):
 
 def test_download(get, probe, site):
     assert get(site.url("a b/é%20?q=%2F", "Egret.localhost"), max_bytes=1000) == CONTENT
-    assert (probe.facts["type"], probe.facts["asked"]) == ("image/png", ["egret.localhost"])
+    assert probe.facts["asked"] == ["egret.localhost"]
     ((address, path, headers),) = site.requests
     assert (address, path.lower()) == ("127.0.0.2", "/a%20b/%c3%a9%20?q=%2f")
     assert headers["Host"].lower() == f"egret.localhost:{site.port}"

@@ -109,7 +109,8 @@ def test_video_as_frames(build_dir, oracles, family, target):
 def test_video_from_a_file(build_dir, oracles, family, tmp_path):
     oracle = oracles(family)
     frames = numpy.stack([picture(64, 96, seed) for seed in range(37)])
-    command = f"ffmpeg -v error -f rawvideo -pix_fmt rgb24 -s 96x64 -r 10 -i - -c:v ffv1 -pix_fmt bgr0 {tmp_path}/a.mkv"
+    command = "ffmpeg -v error -f rawvideo -pix_fmt rgb24 -s 96x64 -r 10 -i -"
+    command += f" -c:v ffv1 -pix_fmt bgr0 {tmp_path}/a.mkv"
     subprocess.run(command.split(), input=frames.tobytes(), check=True)
     url = data_url((tmp_path / "a.mkv").read_bytes(), "video/x-matroska")
     messages = [user({"type": "video_url", "video_url": {"url": url}}, "What happens?")]

@@ -209,7 +209,7 @@ def test_progress_is_shown(llm, capsys):
         ("\ud800", {}, ValueError, "surrogate"),
         (b"Moss", {}, TypeError, "Bytes"),
         ([1.5], {}, TypeError, "A prompt is"),
-        ({"prompt": "a", "multi_modal_data": {"image": 1}}, {}, ValueError, "multi_modal_data"),
+        ({"prompt": "a", "multi_modal_data": {"image": b"a"}}, {}, ValueError, "takes no image"),
         ("a", {"lora_request": LoRARequest("a", 1, "b")}, ValueError, "enable_lora"),
         ("a", {"sampling_params": [SamplingParams()] * 2}, ValueError, "2 entries"),
         ("a", {"sampling_params": {"n": 1}}, TypeError, "SamplingParams"),

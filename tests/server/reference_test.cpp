@@ -9,6 +9,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "server/anthropic/messages.h"
+#include "server/audio/transcriptions.h"
 #include "server/pooling/pooling.h"
 #include "server/responses/responses.h"
 #include "server/routes.h"
@@ -46,6 +47,7 @@ TEST(Reference, ListsTheFieldsAsTheyAreDeclared) {
                             {"score", pooling::describe_score()},
                             {"rerank", pooling::describe_rerank()}});
   check_page("responses.md", {{"responses", responses::describe_fields()}});
+  check_page("speech.md", {{"audio", audio::describe_fields()}});
   check_page("messages.md", {{"prompt", anthropic::describe_prompt()},
                              {"generation", anthropic::describe_generation()}});
 }

@@ -2,16 +2,20 @@
 
 import base64
 import contextlib
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import anthropic
+import httpx
 import pytest
+from PIL import Image
 from support.checkpoints import CHAT_TEMPLATE, copy_checkpoint
 from support.ranks import metric
-from support.server import serve
+from support.server import launch, serve
 from support.vision import SIGHTS, data_url, file_of, image_part, picture, user
 
 RED, BLUE = file_of(picture(84, 112, 1)), file_of(picture(84, 112, 2))
@@ -211,9 +215,9 @@ def test_slow_downloads_hold_up_no_other_request(build_dir, folder):
     with (
         serve(build_dir, folder, *FLAGS, *flags, env={"VLLM_IMAGE_FETCH_TIMEOUT": "60"}) as server,
         web_server(release) as (url, asked),
-        ThreadPoolExecutor(20) as pool,
+        ThreadPoolExecutor(50) as pool,
     ):
-        slow = [pool.submit(chat, server, at(url)) for _ in range(20)]
+        slow = [pool.submit(chat, server, at(url)) for _ in range(50)]
         deadline = time.monotonic() + 20
         while len(asked) < len(slow) and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -225,6 +229,68 @@ def test_slow_downloads_hold_up_no_other_request(build_dir, folder):
         assert "--allowed-media-domains" in refusal(
             chat(server, at(url.replace("127.0.0.1", "localhost")))
         )
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "responses", "messages"])
+def test_a_client_that_leaves_ends_its_downloads(build_dir, folder, route):
+    release = threading.Event()
+    with (
+        serve(build_dir, folder, *FLAGS, "--allow-private-media-addresses") as server,
+        web_server(release) as (url, asked),
+    ):
+        body = {
+            "chat/completions": {"messages": [user(*[at(url)] * 3)]},
+            "responses": {"input": [user(*[{"type": "input_image", "image_url": url}] * 3)]},
+            "messages": {
+                "max_tokens": 1,
+                "messages": [user(*[{"type": "image", "source": {"type": "url", "url": url}}] * 3)],
+            },
+        }[route]
+        with pytest.raises(httpx.ReadTimeout):
+            server.http.post(f"{server.url}/v1/{route}", json=body, timeout=0.5)
+        time.sleep(0.3)
+        release.set()
+        time.sleep(0.3)
+        assert len(asked) == 1
+
+
+def test_frames_shrink_as_they_are_decoded(build_dir, folder):
+    frames = [data_url(file_of(Image.new("1", (3000, 3000))))] * 24  # 648 MB in all.
+    with serve(build_dir, folder, *FLAGS) as server:
+        assert answer(chat(server, {"type": "video", "video": frames}))
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        if not server.has_library("san.so"):
+            assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 400_000
+
+
+def test_responses_takes_settings_and_names_its_own_parts(seer):
+    def ask(url, **fields):
+        image = {"type": "input_image", "image_url": url}
+        return seer.post("/v1/responses", input=[user(image)], max_output_tokens=1, **fields)
+
+    def tokens(**fields):
+        return ask(data_url(RED), **fields).json()["usage"]["input_tokens"]
+
+    assert tokens(mm_processor_kwargs={"max_pixels": 3136}) == tokens() - 12 + 2
+    assert "media_io_kwargs" in refusal(ask(data_url(RED), media_io_kwargs={"video": {}}))
+    assert refusal(ask("data:,", instructions="Be brief.")).startswith("input[0].content[0] ")
+
+
+def test_a_mistyped_setting_stops_the_start(build_dir, folder):
+    with launch(build_dir, folder, *FLAGS, "--mm-processor-kwargs.max_pixel", 9) as server:
+        assert server.process.wait(60) != 0
+        assert "max_pixel" in server.log()
+
+
+def test_a_whole_image_does_not_wait_for_other_answers(build_dir, tmp_path):
+    folder = SIGHTS["gemma3"].write(tmp_path)
+    with serve(build_dir, folder, *FLAGS, "--max-num-batched-tokens", 8) as server:
+        body = {"prompt": "Moss", "max_tokens": 2000, "ignore_eos": True, "stream": True}
+        with server.http.stream("POST", f"{server.url}/v1/completions", json=body) as long:
+            next(lines := long.iter_lines())
+            assert answer(chat(server, image_part(RED)))
+            assert metric(server, "generation_tokens_total")[0] < 2000
+            lines.close()
 
 
 def test_a_template_that_knows_no_parts_gets_the_placeholder(build_dir, folder):

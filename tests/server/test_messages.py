@@ -180,7 +180,7 @@ def test_cached_tokens_are_not_input_tokens(tiny):
     )
 
 
-IMAGE = {"type": "image", "source": {}}
+IMAGE = {"type": "image", "source": {"type": "base64", "data": ""}}
 
 
 @pytest.mark.parametrize(
@@ -189,10 +189,10 @@ IMAGE = {"type": "image", "source": {}}
         ({"max_tokens": None}, "max_tokens is required"),
         ({"max_tokens": 70000}, "This model's maximum context length is 65536 tokens."),
         ({"messages": []}, "messages cannot be empty"),
-        ({"messages": user([IMAGE])}, 'messages[0].content[0].type is "image"'),
+        ({"messages": user([IMAGE])}, "messages[0].content[0] cannot be used"),
         (
             {"messages": user([{"type": "tool_result", "tool_use_id": "1", "content": [IMAGE]}])},
-            'messages[0].content[0].content[0].type is "image"',
+            "messages[0].content[0].content[0] cannot be used",
         ),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
         ({"tools": [{"type": "web_search_20250305", "name": "x"}]}, "web_search_20250305"),

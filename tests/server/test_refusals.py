@@ -80,7 +80,7 @@ def test_faults_within_or_between_fields(tiny):
         return tiny.post(CHAT, **BASES[CHAT] | fields)
 
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
-    assert "image_url" in refused(chat(messages=user([image])), "messages[0].content[0].type")
+    assert "takes no image" in refused(chat(messages=user([image])), "messages[0].content[0]")
     refused(chat(logprobs=True, top_logprobs=21, stream=True), "top_logprobs")
     refused(chat(messages=user([""] * 100_001)), "messages")
     refused(chat(prompt_logprobs=1, stream=True), "prompt_logprobs")

@@ -180,12 +180,13 @@ def test_damaged_forms_and_other_routes(whisper):
 def test_real_model_in_a_batch_file(build_dir, folder, tmp_path):
     body = {"file_url": data_url(speak(SENTENCES[2]), "audio/wav"), "language": "en"}
     line = {"custom_id": "a", "method": "POST", "url": ROUTE, "body": body}
-    (tmp_path / "in").write_text(json.dumps(line))
+    other = line | {"custom_id": "b", "body": body | {"response_format": "srt"}}
+    (tmp_path / "in").write_text(f"{json.dumps(line)}\n{json.dumps(other)}")
     files = ["-i", tmp_path / "in", "-o", tmp_path / "out"]
     subprocess.run(
         [build_dir / "quire", "run-batch", "--model", folder, "--device", "cpu", *files], check=True
     )
-    assert (
-        "water to the station"
-        in json.loads((tmp_path / "out").read_text())["response"]["body"]["text"]
-    )
+    results = (tmp_path / "out").read_text().splitlines()
+    as_json, as_cues = (json.loads(one)["response"]["body"] for one in results)
+    assert "water to the station" in as_json["text"]
+    assert as_cues.startswith("1\n00:00:00,000 --> ")

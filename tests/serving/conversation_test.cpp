@@ -48,7 +48,7 @@ TEST(Conversation, GivesThePathOfAFault) {
   EXPECT_EQ(normalize("7"), "messages[0]");
   EXPECT_EQ(normalize(R"({"content":"x"})"), "messages[0].role");
   EXPECT_EQ(normalize(R"({"role":"user","content":7})"), "messages[0].content");
-  EXPECT_EQ(normalize(R"({"role":"user","content":["a",{"type":"image_url"}]})"),
+  EXPECT_EQ(normalize(R"({"role":"user","content":["a",{"type":"file"}]})"),
             "messages[0].content[1].type");
   EXPECT_EQ(normalize(R"({"role":"a","tool_calls":[{"function":{"name":"f","arguments":"{"}}]})"),
             "messages[0].tool_calls[0].function.arguments");

@@ -203,6 +203,11 @@ CASES = {
         MROPE | {"head_dim": 56},
         wrapper=("qwen3_vl", {"vision_config": QWEN_VISION}),
     ),
+    "qwen3-vl-moe": Case(
+        "qwen3_vl_moe_text",
+        MROPE | QWEN_EXPERTS | {"head_dim": 56},
+        wrapper=("qwen3_vl_moe", {"vision_config": QWEN_VISION}),
+    ),
     "phi3": Case("phi3", PHI | WINDOW),
     "phi4-mini": Case(
         "phi3",

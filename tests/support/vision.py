@@ -18,6 +18,7 @@ TOKENS = [
     *["<end_of_utterance>", "<global-img>"],
 ]
 IDS = {token: 300 + index for index, token in enumerate(TOKENS)}
+MEDIA_IDS = tuple(IDS.values())
 
 VIT = {
     "hidden_size": 144,
@@ -153,6 +154,16 @@ SIGHTS = {
             "qwen3_vl",
             THIRD_TOWER | {"deepstack_visual_indexes": [0, 1]},
             sections("qwen3-vl", [12, 8, 8]),
+            **QWEN_IDS,
+        ),
+        qwen("Qwen3VLProcessor", "Qwen3VLVideoProcessor", 16),
+    ),
+    "qwen3-vl-moe": Sight(
+        wrapped(
+            "qwen3-vl-moe",
+            "qwen3_vl_moe",
+            THIRD_TOWER | {"deepstack_visual_indexes": [0, 1]},
+            sections("qwen3-vl-moe", [12, 8, 8]),
             **QWEN_IDS,
         ),
         qwen("Qwen3VLProcessor", "Qwen3VLVideoProcessor", 16),
@@ -294,7 +305,7 @@ class SeeingOracle(Oracle):
         return [run(model) for model in self.models]
 
 
-def ask_chat(server, messages, banned=IDS.values(), **fields):
+def ask_chat(server, messages, banned=MEDIA_IDS, **fields):
     """The logprobs of a prompt and its answer, in the form of a completion's."""
     reply = server.post(
         "/v1/chat/completions",

@@ -10,7 +10,8 @@ namespace quire::cuda {
 
 Features::Features(const Program& program, const CompileOptions& options) {
   if (!program.encoder) return;
-  constexpr std::string_view kPurpose = "the encoder's results";
+  constexpr std::string_view kPurpose =
+      "the encoder's results (for speech, --max-num-seqs bounds them)";
   const MediaLimits& limits = options.media;
   const int64_t rows = int64_t{limits.pages} * limits.page_rows;
   memory_.width = (*program.encoder)[program.encoder->result].width;

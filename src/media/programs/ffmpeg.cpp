@@ -31,8 +31,11 @@ Descriptor in_memory(std::string_view bytes) {
 }  // namespace
 
 Ffmpeg::Ffmpeg(std::string_view file, std::string_view format, int64_t frame_pixels,
-               std::chrono::milliseconds time)
-    : format_(format), frame_pixels_(frame_pixels), deadline_(time), file_(in_memory(file)) {}
+               Deadline deadline)
+    : format_(format),
+      frame_pixels_(frame_pixels),
+      deadline_(std::move(deadline)),
+      file_(in_memory(file)) {}
 
 Process Ffmpeg::probe(const Arguments& options) const { return start({"ffprobe"}, options); }
 

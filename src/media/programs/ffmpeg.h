@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -17,8 +16,7 @@ class Ffmpeg {
   using Arguments = std::vector<std::string>;
 
   // `format` is the name for messages.
-  Ffmpeg(std::string_view file, std::string_view format, int64_t frame_pixels,
-         std::chrono::milliseconds time);
+  Ffmpeg(std::string_view file, std::string_view format, int64_t frame_pixels, Deadline deadline);
 
   Process probe(const Arguments& options) const;
   Process convert(const Arguments& output_options) const;

@@ -8,12 +8,12 @@
 #include <thread>
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
 #include "base/environment.h"
-#include "base/error.h"
 
 namespace quire::media {
 namespace {
@@ -64,15 +64,8 @@ pid_t spawn(std::vector<std::string> command, int input, int output) {
 
 }  // namespace
 
-milliseconds Deadline::time_left() const {
-  const auto spent = std::chrono::floor<milliseconds>(std::chrono::steady_clock::now() - start_);
-  if (spent >= time_)
-    throw Error("decoding it takes longer than {:g} s", static_cast<double>(time_.count()) / 1000);
-  return time_ - spent;
-}
-
 Process::Process(std::vector<std::string> command, const Descriptor& input, Deadline deadline)
-    : deadline_(deadline) {
+    : deadline_(std::move(deadline)) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
   output_ = Descriptor(ends[0]);
@@ -91,7 +84,7 @@ size_t Process::read(std::span<std::byte> out) {
   size_t done = 0;
   while (done < out.size()) {
     pollfd readable{.fd = output_.number(), .events = POLLIN};
-    const milliseconds wait = std::min(deadline_.time_left(), milliseconds(1000));
+    const milliseconds wait = std::min(deadline_.time_left(), milliseconds(100));
     if (poll(&readable, 1, static_cast<int>(wait.count())) <= 0) continue;
     const ssize_t count = ::read(output_.number(), &out[done], out.size() - done);
     if (count < 0 && errno == EINTR) continue;

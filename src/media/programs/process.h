@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -9,21 +8,10 @@
 
 #include <sys/types.h>
 
+#include "media/deadline.h"
 #include "media/descriptor.h"
 
 namespace quire::media {
-
-class Deadline {
- public:
-  explicit Deadline(std::chrono::milliseconds time) : time_(time) {}
-
-  // Throws if there is none.
-  std::chrono::milliseconds time_left() const;
-
- private:
-  std::chrono::milliseconds time_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 // A program from the PATH whose output is read. It gets no other descriptors than its input, and no
 // secrets from the environment. It is killed, if need be, and reaped when this ends.

@@ -1,10 +1,7 @@
 #include "media/programs/ffmpeg.h"
 
-#include <algorithm>
 #include <array>
 #include <bit>
-#include <chrono>
-#include <cmath>
 #include <cstdint>
 
 #include <endian.h>
@@ -27,9 +24,9 @@ struct AuHeader {
 
 }  // namespace
 
-void decode_with_ffmpeg(std::string_view file, std::string_view format, Recording& recording) {
-  const std::chrono::seconds time(std::lround(std::clamp(recording.max_seconds() / 10, 30., 600.)));
-  const Ffmpeg ffmpeg(file, format, /*frame_pixels=*/0, time);
+void decode_with_ffmpeg(std::string_view file, std::string_view format, const Deadline& deadline,
+                        Recording& recording) {
+  const Ffmpeg ffmpeg(file, format, /*frame_pixels=*/0, deadline);
   Process decoder =
       ffmpeg.convert({"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f", "au"});
   const auto fault = [&] { return Error("the {} file is damaged, or has no sound", format); };

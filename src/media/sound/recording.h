@@ -14,8 +14,6 @@ class Recording {
  public:
   Recording(int rate, double max_seconds) : rate_(rate), max_seconds_(max_seconds) {}
 
-  double max_seconds() const { return max_seconds_; }
-
   // `frames` is what the header claims, or 0.
   void start(int rate, int channels, int64_t frames);
   // Room for whole frames, for the decoder to fill.

@@ -151,7 +151,6 @@ void Exchange::take_header(std::string_view line) {
   if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
     const std::string name = lower_case(line.substr(0, colon));
     if (name == "location") reply_.location = trim(line.substr(colon + 1));
-    if (name == "content-type") reply_.content.type = mime_type(line.substr(colon + 1));
   }
   if (!trim(line).empty()) return;
 
@@ -164,7 +163,7 @@ void Exchange::take_header(std::string_view line) {
 }
 
 void Exchange::take_body(std::string_view bytes) {
-  std::string& body = reply_.content.bytes;
+  std::string& body = reply_.content;
   if (bytes.size() > policy_.max_bytes - body.size()) throw too_large(policy_.max_bytes);
   body += bytes;
 }

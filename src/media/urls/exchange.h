@@ -19,7 +19,7 @@ class Exchange {
   struct Reply {
     long status = 0;
     std::string location;
-    Fetched content;  // Read only if the status is a success.
+    std::string content;  // Read only if the status is a success.
 
     bool succeeded() const { return status >= 200 && status < 300; }
   };

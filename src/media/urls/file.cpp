@@ -41,7 +41,7 @@ bool is_under(const fs::path& path, const fs::path& folder) {
 
 }  // namespace
 
-Fetched fetch_file(std::string_view rest, const FetchPolicy& policy) {
+std::string fetch_file(std::string_view rest, const FetchPolicy& policy) {
   if (policy.local_root.empty())
     throw Error("file URLs are refused unless the server has --allowed-local-media-path");
   const fs::path path = path_of(rest);
@@ -72,7 +72,7 @@ Fetched fetch_file(std::string_view rest, const FetchPolicy& policy) {
   } catch (const Error&) {
     throw refusal();
   }
-  return {std::move(bytes)};
+  return bytes;
 }
 
 }  // namespace quire::media

@@ -25,7 +25,7 @@ bool is_redirect(long status) {
 
 }  // namespace
 
-Fetched fetch_http(std::string_view url, const FetchPolicy& policy) {
+std::string fetch_http(std::string_view url, const FetchPolicy& policy) {
   const auto start = std::chrono::steady_clock::now();
   WebUrl target(url);
   for (int redirects = 0;; ++redirects) {

@@ -33,12 +33,4 @@ std::string percent_decode(std::string_view text, size_t max_bytes) {
   return bytes;
 }
 
-std::string mime_type(std::string_view text) {
-  constexpr size_t kLongest = 255;
-  text = trim(text.substr(0, text.find(';')));
-  const bool is_type = text.size() <= kLongest && std::ranges::count(text, '/') == 1 &&
-                       std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; });
-  return is_type ? lower_case(text) : "";
-}
-
 }  // namespace quire::media

@@ -1,5 +1,5 @@
-// Qwen2-MoE and Qwen3-MoE: the attention of their dense namesakes, with mixtures of experts. The
-// former also has a shared expert.
+// Qwen2-MoE, Qwen3-MoE and Qwen3-VL-MoE: the attention of their dense namesakes, with mixtures of
+// experts. The first also has a shared expert.
 
 #include "models/experts.h"
 
@@ -11,6 +11,7 @@ Model build(Decoder& d, const AttentionOptions& attention, bool has_shared_exper
   for (const Scope& layer : d.layers(d / "model.layers")) {
     x += d.self_attention(layer / "self_attn", d.rms_norm(layer / "input_layernorm", x), attention);
     x = add_qwen_mlp(d, layer, x, has_shared_expert);
+    x = d.add_deep_features(layer, x);
   }
   return d.language_head(d / "lm_head", d / "model.norm", x);
 }
@@ -30,6 +31,14 @@ Model qwen3_moe(const Blueprint& blueprint) {
   Decoder d(blueprint, R"({"max_position_embeddings": 32768, "sliding_window": 4096})");
   d.assume_type(Decoder::LayerType::sliding,
                 [&](int) { return d.config().flag("use_sliding_window"); });
+  const bool bias = d.config().flag("attention_bias");
+  return build(d, {.qkv_bias = bias, .output_bias = bias, .qk_norm = true}, false);
+}
+
+Model qwen3_vl_moe(const Blueprint& blueprint) {
+  Decoder d(blueprint, R"({"max_position_embeddings": 128000, "rope_theta": 500000,
+                           "norm_topk_prob": true})");
+  d.config().require("norm_topk_prob", true, "only true is supported");
   const bool bias = d.config().flag("attention_bias");
   return build(d, {.qkv_bias = bias, .output_bias = bias, .qk_norm = true}, false);
 }

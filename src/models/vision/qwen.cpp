@@ -140,7 +140,8 @@ class Qwen final : public Vision {
     const Config settings = files_.image.with(changes, kImageDefaults, kChangeable);
     const media::Size grid = fit(image.size, shape_.unit(), pixel_range(settings));
     check_size(grid, 1, room);
-    return {{piece_of({&image, 1}, grid, settings)}};
+    const media::Image resized = media::resize(image, in_pixels(grid), filter_of(settings));
+    return {{piece_of({&resized, 1})}};
   }
 
   std::vector<int> choose_frames(const media::VideoInfo& video,
@@ -162,18 +163,23 @@ class Qwen final : public Vision {
     return indices;
   }
 
-  Passage read_video(const Clip& clip, const Json& changes, int room) const override {
+  media::Resizing size_frames(media::Size size, int count, const Json& changes,
+                              int room) const override {
     const Config settings = files_.video.with(changes, video_defaults(), kChangeable);
+    const int moments = ceil_div(count, shape_.frames);
+    const media::Size grid = video_grid(size, moments, settings);
+    check_size(grid, moments, room);
+    return {in_pixels(grid), filter_of(settings)};
+  }
+
+  Passage read_video(const Clip& clip) const override {
     const auto count = static_cast<int>(clip.frames.size());
     const int moments = ceil_div(count, shape_.frames);
-    const media::Size grid = video_grid(clip.frames.front().size, moments, settings);
-    check_size(grid, moments, room);
-
     Passage passage;
     for (int moment = 0; moment < moments; ++moment) {
       const Range frames{moment * shape_.frames,
                          std::min(shape_.frames, count - moment * shape_.frames)};
-      Passage::Piece piece = piece_of(frames.of(clip.frames), grid, settings);
+      Passage::Piece piece = piece_of(frames.of(clip.frames));
       if (!shape_.is_third()) {
         if (moment > 0)
           piece.delay = static_cast<int>(static_cast<float>(moment) * time_step(clip));
@@ -221,17 +227,16 @@ class Qwen final : public Vision {
     }
   }
 
+  media::Size in_pixels(media::Size grid) const {
+    return {grid.height * shape_.unit(), grid.width * shape_.unit()};
+  }
+
   // The last frame stands in for any that are missing.
-  Passage::Piece piece_of(std::span<const media::Image> frames, media::Size grid,
-                          const Config& settings) const {
-    std::vector<media::Image> resized;
-    for (const media::Image& frame : frames) {
-      resized.push_back(media::resize(
-          frame, {grid.height * shape_.unit(), grid.width * shape_.unit()}, filter_of(settings)));
-    }
-    std::vector<const media::Image*> all(shape_.frames, &resized.back());
-    for (size_t i = 0; i < resized.size(); ++i) all[i] = &resized[i];
-    return {seal(cut_into_patches(all, {shape_.patch, shape_.block, shape_.window})), grid.width};
+  Passage::Piece piece_of(std::span<const media::Image> frames) const {
+    std::vector<const media::Image*> all(shape_.frames, &frames.back());
+    for (size_t i = 0; i < frames.size(); ++i) all[i] = &frames[i];
+    return {seal(cut_into_patches(all, {shape_.patch, shape_.block, shape_.window})),
+            frames.front().size.width / shape_.unit()};
   }
 
   Config config_;

@@ -35,8 +35,12 @@ media::Size scaled(media::Size size, int longer, Adjust adjust) {
 
 media::Size first_size(media::Size size, const Config& settings) {
   if (!settings.flag("do_resize", true)) return size;
-  if (!settings.has_object("size") || !settings.find<Config>("size")->has("longest_edge"))
-    return size_in(settings, "size");
+  if (!settings.has_object("size") || !settings.find<Config>("size")->has("longest_edge")) {
+    size = size_in(settings, "size");
+    if (std::max(size.height, size.width) > kMaxSide)
+      settings.refuse("size", "a side may be at most 4096");
+    return size;
+  }
   const int longest = settings.find<Config>("size")->bounded("longest_edge", 1 << 20);
   size = scaled(size, longest, [](int side) { return std::max(side + side % 2, 1); });
   return longest <= kMaxSide ? size

@@ -29,6 +29,7 @@ constexpr auto kFamilies = std::to_array<VisionFamily>({
     {"qwen3_5", qwen3_5_vision},
     {"qwen3_5_moe", qwen3_5_vision},
     {"qwen3_vl", qwen3_vision},
+    {"qwen3_vl_moe", qwen3_vision},
     {"smolvlm", smolvlm_vision},
 });
 
@@ -39,9 +40,12 @@ std::vector<int> Vision::choose_frames(const media::VideoInfo& /*video*/,
   throw Error("this model takes no video");
 }
 
-Passage Vision::read_video(const Clip& /*clip*/, const Json& /*changes*/, int /*room*/) const {
+media::Resizing Vision::size_frames(media::Size /*size*/, int /*count*/, const Json& /*changes*/,
+                                    int /*room*/) const {
   throw Error("this model takes no video");
 }
+
+Passage Vision::read_video(const Clip& /*clip*/) const { throw Error("this model takes no video"); }
 
 std::shared_ptr<const Vision> open_vision(const Config& config, const std::filesystem::path& folder,
                                           std::string_view changes) {

@@ -37,9 +37,9 @@ struct Placeholder {
 
 // Frames of a video.
 struct Clip {
-  std::vector<media::Image> frames;
-  std::vector<int> indices;  // Of each, in the whole video.
-  int total;                 // The frames of that.
+  std::vector<media::Image> frames;  // Resized as `size_frames` says.
+  std::vector<int> indices;          // Of each, in the whole video.
+  int total;                         // The frames of that.
   double rate;
 };
 
@@ -63,9 +63,11 @@ class Vision {
   // `changes` is an object of the processor's settings. Each of these throws an Error, and does so
   // before the work if there would be more than `room` features. Any thread may call them.
   virtual Passage read_image(const media::Image& image, const Json& changes, int room) const = 0;
-  // These two need a placeholder for video.
+  // These three need a placeholder for video.
   virtual std::vector<int> choose_frames(const media::VideoInfo& video, const Json& changes) const;
-  virtual Passage read_video(const Clip& clip, const Json& changes, int room) const;
+  virtual media::Resizing size_frames(media::Size size, int count, const Json& changes,
+                                      int room) const;
+  virtual Passage read_video(const Clip& clip) const;
 
  protected:
   Traits traits_{};

@@ -68,7 +68,7 @@ void create_message(const Context& context, const ExchangePtr& exchange) {
   } else if (call.older_format != nullptr) {
     request.structure = structure_of({call.older_format, "output_format"});
   }
-  call.prompt.finish().prepare(context, request);
+  call.prompt.finish().prepare(context, *exchange, request);
 
   const std::string id = "msg_" + call.common.request_id.value_or(random_id());
   exchange->request().id = id;
@@ -81,7 +81,7 @@ void count_tokens(const Context& context, const ExchangePtr& exchange) {
   MessageCall call;
   const auto body = read_body(std::move(exchange->request().body), call.prompt_fields());
   context.check_model(call.common.model);
-  const int count = call.prompt.finish().count_tokens(context);
+  const int count = call.prompt.finish().count_tokens(context, *exchange);
   exchange->respond(
       {.body = json_object([&](JsonWriter& json) { json.member("input_tokens", count); })});
 }

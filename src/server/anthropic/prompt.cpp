@@ -66,9 +66,9 @@ std::vector<std::string> texts_of(const JsonNode& content) {
 Transcript::Part image_of(const JsonNode& block) {
   const JsonNode source = block["source"];
   const JsonNode type = source["type"];
-  if (type.text() == "url") return {source["url"].text(), true};
+  if (type.text() == "url") return {source["url"].text(), block.path()};
   if (type.text() != "base64") type.refuse("base64 and url are");
-  return {"data:;base64," + source["data"].text(), true};  // The bytes tell the format.
+  return {"data:;base64," + source["data"].text(), block.path()};  // The bytes tell the format.
 }
 
 // A string, or a list of text and image blocks.

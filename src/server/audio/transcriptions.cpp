@@ -63,7 +63,10 @@ struct AudioCall {
         unbuilt("to_language", {R"("en")"}),
         unbuilt("hotwords", {R"("")"}),
         unbuilt("use_beam_search", {"false"}),
+        unbuilt("length_penalty", {"1"}),
         unbuilt("n", {"1"}),
+        unbuilt("chunking_strategy", {R"("auto")"}),
+        unbuilt("stream_continuous_usage_stats", {"false"}),
     };
   }
 
@@ -167,6 +170,7 @@ void create(const Context& context, const ExchangePtr& exchange) {
   request.wants_times = call.format != "json" && call.format != "text";
   request.wants_odds = call.format == "verbose_json";
   request.settings = settings;
+  request.is_cancelled = [&] { return exchange->closed(); };
   auto sink = sink_for(context, exchange, call);
   const Workers::Aside aside;
   exchange->keep(std::make_shared<serving::Generation>(

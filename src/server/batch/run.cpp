@@ -8,6 +8,9 @@
 #include <thread>
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
 #include "base/log.h"
 #include "server/batch/format.h"
 #include "server/batch/window.h"
@@ -121,13 +124,22 @@ void read_lines(const Context& context, Input& input, Window& window) {
   }
 }
 
+// Such as a transcript in subtitles.
+bool is_plain_text(const http::Exchange::Head& head) {
+  return std::ranges::any_of(head.headers, [](const auto& header) {
+    return header.first == "Content-Type" && header.second.starts_with("text/");
+  });
+}
+
 void write_results(const serving::Service& service, Window& window, Output& output,
                    Written& written, Progress progress) {
   for (std::string answer; !window.drained(); progress.report_if_due()) {
     const std::optional<OpenLine> line = window.take(progress.next_report());
     if (!line) continue;
     if (const auto reason = service.failure()) throw Error("the engine has failed: {}", *reason);
-    const int status = line->exchange->take(answer).head->status;
+    const http::Exchange::Head head = *line->exchange->take(answer).head;
+    const int status = head.status;
+    if (is_plain_text(head)) answer = dump_json(answer);
     line->exchange->close();
     const std::scoped_lock lock(written.writing);
     output.write(result_line(line->custom_id, status, answer));

@@ -4,10 +4,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/chat_media.h"
 #include "server/conversation_input.h"
 #include "server/errors.h"
 #include "server/openai/reply.h"
-#include "server/workers.h"
 #include "serving/conversation.h"
 
 namespace quire::server {
@@ -205,8 +205,7 @@ void create_chat_completion(const Context& context, const ExchangePtr& exchange)
   call.common.finish(context, exchange->request());
   call.finish(context.options);
 
-  call.conversation.chat.is_cancelled = [&] { return exchange->closed(); };
-  const Workers::Aside aside(serving::has_attachments(*call.conversation.chat.messages));
+  const Workers::Aside aside = step_aside(call.conversation.chat, *exchange);
   serving::prepare_chat(context.service, call.conversation.chat, call.common.request);
 
   auto reply = std::make_shared<ChatReply>(context, call);

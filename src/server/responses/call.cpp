@@ -5,6 +5,7 @@
 #include <ctime>
 #include <utility>
 
+#include "server/chat_media.h"
 #include "server/field_sets.h"
 #include "server/request_id.h"
 #include "server/responses/input.h"
@@ -116,15 +117,15 @@ Fields Call::own_fields() {
 }
 
 Fields Call::fields() {
-  return own_fields() +
+  return own_fields() + media_fields(draft_.settings) +
          without(common_.fields(),
                  {"n", "use_beam_search", "length_penalty", "prompt_logprobs", "stream_options",
                   "return_token_ids", "return_tokens_as_token_ids"});
 }
 
-Heading Call::prepare(const Context& context, const http::Request& http_request, const Json& body) {
+Heading Call::prepare(const Context& context, http::Exchange& exchange, const Json& body) {
   serving::Request& request = common_.request;
-  common_.finish(context, http_request);
+  common_.finish(context, exchange.request());
   check_storage(context.options);
   read_tools({tools_, "tools"}, draft_);
   read_tool_choice({tool_choice_, "tool_choice"}, draft_.settings.tool_choice);
@@ -138,7 +139,7 @@ Heading Call::prepare(const Context& context, const http::Request& http_request,
   draft_.transcript.append(history);
   if (draft_.transcript.empty()) throw RequestError("input", "input cannot be empty.");
   try {
-    draft_.prepare(context, request);
+    draft_.prepare(context, exchange, request);
   } catch (const RequestError& fault) {
     if (!fault.field().starts_with("messages")) throw;
     throw RequestError("input", "{}", fault.what());
@@ -152,6 +153,7 @@ Heading Call::prepare(const Context& context, const http::Request& http_request,
                   .logprobs = request.logprobs.has_value(),
                   .reasoning_end = request.reasoning ? request.reasoning->end : "",
                   .background = background_};
+  history.name_images("previous_response_id");
   if (stores) heading.history = std::move(history);
   heading.opening = opening_of(context.model_name(request.adapter.get()), heading, {&body, ""});
   return heading;

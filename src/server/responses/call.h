@@ -17,7 +17,7 @@ class Call {
   Fields fields();  // With those that completions have too.
 
   // Called once, after the fields have been read. Throws a RequestError.
-  Heading prepare(const Context& context, const http::Request& http_request, const Json& body);
+  Heading prepare(const Context& context, http::Exchange& exchange, const Json& body);
 
   serving::Request take_request() { return std::move(common_.request); }
 

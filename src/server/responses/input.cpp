@@ -60,7 +60,7 @@ std::vector<Transcript::Part> parts_of(const JsonNode& content) {
       return parts.push_back({text_of(part, "text and input_image are")});
     if (const JsonNode file = part["file_id"]; file.present())
       throw RequestError(file.path(), "{} is not supported: give image_url.", file.path());
-    parts.push_back({part["image_url"].text(), true});
+    parts.push_back({part["image_url"].text(), part.path()});
   });
   return parts;
 }

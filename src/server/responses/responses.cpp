@@ -53,7 +53,7 @@ void start_in_background(const Context& context, http::Exchange& exchange, servi
 void create(const Context& context, const ExchangePtr& exchange) {
   Call call;
   const auto body = read_body(std::move(exchange->request().body), call.fields());
-  Heading heading = call.prepare(context, exchange->request(), *body);
+  Heading heading = call.prepare(context, *exchange, *body);
   exchange->request().id = heading.id;
   const bool background = heading.background;
   auto reply = std::make_shared<Reply>(context, std::move(heading));

@@ -202,12 +202,12 @@ std::shared_ptr<const MediaItem> source_of(const Service& service, const Request
     throw RequestError(field, "This model takes one recording with a prompt, and nothing else.");
   const Attachment& audio = all.list.front();
   const SpeechModel& model = *service.speech();
-  const Recording recording = model.listen(service.media().read_sound(audio, model.rate()));
-  if (recording.frames > model.window_frames()) {
+  const auto recording = service.media().read_sound(audio, model, all.is_cancelled);
+  if (recording->frames > model.window_frames()) {
     throw RequestError(audio.field, "{} lasts {:.1f} s, and a prompt takes at most {} s.",
-                       audio.field, recording.seconds, model.seconds(model.window_frames()));
+                       audio.field, recording->seconds, model.seconds(model.window_frames()));
   }
-  return salted(model.window(recording, 0), request.cache_salt);
+  return salted(model.window(*recording, 0), request.cache_salt);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "media/base64.h"
 #include "media/fetch.h"
 #include "models/vision/vision.h"
+#include "serving/speech/speech_model.h"
 
 namespace quire::serving {
 namespace {
@@ -21,25 +22,15 @@ using File = Attachment::File;
 
 constexpr size_t kImageBytes = size_t{64} << 20;
 constexpr size_t kVideoBytes = size_t{256} << 20;
-constexpr int64_t kVideoPixels = int64_t{1} << 29;  // Of the frames that are kept.
+constexpr int64_t kVideoPixels = int64_t{1} << 29;  // Of the frames that are kept, once resized.
 constexpr double kVideoDuration = 4 * 3600;
 constexpr std::chrono::seconds kVideoDecoding{120};
 constexpr size_t kMaxFrames = 1 << 12;
+constexpr int kOpenFiles = 64;
+constexpr int64_t kRecordedBytes = int64_t{512} << 20;
 
 // vLLM's form of a list of frames: this, and then the JPEG files with commas between them.
 constexpr std::string_view kFrameList = "data:video/jpeg;base64,";
-
-class Turn {
- public:
-  explicit Turn(std::counting_semaphore<>& semaphore) : semaphore_(semaphore) {
-    semaphore.acquire();
-  }
-  Turn(const Turn&) = delete;
-  ~Turn() { semaphore_.release(); }
-
- private:
-  std::counting_semaphore<>& semaphore_;
-};
 
 auto blaming(const Attachment& attachment, auto work) {
   try {
@@ -84,7 +75,9 @@ media::Image decode(Attachment::Source source, int64_t most_pixels) {
   return media::decode_image(std::get<File>(source).bytes, most_pixels);
 }
 
-models::Clip decode_frames(Attachment attachment, const Json& changes, int64_t frame_pixels) {
+models::Clip decode_frames(Attachment attachment, const Json& changes,
+                           const media::VideoLimits& limits,
+                           const std::function<media::Resizing(media::Size, int)>& size_frames) {
   const auto count = static_cast<int>(attachment.sources.size());
   const Attachment::Timing& timing = *attachment.frames;
   const double usual_rate = models::Config::from(changes, "mm_processor_kwargs").positive("fps", 2);
@@ -97,10 +90,16 @@ models::Clip decode_frames(Attachment attachment, const Json& changes, int64_t f
   }
   if (std::ssize(clip.indices) != count || clip.total <= 0 || !(clip.rate > 0))
     throw Error("its rate, its length or its indices do not fit its frames");
+  media::Size size{};
+  media::Resizing resizing{};
   for (Attachment::Source& source : attachment.sources) {
-    const media::Image& frame = clip.frames.emplace_back(
-        decode(std::move(source), std::min(frame_pixels, kVideoPixels / count)));
-    if (frame.size != clip.frames.front().size) throw Error("its frames differ in size");
+    limits.deadline.time_left();
+    const media::Image frame = decode(std::move(source), limits.frame_pixels);
+    if (clip.frames.empty()) resizing = size_frames(size = frame.size, count);
+    if (frame.size != size) throw Error("its frames differ in size");
+    if (resizing.size.pixels() * count > limits.kept_pixels)
+      throw Error("its frames have more than {} pixels in all, once resized", limits.kept_pixels);
+    clip.frames.push_back(media::resize(frame, resizing.size, resizing.filter));
   }
   return clip;
 }
@@ -112,7 +111,9 @@ MediaReader::MediaReader(Sight sight, const Options& options)
       options_(options.media),
       limits_(options.engine.vision),
       cache_(options.media.cache_bytes),
-      decoders_(std::clamp(usable_cores() / 2, 2, 16)) {
+      files_(kOpenFiles),
+      decoders_(std::clamp(usable_cores() / 2, 2, 16)),
+      recorded_bytes_(kRecordedBytes) {
   std::error_code ignored;
   if (sight_.vision && !options_.local_root.empty() &&
       !std::filesystem::is_directory(options_.local_root, ignored))
@@ -168,7 +169,7 @@ Attachment MediaReader::download(const Attachment& attachment,
       const auto left =
           std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
       policy.timeout = std::max(left, std::chrono::milliseconds(1));
-      source = File{media::fetch(url->text, policy).bytes};
+      source = File{media::fetch(url->text, policy)};
     }
     const auto* file = std::get_if<File>(&source);
     if (file == nullptr) continue;
@@ -179,25 +180,28 @@ Attachment MediaReader::download(const Attachment& attachment,
   return own;
 }
 
-models::Passage MediaReader::process(Attachment attachment, const Json& changes, int room) const {
+models::Passage MediaReader::process(Attachment attachment, const Json& changes, int room,
+                                     const std::function<bool()>& is_cancelled) const {
   const models::Vision& vision = *sight_.vision;
   Attachment::Source& first = attachment.sources.front();
   if (attachment.kind == image)
     return vision.read_image(decode(std::move(first), options_.image_pixels), changes, room);
-  if (attachment.frames) {
-    return vision.read_video(decode_frames(std::move(attachment), changes, options_.image_pixels),
-                             changes, room);
-  }
+  const media::VideoLimits limits{options_.image_pixels, kVideoPixels, kVideoDuration,
+                                  media::Deadline(kVideoDecoding, is_cancelled)};
+  const auto size_frames = [&](media::Size size, int count) {
+    return vision.size_frames(size, count, changes, room);
+  };
+  if (attachment.frames)
+    return vision.read_video(decode_frames(std::move(attachment), changes, limits, size_frames));
   models::Clip clip{};
-  clip.frames =
-      media::decode_video(std::get<File>(first).bytes,
-                          {options_.image_pixels, kVideoPixels, kVideoDuration, kVideoDecoding},
-                          [&](const media::VideoInfo& info) {
-                            clip.total = info.frames;
-                            clip.rate = info.rate;
-                            return clip.indices = vision.choose_frames(info, changes);
-                          });
-  return vision.read_video(clip, changes, room);
+  const auto choose = [&](const media::VideoInfo& info) {
+    clip = {
+        .indices = vision.choose_frames(info, changes), .total = info.frames, .rate = info.rate};
+    return media::FrameChoice{clip.indices,
+                              size_frames(info.size, static_cast<int>(clip.indices.size()))};
+  };
+  clip.frames = media::decode_video(std::get<File>(first).bytes, limits, choose);
+  return vision.read_video(clip);
 }
 
 PassageCache::Pointer MediaReader::read_passage(const Attachment& attachment,
@@ -205,12 +209,12 @@ PassageCache::Pointer MediaReader::read_passage(const Attachment& attachment,
                                                 int room) {
   return blaming(attachment, [&] {
     const Json changes = all.changes != nullptr ? *all.changes : Json::object();
+    const Allowance::Share file = files_.wait_for(1, all.is_cancelled);
     Attachment own = download(attachment, all.is_cancelled);
     const Digest key = key_of(own, changes, salt);
     if (PassageCache::Pointer known = cache_.find(key)) return known;
-    const Turn turn(decoders_);
-    if (all.is_cancelled && all.is_cancelled()) throw Error("its request has been given up");
-    models::Passage passage = process(std::move(own), changes, room);
+    const Allowance::Share turn = decoders_.wait_for(1, all.is_cancelled);
+    models::Passage passage = process(std::move(own), changes, room, all.is_cancelled);
     for (auto& part : passage.parts) {
       if (auto* piece = std::get_if<models::Passage::Piece>(&part))
         piece->item = salted(piece->item, salt);
@@ -221,12 +225,21 @@ PassageCache::Pointer MediaReader::read_passage(const Attachment& attachment,
   });
 }
 
-std::vector<float> MediaReader::read_sound(const Attachment& attachment, int rate) {
+std::shared_ptr<const Recording> MediaReader::read_sound(
+    const Attachment& attachment, const SpeechModel& model,
+    const std::function<bool()>& is_cancelled) {
   return blaming(attachment, [&] {
-    const Attachment own = download(attachment, {});
-    const Turn turn(decoders_);
-    return media::decode_audio(std::get<File>(own.sources.front()).bytes, rate,
-                               options_.audio_duration);
+    const Allowance::Share file = files_.wait_for(1, is_cancelled);
+    const Attachment own = download(attachment, is_cancelled);
+    const Allowance::Share turn = decoders_.wait_for(1, is_cancelled);
+    recorded_bytes_.wait_for(0, is_cancelled);  // Its size is known only once it is decoded.
+    Recording recording =
+        model.listen(media::decode_audio(std::get<File>(own.sources.front()).bytes, model.rate(),
+                                         options_.audio_duration, is_cancelled));
+    const auto bytes = static_cast<int64_t>(std::span(recording.bands).size_bytes());
+    const auto kept = std::make_shared<std::pair<Recording, Allowance::Share>>(
+        std::move(recording), recorded_bytes_.take(bytes));
+    return std::shared_ptr<const Recording>(kept, &kept->first);
   });
 }
 

@@ -1,16 +1,19 @@
 #pragma once
 
-#include <semaphore>
 #include <string>
 #include <vector>
 
 #include "program/media.h"
+#include "serving/media/allowance.h"
 #include "serving/media/attachment.h"
 #include "serving/media/passage_cache.h"
 #include "serving/media/sight.h"
 #include "serving/options.h"
 
 namespace quire::serving {
+
+class SpeechModel;
+struct Recording;
 
 // Fetches, decodes and processes attachments, on the caller's thread. Any number of threads may use
 // it, and a few at a time decode. What reads throws a RequestError that blames the attachment.
@@ -29,19 +32,24 @@ class MediaReader {
   PassageCache::Pointer read_passage(const Attachment& attachment, const Attachments& all,
                                      const std::string& salt, int room);
 
-  // Mono, at `rate`.
-  std::vector<float> read_sound(const Attachment& attachment, int rate);
+  // Waits while the recordings that are still in use take too much memory.
+  std::shared_ptr<const Recording> read_sound(const Attachment& attachment,
+                                              const SpeechModel& model,
+                                              const std::function<bool()>& is_cancelled);
 
  private:
   Attachment download(const Attachment& attachment,
                       const std::function<bool()>& is_cancelled) const;
-  models::Passage process(Attachment attachment, const Json& changes, int room) const;
+  models::Passage process(Attachment attachment, const Json& changes, int room,
+                          const std::function<bool()>& is_cancelled) const;
 
   Sight sight_;
   MediaOptions options_;
   VisionOptions limits_;
   PassageCache cache_;
-  std::counting_semaphore<> decoders_;
+  Allowance files_;  // That are being downloaded, or wait to be decoded.
+  Allowance decoders_;
+  Allowance recorded_bytes_;
 };
 
 // The same item, which no request with another salt shares.

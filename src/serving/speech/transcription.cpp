@@ -50,10 +50,11 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
         sink_(std::move(sink)),
         language_(read_language(request_, tokens_)),
         context_(read_context()),
-        recording_(model_.listen(service.media().read_sound(request_.audio, model_.rate()))),
-        has_times_(request_.wants_times || recording_.frames > model_.window_frames()),
+        recording_(service.media().read_sound(request_.audio, model_, request_.is_cancelled)),
+        has_times_(request_.wants_times || recording_->frames > model_.window_frames()),
         detokenizer_(tokenizer_, {}, true) {
     request_.audio.sources.clear();
+    request_.is_cancelled = {};
   }
 
   void start() {
@@ -120,7 +121,7 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
   }
 
   void submit_next() {
-    if (!window_) window_ = salted(model_.window(recording_, seek_), request_.settings.cache_salt);
+    if (!window_) window_ = salted(model_.window(*recording_, seek_), request_.settings.cache_salt);
     stage_ = language_.empty()                    ? Stage::language
              : request_.wants_odds && !no_speech_ ? Stage::silence
                                                   : Stage::text;
@@ -160,7 +161,7 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
     if (news_.text.empty() && news_.segments.empty() && !news_.ending) return;
     TranscriptPiece piece = std::exchange(news_, {});
     piece.language = language_;
-    piece.seconds = recording_.seconds;
+    piece.seconds = recording_->seconds;
     lock.unlock();
     sink_(std::move(piece));
   }
@@ -195,7 +196,7 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
 
   // Returns the frames that are done with.
   int close_window() {
-    const int frames = std::min(model_.window_frames(), recording_.frames - seek_);
+    const int frames = std::min(model_.window_frames(), recording_->frames - seek_);
     if (!has_times_) return frames;
     const WindowCut cut = cut_window(tokens_, drawn_, frames);
     write_drawn(cut.parts.back().tokens.end());
@@ -206,7 +207,7 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
                            [&](TokenId one) { return tokens_.is_text(one); });
       if (words.empty()) continue;
       const auto time = [&](int frame) {
-        return std::min(model_.seconds(seek_ + frame), recording_.seconds);
+        return std::min(model_.seconds(seek_ + frame), recording_->seconds);
       };
       news_.segments.push_back({seek_,
                                 time(first_frame),
@@ -233,10 +234,11 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
     } else if (stage_ == Stage::silence) {
       no_speech_ = std::exp(last.tokens.at(0).logprob);
     } else {
+      is_cut_ = is_cut_ || reason == Reason::length;
       seek_ += close_window();
-      if (seek_ >= recording_.frames) {
+      if (seek_ >= recording_->frames) {
         news_.text += detokenizer_.finish();
-        return Ending{reason};
+        return Ending{is_cut_ ? Reason::length : Reason::stop};
       }
       window_.reset();
       no_speech_.reset();
@@ -263,13 +265,14 @@ class Transcription : public std::enable_shared_from_this<Transcription> {
   Sink sink_;
   std::string language_;
   std::vector<TokenId> context_;
-  Recording recording_;
+  std::shared_ptr<const Recording> recording_;
   bool has_times_;
 
   std::mutex mutex_;
   Stage stage_ = Stage::language;
   std::optional<Generation> running_;
   bool aborted_ = false;
+  bool is_cut_ = false;  // Whether any window reached its limit of tokens.
   text::Detokenizer detokenizer_;
   bool has_begun_ = false;
   TranscriptPiece news_;

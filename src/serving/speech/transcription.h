@@ -18,6 +18,7 @@ struct TranscriptionRequest {
   bool wants_times = false;            // A recording of more than one window gets them in any case.
   bool wants_odds = false;             // Of silence, and of the tokens.
   Request settings{.temperature = 0};  // For each window, but for its prompt.
+  std::function<bool()> is_cancelled;  // Asked while the recording is read. May be empty.
 };
 
 struct Segment {
