@@ -48,7 +48,7 @@ Value counts(serving::VisionOptions& options) {
 Value cache_size(uint64_t& bytes) {
   return word("GIB", "1", [&bytes](const std::string& given) {
     const double size = parse_number(given);
-    if (!(size >= 0 && size <= 0x1p20)) throw Error("must be from 0 to 2^20");
+    if (std::isnan(size) || size < 0 || size > 0x1p20) throw Error("must be from 0 to 2^20");
     bytes = static_cast<uint64_t>(std::ldexp(size, 30));
   });
 }

@@ -81,7 +81,7 @@ void Router::screen(http::Exchange& exchange) {
       reject(exchange, 405, fmt::format("{} takes {}.", route->path, route->methods));
     } else if (open_requests.draining() && !is_probe(route)) {
       OpenRequests::turn_away(exchange);
-    } else if (has_body && !(route->kind == Route::Kind::upload && http::is_form(request))) {
+    } else if (has_body && (route->kind != Route::Kind::upload || !http::is_form(request))) {
       check_content_type(request);
     }
   });

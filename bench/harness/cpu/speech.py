@@ -82,8 +82,8 @@ def run(setting: Setting) -> str:
     transformers.logging.set_verbosity_error()
     model = transformers.WhisperForConditionalGeneration.from_pretrained(folder, dtype="float32")
     processor = transformers.WhisperProcessor.from_pretrained(folder)
-    flags = ("--device", "cpu", "--threads", str(setting.wanted_threads))
-    flags += ("--served-model-name", "m")
+    threads = str(setting.wanted_threads)
+    flags = ("--device", "cpu", "--threads", threads, "--served-model-name", "m")
     rows = []
     with closing(Server(setting.quire, folder, flags, setting.out / "speech.log")) as server:
         torch.set_num_threads(server.threads())

@@ -97,7 +97,7 @@ class Qwen final : public Vision {
     };
     const int square = shape_.block * shape_.block;
     const auto features = static_cast<int>(std::min<double>(
-        kMaxPatches / square,
+        1.0 * kMaxPatches / square,
         std::max(most_of(pixel_range(image), 1),
                  most_of(pixel_range(video), shape_.is_third() ? shape_.frames : 1))));
     traits_ = {.image = placeholder("image_token_id", version == v3_5 ? 248056 : 151655),
