@@ -43,13 +43,15 @@ class Sequence {
       // A page that has left the window is no longer the row's.
       const int first = first_visible(position, spec_.window);
       std::fill_n(pages.begin(), first / arrangement.page_size, PageId{-1});
+      cpu::Batch batch{.sequences = {{&row, 0, position, length}}};
+      for (int i = 0; i < length; ++i) batch.tokens.emplace_back().position = position + i;
       runner.run({.qkv = qkv_.from(position),
                   .heads = heads_,
                   .cache = &cache,
                   .spec = spec_,
                   .scale = kScale,
                   .out = out.from(position)},
-                 {.sequences = {{&row, 0, position, length}}});
+                 batch);
     }
     return out;
   }
