@@ -138,6 +138,7 @@ class Executable {
 struct DeviceInfo {
   std::string description;  // For the log: "NVIDIA H100 80GB HBM3".
   size_t memory_bytes;
+  size_t free_bytes = 0;  // Of those, before anything was loaded.
   // Whether steps run beside the host, so that planning ahead saves time.
   bool accelerator;
   int page_size;  // The size that the kernels are fastest with.

@@ -54,11 +54,12 @@ double memory_share(const EngineOptions& options, const DeviceInfo& device) {
 }
 
 uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device,
-                          const Executable& executable) {
+                          const Executable& executable, uint64_t source_bytes) {
   if (options.cache_pages) return *options.cache_pages;
-  const double share = memory_share(options, device);
-  uint64_t bytes = options.cache_bytes ? *options.cache_bytes : executable.cache_budget(share);
-  if (!device.accelerator && !options.cache_bytes && !options.memory_share) {
+  if (const std::optional<uint64_t> all = options.cache_bytes)
+    return (*all - std::min(*all, source_bytes)) / executable.page_bytes();
+  uint64_t bytes = executable.cache_budget(memory_share(options, device));
+  if (!device.accelerator && !options.memory_share) {
     // Weights that fill most of the host still get a cache to work with.
     bytes = std::max<uint64_t>(bytes, std::min<uint64_t>(4 * kGiB, executable.cache_budget(0.92)));
   }
@@ -101,8 +102,7 @@ MediaLimits choose_media_limits(const EngineOptions& options, const DeviceInfo& 
   constexpr int kPageRows = 16;
   constexpr int kMostItems = 64;
   constexpr int kKeptFeatures = 1 << 14;
-  const std::shared_ptr<const Program>& encoder = model.program.encoder;
-  if (!encoder) return {};
+  if (!model.program.encoder) return {};
   const models::ItemBounds& item = model.items;
   const int features = item.is_one_size ? item.features : std::min(item.features, limits.context);
   const auto patches = static_cast<int>(int64_t{item.patches} * features / item.features);
@@ -117,17 +117,27 @@ MediaLimits choose_media_limits(const EngineOptions& options, const DeviceInfo& 
             kPageRows};
 
   // Each running sequence needs a source, which is far larger than the rest of its cache.
-  const int rows = round_up(features, kPageRows);
-  const uint64_t source_bytes = size_of(dtype) * rows * (*encoder)[encoder->result].width;
-  const double share = memory_share(options, device) / 2;
-  const uint64_t bytes = options.cache_bytes.value_or(
-      static_cast<uint64_t>(share * static_cast<double>(device.memory_bytes)));
-  return {step, static_cast<int>(std::clamp<uint64_t>(bytes / source_bytes, 1, limits.rows)), rows};
+  MediaLimits media{step, 1, round_up(features, kPageRows)};
+  const auto allowed = static_cast<uint64_t>(memory_share(options, device) *
+                                             static_cast<double>(device.memory_bytes));
+  const uint64_t bytes =
+      options.cache_bytes.value_or(std::min<uint64_t>(allowed, device.free_bytes)) / 2;
+  const uint64_t fitting = bytes / bytes_of_sources(model.program, media, dtype);
+  media.pages = static_cast<int>(std::clamp<uint64_t>(fitting, 1, limits.rows));
+  return media;
+}
+
+uint64_t bytes_of_sources(const Program& program, const MediaLimits& media, DType dtype) {
+  if (!program.needs_source()) return 0;
+  const Program& encoder = *program.encoder;
+  return size_of(dtype) * media.pages * media.page_rows * encoder[encoder.result].width;
 }
 
 CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& device,
-                            const StepLimits& limits, const Executable& executable) {
-  const uint64_t pages = std::min(affordable_pages(options, device, executable), kMaxPages);
+                            const StepLimits& limits, const Executable& executable,
+                            uint64_t source_bytes) {
+  const uint64_t pages =
+      std::min(affordable_pages(options, device, executable, source_bytes), kMaxPages);
   const auto gibibytes = [&](uint64_t count) {
     return static_cast<double>(count * executable.page_bytes()) / kGiB;
   };

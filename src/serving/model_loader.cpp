@@ -79,10 +79,12 @@ void settle_types(const EngineOptions& options, const OpenedModel& opened, const
 
 // The cache that every replica can have.
 CacheSize common_cache_size(const EngineOptions& options, const DeviceInfo& device,
-                            const StepLimits& limits, std::span<const Replica> replicas) {
+                            const CompileOptions& compiled, const LoadedModel& model) {
+  const uint64_t sources = bytes_of_sources(model.program, compiled.media, compiled.dtype);
   std::vector<CacheSize> sizes;
-  for (const Replica& replica : replicas)
-    sizes.push_back(choose_cache_size(options, device, limits, *replica.executable));
+  for (const Replica& replica : model.replicas)
+    sizes.push_back(
+        choose_cache_size(options, device, compiled.limits, *replica.executable, sources));
   return std::ranges::min(sizes, {}, &CacheSize::pages);
 }
 
@@ -153,7 +155,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
         opened.reloader->whole().program, InterruptibleSource(*source, interrupt), compile_options);
   });
 
-  const CacheSize cache = common_cache_size(options, device, limits, model.replicas);
+  const CacheSize cache = common_cache_size(options, device, compile_options, model);
   const bool splits_prompts = !model.program.needs_whole_prompts();
   const bool shares_prefixes = options.prefix_caching && splits_prompts;
   const int host_pages = choose_host_pages(options, shares_prefixes, model.executable());

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import wave
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,8 +11,9 @@ import numpy
 import pytest
 import torch
 import transformers as hf
-from support.accuracy import HAS_GPU, TARGETS, Oracle, start
+from support.accuracy import HAS_GPU, TARGETS, Oracle, flags_for, start
 from support.checkpoints import TOKENIZER_SIZE, write_model
+from support.server import serve
 from support.vision import data_url
 from tokenizers import Tokenizer
 
@@ -99,3 +101,14 @@ def test_logprobs(build_dir, oracle, target):
     error, theirs = (ours - exact).abs().mean(0), (rounded - exact).abs().mean(0)
     print(f"{target}: errors {error}, transformers in bf16 {theirs}")
     assert (error <= (0.02 if target == "float32" else 2) * theirs).all()
+
+
+def test_sources_take_half_of_a_fixed_cache(build_dir, oracle):
+    token = 2 * 2 * 192 * 4  # Layers, keys and values, width, bytes.
+    source = 1504 * token
+    flags = [*flags_for("float32"), "--kv-cache-memory-bytes", 5 * source]
+    with serve(build_dir, oracle.folder, *flags) as server, ThreadPoolExecutor(6) as pool:
+        assert int(re.search(r"the cache holds (\d+)", server.log())[1]) == 3 * 1504
+        recordings = [chirp(seed) for seed in range(6)]
+        together = list(pool.map(lambda samples: transcribe(server, samples), recordings))
+        assert together == [transcribe(server, samples) for samples in recordings]

@@ -41,7 +41,8 @@ class CpuBackend final : public Backend {
   DeviceInfo device() const override {
     return {.description =
                 fmt::format("CPU ({}, {} thread{})", set_.name, threads_, threads_ == 1 ? "" : "s"),
-            .memory_bytes = host_memory().total,
+            .memory_bytes = memory_.total,
+            .free_bytes = memory_.available,
             .accelerator = false,
             .page_size = kStrip,
             // Longer steps would be no faster for each token, and would stall streams.
@@ -74,6 +75,7 @@ class CpuBackend final : public Backend {
   InstructionSet set_;
   int threads_;
   std::vector<int> processors_;
+  HostMemory memory_ = host_memory();
   std::shared_ptr<Peers> peers_;
 };
 

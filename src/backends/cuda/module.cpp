@@ -5,6 +5,7 @@
 #include "backends/cuda/device.h"
 #include "backends/cuda/executable.h"
 #include "backends/cuda/peaks.h"
+#include "backends/cuda/runtime.h"
 
 namespace quire::cuda {
 namespace {
@@ -19,6 +20,7 @@ class CudaBackend final : public Backend {
     const bool large = gibibytes >= 70 && properties_.major > 8;
     return {.description = properties_.name,
             .memory_bytes = properties_.totalGlobalMem,
+            .free_bytes = free_bytes_,
             .accelerator = true,
             .page_size = kPageSize,
             .can_be_invariant = gpu_.hopper,
@@ -48,6 +50,7 @@ class CudaBackend final : public Backend {
  private:
   cudaDeviceProp properties_ = find_gpu();
   Gpu gpu_ = describe(properties_);
+  size_t free_bytes_ = memory_status().free;
   Peers peers_;
 };
 
