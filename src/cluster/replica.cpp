@@ -8,6 +8,7 @@
 #include "cluster/shared_layout.h"
 #include "program/sharding/parts.h"
 #include "program/sharding/shard.h"
+#include "program/sharding/stages.h"
 
 namespace quire::cluster {
 namespace {
@@ -42,6 +43,10 @@ class ReplicaExecutable final : public Executable {
         mask_words_(mask_words(program.vocab_size())) {
     for (int rank = 0; options.adapters.slots > 0 && rank < partition.ranks(); ++rank)
       shards_.push_back(shard(program, {partition, rank}));
+    for (int stage = 0; stage < partition.stages; ++stage) {
+      const bool encodes = program.encoder && cut_stage(program, partition.stages, stage).encoder;
+      encodes_.insert(encodes_.end(), partition.tensor_ranks, encodes);
+    }
   }
 
   ~ReplicaExecutable() override {
@@ -106,7 +111,9 @@ class ReplicaExecutable final : public Executable {
     Step& own = std::get<Step>(order);
     Bytes bytes;
     for (int rank = 0; rank < ranks_->size(); ++rank) {
-      if (rank == 0 || rank == first_drawing_ || layouts_[rank] != layouts_[rank - 1]) {
+      if (rank == 0 || rank == first_drawing_ || layouts_[rank] != layouts_[rank - 1] ||
+          encodes_[rank] != encodes_[rank - 1]) {
+        own.encodings = encodes_[rank] ? step.encodings : std::vector<Encoding>();
         own.grants = own_grants(step.grants, layout_, layouts_[rank]);
         own.masks = rank >= first_drawing_ ? step.masks : 0;
         bytes = encode_order(order);
@@ -150,6 +157,7 @@ class ReplicaExecutable final : public Executable {
   DType dtype_;
   size_t mask_words_;
   std::vector<Program> shards_;  // Only if there are adapters to divide.
+  std::vector<bool> encodes_;    // Only those ranks are sent pixels.
   std::vector<CacheLayout> layouts_;
   std::vector<size_t> page_bytes_;
   CacheLayout layout_;
