@@ -74,7 +74,9 @@ WeightId Scope::embedding(int rows, int width) const {
 }
 
 Norm Scope::norm(int width, float epsilon, float offset) const {
-  return {(*this / "weight").vector(width, WeightSpec::Role::scale), epsilon, offset};
+  // What is added to an offset lies around 0, also in random weights.
+  const auto role = offset == 0 ? WeightSpec::Role::scale : WeightSpec::Role::bias;
+  return {(*this / "weight").vector(width, role), epsilon, offset};
 }
 
 Norm Scope::layer_norm(int width, float epsilon) const {

@@ -112,14 +112,10 @@ TEST_P(Encoder, WindowsAndRotaryCoordinates) {
 TEST_P(Encoder, AStretchedGridAndDeepFeatures) {
   compare_sight("Qwen3VL", "qwen3_vl", kQwen, kQwenProcessor);
 }
-
-// Gemma's norms add 1 to scales that are near 1 here, so the cap keeps its logits at the usual
-// size.
 TEST_P(Encoder, AveragesAndAttentionBothWays) {
   compare_sight("Gemma3", "gemma3", R"({"mm_tokens_per_image": 16, "boi_token_index": 1,
     "eoi_token_index": 2, "image_token_index": 3,
-    "text_config": {"sliding_window": 11, "sliding_window_pattern": 2,
-                    "final_logit_softcapping": 2}})",
+    "text_config": {"sliding_window": 11, "sliding_window_pattern": 2}})",
                 R"({"size": 24})");
 }
 
