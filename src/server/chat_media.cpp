@@ -1,6 +1,6 @@
 #include "server/chat_media.h"
 
-#include "serving/conversation.h"
+#include "serving/media/message_parts.h"
 
 namespace quire::server {
 

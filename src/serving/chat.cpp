@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "serving/chat_tools.h"
+#include "serving/media/message_parts.h"
 #include "serving/media/prompt.h"
 #include "serving/parsing.h"
 #include "serving/text_codec.h"

@@ -10,52 +10,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "serving/media/message_parts.h"
 #include "serving/request_node.h"
 
 namespace quire::serving {
 namespace {
-
-// Each takes a hundred times the memory of the shortest JSON that can spell it.
-constexpr size_t kMaxItems = 100'000;
-
-// Nothing for any other part.
-std::optional<Attachment::Kind> kind_of(const Json& part) {
-  using enum Attachment::Kind;
-  const auto type = part.find("type");
-  if (type == part.end()) return std::nullopt;
-  if (*type == "image_url" || *type == "input_image" || *type == "image") return image;
-  if (*type == "video_url" || *type == "video") return video;
-  if (*type == "input_audio" || *type == "audio_url") return audio;
-  return std::nullopt;
-}
-
-bool has_attachment(const Json& message) {
-  const auto content = message.find("content");
-  return content != message.end() && content->is_array() &&
-         std::ranges::any_of(*content, [](const Json& part) { return kind_of(part).has_value(); });
-}
-
-Attachment read_attachment(const RequestNode& part, Attachment::Kind kind) {
-  Attachment attachment{kind, part.path};
-  if (kind == Attachment::Kind::audio) return attachment;
-  const bool is_image = kind == Attachment::Kind::image;
-  const char* key = is_image ? "image_url" : "video_url";
-  for (const char* other : {is_image ? "image" : "video", "url"}) {
-    if (!part[key].present() && part[other].present()) key = other;
-  }
-  const RequestNode place = part[key];
-  const auto add = [&](const RequestNode& node) {
-    attachment.sources.emplace_back(
-        Attachment::Url{(node.value.is_object() ? node["url"] : node).text()});
-  };
-  if (is_image || !place.value.is_array()) {
-    add(place);
-  } else {
-    place.for_each(add);
-    attachment.frames.emplace();
-  }
-  return attachment;
-}
 
 std::string text_of_part(const RequestNode& part) {
   if (part.value.is_string()) return part.text();
@@ -79,7 +38,7 @@ Json normalize_content(const RequestNode& content, bool as_parts,
   } else if (content.present()) {
     content.expect(content.value.is_array(), "a string or a list of parts");
     content.for_each([&](const RequestNode& part) {
-      const std::optional<Attachment::Kind> kind = kind_of(part.value);
+      const std::optional<Attachment::Kind> kind = attachment_kind(part.value);
       if (!kind) return parts.push_back(text_part(text_of_part(part)));
       if (placeholders == nullptr) return;
       const bool is_image = kind == Attachment::Kind::image;
@@ -177,34 +136,12 @@ bool Placeholders::are_all_in(std::string_view prompt) const {
   });
 }
 
-bool has_attachments(const Json& messages) {
-  return messages.is_array() && std::ranges::any_of(messages, has_attachment);
-}
-
-std::vector<Attachment> find_attachments(const Json& messages) {
-  std::vector<Attachment> attachments;
-  if (!has_attachments(messages)) return attachments;
-  RequestNode{messages, "messages"}.for_each([&](const RequestNode& message) {
-    if (!has_attachment(message.value)) return;
-    // Those may be moved, and joined.
-    const bool is_system =
-        message["role"].value == "system" || message["role"].value == "developer";
-    message["content"].for_each([&](const RequestNode& part) {
-      const std::optional<Attachment::Kind> kind = kind_of(part.value);
-      if (!kind) return;
-      part.expect(!is_system, "text, in a system message");
-      if (attachments.size() <= kMaxItems) attachments.push_back(read_attachment(part, *kind));
-    });
-  });
-  return attachments;
-}
-
 Json normalize_conversation(const Json& messages, TemplateDialect dialect,
                             const Placeholders& placeholders) {
   const RequestNode list{messages, "messages"};
   list.expect(messages.is_array() && !messages.empty(), "a list of one or more messages");
-  list.expect(count_items(list) <= kMaxItems,
-              fmt::format("at most {} messages, parts and tool calls in all", kMaxItems));
+  list.expect(count_items(list) <= kMaxChatItems,
+              fmt::format("at most {} messages, parts and tool calls in all", kMaxChatItems));
   Json result = Json::array();
   list.for_each([&](const RequestNode& message) {
     result.push_back(normalize_message(message, dialect, placeholders));

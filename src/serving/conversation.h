@@ -1,12 +1,15 @@
 #pragma once
 
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "base/json.h"
-#include "serving/media/attachment.h"
 
 namespace quire::serving {
+
+// Messages, parts and tool calls. Each takes a hundred times the memory of the shortest JSON that
+// can spell it.
+inline constexpr size_t kMaxChatItems = 100'000;
 
 // What a chat template can take.
 struct TemplateDialect {
@@ -29,11 +32,6 @@ struct Placeholders {
 
   bool are_all_in(std::string_view prompt) const;
 };
-
-// Those that the parts of messages name, in order. Both pass over faults in anything else, and the
-// second throws a RequestError for one in such a part.
-bool has_attachments(const Json& messages);
-std::vector<Attachment> find_attachments(const Json& messages);
 
 // Checks a list of chat messages and rewrites it for a template. Throws a RequestError that gives
 // the path of the fault, such as messages[2].content[0].type.

@@ -32,11 +32,16 @@ def _as_array(value: Any, field: str) -> Any:
     return numpy.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
+def _add_url_or_file(held: Any, source: str | bytes | bytearray) -> None:
+    if isinstance(source, str):
+        held.add_url(source)
+    else:
+        held.add_file(bytes(source))
+
+
 def _add_image(held: Any, image: Any, field: str) -> None:
-    if isinstance(image, str):
-        held.add_url(image)
-    elif isinstance(image, bytes | bytearray):
-        held.add_file(bytes(image))
+    if isinstance(image, str | bytes | bytearray):
+        _add_url_or_file(held, image)
     elif _is_pillow(image):
         image = _in_colour(image)
         held.add_pixels(image.tobytes(), image.height, image.width, len(image.mode))
@@ -53,7 +58,7 @@ def _add_image(held: Any, image: Any, field: str) -> None:
 
 def _add_video(held: Any, video: Any, field: str) -> None:
     if isinstance(video, str | bytes | bytearray):
-        _add_image(held, video, field)
+        _add_url_or_file(held, video)
         return
     frames, facts = video if isinstance(video, tuple) and len(video) == 2 else (video, None)
     if not isinstance(facts, Mapping | None):
@@ -70,7 +75,7 @@ def _add_video(held: Any, video: Any, field: str) -> None:
 
 def _add_audio(held: Any, audio: Any, field: str) -> None:
     if isinstance(audio, str | bytes | bytearray):
-        _add_image(held, audio, field)
+        _add_url_or_file(held, audio)
         return
     samples, rate = audio if isinstance(audio, tuple) else (audio, 16000)
     array = _as_array(samples, field)
