@@ -14,8 +14,8 @@ namespace quire::engine {
 struct Insert {
   std::shared_ptr<const MediaItem> item;
   int position = 0;
-  bool is_whole =
-      false;  // Whether its tokens attend both ways, so that no span may end among them.
+  // Whether its tokens attend both ways, so that no span may end among them.
+  bool is_whole = false;
   // Unless 0, its tokens lie in rows of this many from `origin` on, in rotary coordinates, and the
   // text after it goes on from `resume`.
   int columns = 0;
@@ -34,6 +34,10 @@ struct Media {
 
   // Those that have any of these positions.
   std::span<const Insert> within(Range positions) const;
+
+  // The length, at most `most`, of a span for about these positions that does not end within a
+  // whole insert. It is 0 if the span starts in one, and cannot reach its end.
+  int keep_whole(Range positions, int most) const;
 
   // Adds to a hash what the cache of these positions depends on, and that of those before does not.
   void hash(Range positions, Sha256& hash) const;

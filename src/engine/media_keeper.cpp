@@ -137,13 +137,4 @@ void MediaKeeper::release(Sequence& sequence) {
   for (const Item& item : std::exchange(sequence.held_items, {})) store_.release(*item);
 }
 
-int keep_inserts_whole(const Media& media, Range positions, int most) {
-  const std::span last = media.within({positions.end() - 1, 1});
-  if (last.empty() || !last.front().is_whole || last.front().end() == positions.end())
-    return positions.count;
-  const Insert& insert = last.front();
-  if (insert.position > positions.first) return insert.position - positions.first;
-  return insert.end() - positions.first <= most ? insert.end() - positions.first : 0;
-}
-
 }  // namespace quire::engine

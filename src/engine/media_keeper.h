@@ -62,8 +62,4 @@ class MediaKeeper {
   uint64_t hits_ = 0;
 };
 
-// The length, at most `most`, of a span for about these positions that does not end within a whole
-// insert. It is 0 if the span starts in one, and cannot reach its end.
-int keep_inserts_whole(const Media& media, Range positions, int most);
-
 }  // namespace quire::engine

@@ -207,7 +207,7 @@ void Scheduler::admit_waiting(Plan& plan) {
     const std::optional<int> cached = cache_.admit(sequence, others);
     if (cache_.awaits_snapshot(sequence)) continue;
     if (!cached) return;
-    const int length = next_length(sequence, *cached, plan);
+    const int length = claim_length(sequence, *cached, plan);
     if (length == 0) {  // It waits for the encoder.
       const int fetched = sequence.cache.fetched;
       cache_.release(sequence);
@@ -229,8 +229,9 @@ void Scheduler::admit_waiting(Plan& plan) {
   }
 }
 
-// Of a span that starts at `position`. The sequence has tokens left to run.
-int Scheduler::next_length(const Sequence& sequence, int position, Plan& plan) {
+// Of a span that starts at `position`. The sequence has tokens left to run. If a whole insert does
+// not fit, the step takes nothing more, or those after the sequence could pass it for ever.
+int Scheduler::claim_length(const Sequence& sequence, int position, Plan& plan) {
   const int most =
       std::min(sequence.planned_length(), sequence.first_output() + plan.outputs_left) - position;
   int length = std::min(most, plan.tokens_left);
@@ -240,14 +241,17 @@ int Scheduler::next_length(const Sequence& sequence, int position, Plan& plan) {
 
   if (length < sequence.planned_length() - position) {
     const int room = config_.limits.tokens - count_tokens(plan.step.spans);
-    length = keep_inserts_whole(sequence.media(), {position, length}, std::min(most, room));
-    if (length == 0) return plan.tokens_left = 0;  // Or those after it could pass it for ever.
+    length = sequence.media().keep_whole({position, length}, std::min(most, room));
+    if (length == 0) {
+      plan.tokens_left = 0;
+      return 0;
+    }
   }
   return media_.cut(sequence, {position, length});
 }
 
 void Scheduler::add_span(Sequence& sequence, Plan& plan) {
-  if (const int length = next_length(sequence, sequence.position(), plan); length > 0)
+  if (const int length = claim_length(sequence, sequence.position(), plan); length > 0)
     add_span(sequence, length, plan);
 }
 

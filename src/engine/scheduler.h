@@ -97,7 +97,7 @@ class Scheduler {
   void count_start(const Sequence& sequence, int cached);
   void admit_waiting(Plan& plan);
   std::optional<int> find_slot(Sequence& sequence, Sequence*& stalled) const;
-  int next_length(const Sequence& sequence, int position, Plan& plan);
+  int claim_length(const Sequence& sequence, int position, Plan& plan);
   void add_span(Sequence& sequence, Plan& plan);
   void add_span(Sequence& sequence, int length, Plan& plan);
   void vacate(Sequence& sequence);
