@@ -27,9 +27,11 @@ Config eagle_config(const Config& config) {
 
 Model build_draft_model(const Blueprint& blueprint) {
   const auto [family, head] = find_architecture(blueprint.config);
-  if (head != Architecture::Head::language || family->model_type == "whisper")
+  if (head != Architecture::Head::language)
     blueprint.config.refuse("architectures", "a draft model must be a language model");
   Model model = family->build(blueprint);
+  if (model.program.needs_source())
+    blueprint.config.refuse("architectures", "a draft model must be a language model");
   if (model.program.is_recurrent()) {
     blueprint.config.refuse("architectures", "a draft model cannot have a recurrent state");
   }

@@ -207,9 +207,7 @@ class StoredWeights final : public Weights {
     }
     std::vector<std::string_view> unused;
     for (const auto& [name, tensor] : tensors_) {
-      if (used.contains(&tensor) || name.ends_with("lm_head.weight") || name == "proj_out.weight" ||
-          is_known_spare(name))
-        continue;
+      if (used.contains(&tensor) || is_head_weight(name) || is_known_spare(name)) continue;
       if (program.pools && name.starts_with("lm_head.")) continue;
       if (is_attention_scale(name) || is_of_mtp_layer(name)) continue;
       if (settings_.method == QuantizationSettings::Method::gptq && is_idle_bias(name, tensor))

@@ -26,6 +26,10 @@ std::vector<std::string> spellings(std::string_view name) {
   return names;
 }
 
+bool is_head_weight(std::string_view name) {
+  return name.ends_with("lm_head.weight") || name == "proj_out.weight";
+}
+
 bool is_known_spare(std::string_view name) {
   constexpr std::array kParts{// Buffers that follow from the config.
                               ".rotary_emb.", ".position_ids.", ".attn.bias.", ".attn.masked_bias.",
