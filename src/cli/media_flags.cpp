@@ -75,6 +75,7 @@ FlagGroup media_flags(serving::Options& options) {
            "Download only from these hosts, at every redirect."},
           {"--allow-private-media-addresses", toggle(media.private_addresses),
            "Also download from loopback, private and link-local addresses."},
+          {"--media-io-kwargs", missing(Shape::json)},
           {"", integer(media.image_seconds, 1), "Seconds to download an image.",
            "VLLM_IMAGE_FETCH_TIMEOUT"},
           {"", integer(media.video_seconds, 1), "Seconds to download a video.",
