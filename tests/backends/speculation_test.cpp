@@ -74,6 +74,7 @@ std::vector<engine::Request> varied_requests() {
                                      .logprobs = kVocabulary,
                                      .prompt_logprobs = length == 12 ? 1 : Sampling::kNoLogprobs},
                         .max_tokens = random.between(40, 80)});
+    if (length < 30) request.max_tokens *= 2;  // Many start at once, and outgrow a small cache.
     if (length % 3 == 0) request.constraint = std::make_shared<FixedMask>(random, kVocabulary, 0.7);
     if (length % 7 != 0) continue;
     request.min_tokens = 25;

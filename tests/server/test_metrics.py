@@ -34,7 +34,7 @@ GAUGES = """num_requests_running num_requests_waiting kv_cache_usage_perc gpu_ca
 cache_config_info engine_sleep_state"""
 COUNTERS = """prompt_tokens generation_tokens num_preemptions request_success
 prefix_cache_queries prefix_cache_hits gpu_prefix_cache_queries gpu_prefix_cache_hits
-external_prefix_cache_queries external_prefix_cache_hits"""
+external_prefix_cache_queries external_prefix_cache_hits mm_cache_queries mm_cache_hits"""
 
 
 def scrape(server):

@@ -8,6 +8,7 @@ from support.server import serve
 from transformers import AutoModelForCausalLM
 
 HAS_GPU = Path("/dev/nvidiactl").exists()
+torch.backends.cudnn.allow_tf32 = False  # Or the oracle's convolutions would not be in fp32.
 
 
 def instruction_sets():

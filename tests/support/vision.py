@@ -84,6 +84,12 @@ def smolvlm(tokenizer):
     return hf.Idefics3Processor(images, tokenizer, 16, template("<image>"))
 
 
+def smolvlm2(tokenizer):
+    sizes = {"size": {"longest_edge": 250}, "max_image_size": {"longest_edge": 84}}
+    images, videos = hf.SmolVLMImageProcessor(**sizes), hf.SmolVLMVideoProcessor(**sizes)
+    return hf.SmolVLMProcessor(images, tokenizer, videos, 16, template("<image>"))
+
+
 @dataclass
 class Sight:
     case: Case
@@ -172,6 +178,10 @@ SIGHTS = {
         wrapped("qwen3.5", "qwen3_5", THIRD_TOWER, **QWEN_IDS),
         qwen("Qwen3VLProcessor", "Qwen3VLVideoProcessor", 16),
     ),
+    "qwen3.5-moe": Sight(
+        wrapped("qwen3.5-moe", "qwen3_5_moe", THIRD_TOWER, **QWEN_IDS),
+        qwen("Qwen3VLProcessor", "Qwen3VLVideoProcessor", 16),
+    ),
     "gemma3": Sight(
         wrapped(
             "gemma3-multimodal",
@@ -226,6 +236,12 @@ SIGHTS = {
             "llama", "idefics3", VIT, image_token_id=IDS["<image>"], scale_factor=3, pad_token_id=2
         ),
         smolvlm,
+    ),
+    "smolvlm2": Sight(
+        wrapped(
+            "llama", "smolvlm", VIT, image_token_id=IDS["<image>"], scale_factor=3, pad_token_id=2
+        ),
+        smolvlm2,
     ),
 }
 
