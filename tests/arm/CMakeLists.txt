@@ -12,6 +12,7 @@ include(${root}cmake/Toolchain.cmake)
 add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
 
 file(GLOB_RECURSE product CONFIGURE_DEPENDS ${root}src/backends/cpu/*.cpp ${root}src/program/*.cpp)
+list(REMOVE_ITEM product ${root}src/program/media.cpp) # It hashes, which needs OpenSSL.
 foreach(name affinity dtype error machine module thread_pool)
   list(APPEND product ${root}src/base/${name}.cpp)
 endforeach()
