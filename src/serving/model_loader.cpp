@@ -82,6 +82,7 @@ CacheSize common_cache_size(const EngineOptions& options, const DeviceInfo& devi
                             const CompileOptions& compiled, const LoadedModel& model) {
   const uint64_t sources = bytes_of_sources(model.program, compiled.media, compiled.dtype);
   std::vector<CacheSize> sizes;
+  sizes.reserve(model.replicas.size());
   for (const Replica& replica : model.replicas)
     sizes.push_back(
         choose_cache_size(options, device, compiled.limits, *replica.executable, sources));
