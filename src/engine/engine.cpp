@@ -13,7 +13,10 @@ namespace quire::engine {
 
 Engine::Engine(std::unique_ptr<Executable> executable, const SchedulerConfig& config,
                Listener listener)
-    : thread_(&Engine::run, this, std::move(executable), config, std::move(listener)) {}
+    : thread_(&Engine::run, this, std::move(executable), config, std::move(listener)) {
+  // Setting up takes locks in OpenSSL, which would stay taken in a child that was forked meanwhile.
+  is_set_up_.wait();
+}
 
 Engine::~Engine() {
   {
@@ -113,6 +116,7 @@ void Engine::run(std::unique_ptr<Executable> executable, const SchedulerConfig& 
   pthread_setname_np(pthread_self(), "quire-engine");
   StepLoop loop(std::move(executable), config, listener,
                 [this](Command command) { post(std::move(command)); });
+  is_set_up_.count_down();
   try {
     bool busy = false;
     while (const auto commands = take_commands(!busy)) {

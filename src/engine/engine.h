@@ -3,6 +3,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <latch>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -86,6 +87,7 @@ class Engine {
   std::condition_variable wake_;
   std::vector<Command> commands_;
   bool stopping_ = false;
+  std::latch is_set_up_{1};
   std::thread thread_;
 };
 
