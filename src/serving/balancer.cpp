@@ -28,26 +28,30 @@ Balancer::Balancer(int replicas, const engine::SchedulerConfig& config)
 
 Balancer::Marks Balancer::mark(const engine::Request& request) const {
   Marks marks;
+  if (const auto& source = request.media.source) {
+    marks.source = engine::FirstWord()(source->digest);
+    marks.source_patches = source->patch_count();
+  }
   if (!shares_prefixes_) return marks;
   const std::hash<std::string_view> hash;
   uint64_t mark = hash(request.cache_salt) + (request.adapter ? request.adapter->serial : 0);
-  if (request.media.source) mark ^= engine::FirstWord()(request.media.source->digest);
+  mark ^= marks.source;
   for (size_t first = 0; first + kBlockTokens < request.prompt.size(); first += kBlockTokens) {
     mark = scramble(mark) ^ hash({reinterpret_cast<const char*>(&request.prompt[first]),
                                   kBlockTokens * sizeof(TokenId)});
     for (const engine::Insert& insert :
          request.media.within({static_cast<int>(first), kBlockTokens}))
       mark = scramble(mark) ^ engine::FirstWord()(insert.item->digest);
-    marks.push_back(mark);
+    marks.blocks.push_back(mark);
   }
   return marks;
 }
 
 int Balancer::tokens_to_compute(const Load& load, const Marks& marks, int tokens) {
-  const auto missing = std::ranges::partition_point(marks, [&](uint64_t mark) {
-    return load.sent[0].contains(mark) || load.sent[1].contains(mark);
-  });
-  return tokens - static_cast<int>((missing - marks.begin()) * kBlockTokens);
+  const auto missing = std::ranges::partition_point(
+      marks.blocks, [&](uint64_t mark) { return load.was_sent(mark); });
+  if (!load.was_sent(marks.source)) tokens += marks.source_patches;
+  return tokens - static_cast<int>((missing - marks.blocks.begin()) * kBlockTokens);
 }
 
 Balancer::Choice Balancer::choose(const Marks& marks, int tokens, std::optional<int> replica) {
@@ -63,7 +67,8 @@ Balancer::Choice Balancer::choose(const Marks& marks, int tokens, std::optional<
   ++load.sequences;
   load.last_chosen = ++choices_;
   if (load.sent[0].size() > most_marks_) load.sent[1] = std::exchange(load.sent[0], {});
-  load.sent[0].insert(marks.begin(), marks.end());
+  load.sent[0].insert(marks.blocks.begin(), marks.blocks.end());
+  if (marks.source_patches > 0) load.sent[0].insert(marks.source);
   return choice;
 }
 

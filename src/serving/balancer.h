@@ -15,11 +15,15 @@ namespace quire::serving {
 // It only guesses at their caches, so that no request waits for an engine's answer.
 class Balancer {
  public:
-  using Marks = std::vector<uint64_t>;  // One for each block of a prompt, and all before it.
+  struct Marks {
+    std::vector<uint64_t> blocks;  // One for each block of a prompt, and all before it.
+    uint64_t source = 0;
+    int source_patches = 0;  // None if there is no source.
+  };
 
   struct Choice {
     int replica;
-    int tokens;  // Of the prompt, that it will likely compute.
+    int tokens;  // Of the prompt and its source, that it will likely compute.
   };
 
   Balancer(int replicas, const engine::SchedulerConfig& config);
@@ -40,6 +44,8 @@ class Balancer {
     int64_t sequences = 0;
     uint64_t last_chosen = 0;
     std::array<std::unordered_set<uint64_t>, 2> sent;  // The newer first.
+
+    bool was_sent(uint64_t mark) const { return sent[0].contains(mark) || sent[1].contains(mark); }
   };
 
   static int tokens_to_compute(const Load& load, const Marks& marks, int tokens);

@@ -17,10 +17,10 @@ std::shared_ptr<const MediaItem> item(int content) {
 class Balancing : public testing::Test {
  protected:
   // The prompts have the same tokens, and each ends before the next comes.
-  Balancer::Choice send(engine::Media media) {
-    const engine::Request request{.prompt = std::vector<TokenId>(kTokens),
+  Balancer::Choice send(engine::Media media, int tokens = kTokens) {
+    const engine::Request request{.prompt = std::vector<TokenId>(tokens),
                                   .media = std::move(media)};
-    const Balancer::Choice choice = balancer_.choose(balancer_.mark(request), kTokens, {});
+    const Balancer::Choice choice = balancer_.choose(balancer_.mark(request), tokens, {});
     balancer_.end_prompt(choice);
     balancer_.end_sequence(choice);
     return choice;
@@ -42,12 +42,21 @@ TEST_F(Balancing, AnImageEndsTheSharedPrefixUnlessItIsTheSame) {
 }
 
 TEST_F(Balancing, ARecordingGoesWhereItWasHeardBefore) {
-  const int first = send({.source = item(1)}).replica;
-  const Balancer::Choice other = send({.source = item(2)});
+  const int first = send({.source = item(1)}, 1).replica;
+  const Balancer::Choice again = send({.source = item(1)}, 4);
+  EXPECT_EQ(again.replica, first);
+  EXPECT_EQ(again.tokens, 4);
+  const Balancer::Choice other = send({.source = item(2)}, 1);
   EXPECT_NE(other.replica, first);
-  EXPECT_EQ(other.tokens, kTokens);
-  EXPECT_EQ(send({.source = item(2)}).replica, other.replica);
-  EXPECT_EQ(send({.source = item(1)}).replica, first);
+  EXPECT_EQ(other.tokens, 1 + kFeatures);
+  EXPECT_EQ(send({.source = item(2)}, 4).replica, other.replica);
+  EXPECT_EQ(send({.source = item(1)}, 4).replica, first);
+}
+
+TEST_F(Balancing, PromptsWithOtherRecordingsShareNoPrefix) {
+  send({.source = item(1)});
+  EXPECT_EQ(send({.source = item(1)}).tokens, kTokens - 384);
+  EXPECT_EQ(send({.source = item(2)}).tokens, kTokens + kFeatures);
 }
 
 }  // namespace
