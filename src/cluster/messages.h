@@ -61,7 +61,7 @@ using Order = std::variant<Step, order::Masks, order::Copy, order::LoadAdapter, 
                            order::MeasureBandwidth, order::Release, Entry>;
 
 struct Description {
-  DeviceInfo device;
+  DeviceInfo device;  // With just the rank's share of memory that several use.
   Digest model;
 };
 

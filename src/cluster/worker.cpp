@@ -88,7 +88,10 @@ class Worker {
   }
 
   Answer answer(order::Describe /*describe*/) const {
-    return Description{work_.backend.device(), work_.model};
+    DeviceInfo own = work_.backend.device();
+    own.memory_bytes /= work_.sharers;
+    own.free_bytes /= work_.sharers;
+    return Description{own, work_.model};
   }
 
   Answer answer(const order::Compile& compile) {

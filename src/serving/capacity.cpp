@@ -53,6 +53,14 @@ double memory_share(const EngineOptions& options, const DeviceInfo& device) {
   return options.memory_share.value_or(device.accelerator ? 0.92 : 0.5);
 }
 
+uint64_t bytes_beside_weights(const EngineOptions& options, const DeviceInfo& device,
+                              const Program& program, DType dtype) {
+  double left = std::min(memory_share(options, device) * static_cast<double>(device.memory_bytes),
+                         static_cast<double>(device.free_bytes));
+  for (const WeightSpec& weight : program.all_weights()) left -= weight.bytes(dtype);
+  return static_cast<uint64_t>(std::max(left, 0.0));
+}
+
 uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device,
                           const Executable& executable, uint64_t source_bytes) {
   if (options.cache_pages) return *options.cache_pages;
@@ -63,6 +71,8 @@ uint64_t affordable_pages(const EngineOptions& options, const DeviceInfo& device
     // Weights that fill most of the host still get a cache to work with.
     bytes = std::max<uint64_t>(bytes, std::min<uint64_t>(4 * kGiB, executable.cache_budget(0.92)));
   }
+  // The host counts the sources of other replicas as free until they are first written.
+  if (!device.accelerator && source_bytes > 0) bytes = std::min(bytes, source_bytes);
   return bytes / executable.page_bytes();
 }
 
@@ -118,10 +128,8 @@ MediaLimits choose_media_limits(const EngineOptions& options, const DeviceInfo& 
 
   // Each running sequence needs a source, which is far larger than the rest of its cache.
   MediaLimits media{step, 1, round_up(features, kPageRows)};
-  const auto allowed = static_cast<uint64_t>(memory_share(options, device) *
-                                             static_cast<double>(device.memory_bytes));
   const uint64_t bytes =
-      options.cache_bytes.value_or(std::min<uint64_t>(allowed, device.free_bytes)) / 2;
+      options.cache_bytes.value_or(bytes_beside_weights(options, device, model.program, dtype)) / 2;
   const uint64_t fitting = bytes / bytes_of_sources(model.program, media, dtype);
   media.pages = static_cast<int>(std::clamp<uint64_t>(fitting, 1, limits.rows));
   return media;

@@ -77,6 +77,17 @@ void settle_types(const EngineOptions& options, const OpenedModel& opened, const
   model.step_weight_bytes = step_weight_bytes(model.program, model.dtype);
 }
 
+// The store of features that every replica can have.
+MediaLimits common_media_limits(const EngineOptions& options, const models::Model& built,
+                                const StepLimits& limits, const LoadedModel& model) {
+  std::vector<MediaLimits> each;
+  each.reserve(model.replicas.size());
+  for (const Replica& replica : model.replicas)
+    each.push_back(
+        choose_media_limits(options, replica.backend->device(), built, limits, model.dtype));
+  return std::ranges::min(each, {}, &MediaLimits::pages);
+}
+
 // The cache that every replica can have.
 CacheSize common_cache_size(const EngineOptions& options, const DeviceInfo& device,
                             const CompileOptions& compiled, const LoadedModel& model) {
@@ -109,6 +120,10 @@ void log_capacity(const LoadedModel& model) {
   };
   log::info("The context is {} tokens, and the cache holds {:.0f} ({:.2f} GiB)",
             config.limits.context, tokens(config.pages), gibibytes(config.pages));
+  if (const uint64_t bytes = bytes_of_sources(model.program, config.media, model.dtype)) {
+    log::info("The store holds {} encoded windows ({:.2f} GiB)", config.media.pages,
+              static_cast<double>(bytes) * 0x1p-30);
+  }
   if (config.host_pages > 0) {
     log::info("Host memory holds {:.0f} more ({:.2f} GiB)", tokens(config.host_pages),
               gibibytes(config.host_pages));
@@ -140,7 +155,7 @@ LoadedModel load_model(const std::filesystem::path& path, const EngineOptions& o
   if (options.host_weight_bytes && !device.accelerator)
     log::info("--cpu-offload-gb has no effect on the CPU, whose weights are in host memory");
   StepLimits limits = choose_limits(options, device, built);
-  const MediaLimits media = choose_media_limits(options, device, built, limits, model.dtype);
+  const MediaLimits media = common_media_limits(options, built, limits, model);
   model.sight = sight;
   const CompileOptions compile_options{model.dtype,
                                        limits,

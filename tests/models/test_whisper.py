@@ -13,6 +13,7 @@ import torch
 import transformers as hf
 from support.accuracy import HAS_GPU, TARGETS, Oracle, flags_for, start
 from support.checkpoints import TOKENIZER_SIZE, write_model
+from support.ranks import metric
 from support.server import serve
 from support.vision import data_url
 from tokenizers import Tokenizer
@@ -112,3 +113,21 @@ def test_sources_take_half_of_a_fixed_cache(build_dir, oracle):
         recordings = [chirp(seed) for seed in range(6)]
         together = list(pool.map(lambda samples: transcribe(server, samples), recordings))
         assert together == [transcribe(server, samples) for samples in recordings]
+
+
+def test_replicas_encode_a_window_once(build_dir, oracle):
+    with start(build_dir, oracle.folder, "float32", ["-dp", 2]) as server:
+        for seed in 0, 1, 1, 0:
+            transcribe(server, chirp(seed))
+        assert metric(server, "mm_cache_queries_total") == [4, 4]
+        assert metric(server, "mm_cache_hits_total") == [3, 3]
+
+
+def test_replicas_divide_the_memory(build_dir, oracle):
+    def windows(replicas):
+        flags = ["-dp", replicas, "--gpu-memory-utilization", 0.1, "--max-num-seqs", 4096]
+        flags += ["--max-num-batched-tokens", 4096, "--num-gpu-blocks-override", 100]
+        with serve(build_dir, oracle.folder, *flags_for("float32"), *flags) as server:
+            return int(re.search(r"The store holds (\d+)", server.log())[1])
+
+    assert windows(2) == pytest.approx(windows(1) / 2, rel=0.1)

@@ -16,10 +16,11 @@ models::Model listener() {
   return model;
 }
 
-int sources(const EngineOptions& options, size_t free_bytes) {
+int sources(const EngineOptions& options, size_t free_bytes,
+            const models::Model& model = listener()) {
   const DeviceInfo device{.memory_bytes = 1000 * kMiB, .free_bytes = free_bytes};
   const StepLimits limits{.rows = 300, .tokens = 300, .context = 448};
-  return choose_media_limits(options, device, listener(), limits, DType::f16).pages;
+  return choose_media_limits(options, device, model, limits, DType::f16).pages;
 }
 
 TEST(Capacity, SourcesTakeHalfOfWhatIsAllowedAndFree) {
@@ -32,6 +33,13 @@ TEST(Capacity, SourcesTakeHalfOfWhatIsAllowedAndFree) {
   EXPECT_EQ(sources(options, 1000 * kMiB), 125);
   options.cache_bytes = 20 * kMiB;
   EXPECT_EQ(sources(options, 1000 * kMiB), 10);
+}
+
+TEST(Capacity, WeightsComeBeforeSources) {
+  models::Model model = listener();
+  model.program.weights.push_back({"of 60 MiB", WeightSpec::Role::matrix, 30 * 1024, 1024});
+  EXPECT_EQ(sources({}, 100 * kMiB, model), 20);
+  EXPECT_EQ(sources({}, 50 * kMiB, model), 1);
 }
 
 }  // namespace
