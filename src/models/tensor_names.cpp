@@ -27,7 +27,7 @@ std::vector<std::string> spellings(std::string_view name) {
 }
 
 bool is_head_weight(std::string_view name) {
-  return name.ends_with("lm_head.weight") || name == "proj_out.weight";
+  return std::ranges::count(spellings("lm_head.weight"), name) > 0 || name == "proj_out.weight";
 }
 
 bool is_known_spare(std::string_view name) {

@@ -18,11 +18,8 @@
 namespace quire::serving {
 namespace {
 
+using models::is_head_weight;
 using models::module_of;
-
-bool is_head(std::string_view name) {
-  return std::ranges::count(models::spellings("lm_head.weight"), name) > 0;
-}
 
 // For a tensor of experts: its layer, and whether that has a tensor for each, or one for them all.
 std::optional<std::pair<std::string_view, bool>> form_of_experts(std::string_view name) {
@@ -72,8 +69,8 @@ std::set<std::string, std::less<>> modules_of(const Program& program) {
 void check_use(const Program& program, const Reloader::Tensors& tensors) {
   const auto modules = modules_of(program);
   for (const auto& [name, tensor] : tensors) {
-    if (!modules.contains(module_of(name)) && !is_head(name) && !models::is_known_spare(name) &&
-        !models::is_attention_scale(name))
+    if (!modules.contains(module_of(name)) && !is_head_weight(name) &&
+        !models::is_known_spare(name) && !models::is_attention_scale(name))
       throw Error("the model has no weight {:.200}", name);
   }
 }
@@ -102,8 +99,8 @@ void Reloader::patch(const Tensors& tensors) {
   check_formats(given, all);
   drop_other_form_of_experts(given, all);
   // A copy of a tied head would be left behind by a new embedding.
-  if (std::ranges::none_of(model_.program.weights, is_head, &WeightSpec::name))
-    std::erase_if(all, [](const auto& entry) { return is_head(entry.first); });
+  if (std::ranges::none_of(model_.program.weights, is_head_weight, &WeightSpec::name))
+    std::erase_if(all, [](const auto& entry) { return is_head_weight(entry.first); });
   for (const WeightSpec& weight : model_.program.all_weights()) {
     const std::vector<std::string> names = models::spellings(weight.name);
     if (std::ranges::none_of(names, [&](const auto& name) { return given.contains(name); }))

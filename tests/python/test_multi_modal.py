@@ -143,3 +143,13 @@ def test_whisper_with_random_weights(tmp_path, settings, target):
         compare(oracle, target, [prompt], [as_answer(result)])
     with pytest.raises(ValueError, match="needs audio"):
         llm.generate("a", use_tqdm=False)
+
+    llm.sleep()
+    llm.update_weights(oracle.models[0].state_dict())
+    llm.wake_up()
+    compare(
+        oracle,
+        target,
+        prompts[-1:],
+        [as_answer(llm.generate(given[-1], scored(), use_tqdm=False)[0])],
+    )
