@@ -76,6 +76,8 @@ FlagGroup media_flags(serving::Options& options) {
           {"--allow-private-media-addresses", toggle(media.private_addresses),
            "Also download from loopback, private and link-local addresses."},
           {"--media-io-kwargs", missing(Shape::json)},
+          {"", toggle(media.redirects), "If 0, a download follows no redirect.",
+           "VLLM_MEDIA_URL_ALLOW_REDIRECTS"},
           {"", integer(media.image_seconds, 1), "Seconds to download an image.",
            "VLLM_IMAGE_FETCH_TIMEOUT"},
           {"", integer(media.video_seconds, 1), "Seconds to download a video.",

@@ -54,6 +54,7 @@ struct MediaOptions {
   std::string local_root;            // Empty refuses local files.
   std::vector<std::string> domains;  // Empty allows any.
   bool private_addresses = false;
+  bool redirects = true;
   int image_seconds = 5;  // To download one.
   int video_seconds = 30;
   int audio_seconds = 10;

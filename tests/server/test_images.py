@@ -73,7 +73,8 @@ def web_server(release=None):
             asked.append(self.path)
             if release:
                 release.wait(30)
-            self.send_response(200)
+            self.send_response(302 if self.path.endswith("?moved") else 200)
+            self.send_header("Location", "/a.png")
             self.end_headers()
             self.wfile.write(RED)
 
@@ -207,6 +208,18 @@ def test_private_addresses_are_refused_by_default(seer):
     with web_server() as (url, asked):
         assert "--allow-private-media-addresses" in refusal(chat(seer, at(url)))
         assert not asked
+
+
+def test_redirects_can_be_forbidden(build_dir, folder):
+    flags = [*FLAGS, "--allow-private-media-addresses"]
+    name = "VLLM_MEDIA_URL_ALLOW_REDIRECTS"
+    with web_server() as (url, asked):
+        with serve(build_dir, folder, *flags, env={name: "0"}) as server:
+            assert name in refusal(chat(server, at(url + "?moved")))
+            assert asked == ["/a.png?moved"]
+            expected = answer(chat(server, at(url)))
+        with serve(build_dir, folder, *flags) as server:
+            assert answer(chat(server, at(url + "?moved"))) == expected
 
 
 def test_slow_downloads_hold_up_no_other_request(build_dir, folder):

@@ -34,6 +34,8 @@ std::string fetch_http(std::string_view url, const FetchPolicy& policy) {
     if (reply.succeeded()) return std::move(reply.content);
     if (!is_redirect(reply.status) || reply.location.empty())
       throw Error("{} answers with status {}", excerpt(target.host()), reply.status);
+    if (policy.max_redirects == 0)
+      throw Error("it is redirected, which VLLM_MEDIA_URL_ALLOW_REDIRECTS forbids");
     if (redirects >= policy.max_redirects)
       throw Error("it is redirected more than {} times", policy.max_redirects);
     target.go_to(reply.location);

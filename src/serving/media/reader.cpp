@@ -154,6 +154,7 @@ Attachment MediaReader::download(const Attachment& attachment,
                                              ? kVideoBytes
                                              : static_cast<size_t>(options_.audio_mebibytes) << 20,
                             .is_cancelled = is_cancelled};
+  if (!options_.redirects) policy.max_redirects = 0;
   if (attachment.sources.empty() || attachment.sources.size() > kMaxFrames)
     throw Error("it must have from 1 to {} frames", kMaxFrames);
 
