@@ -18,7 +18,8 @@ struct CacheSize {
   int context;  // That of the limits, or less if that is a default and does not fit.
 };
 
-// The sources' bytes count against a size that the options fix.
+// The sources' bytes count against a size that the options fix, and on the host they bound any
+// other.
 CacheSize choose_cache_size(const EngineOptions& options, const DeviceInfo& device,
                             const StepLimits& limits, const Executable& executable,
                             uint64_t source_bytes);
